@@ -1,0 +1,174 @@
+//! Reads a manifest's text into its types.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue, ValueDeserializer},
+};
+
+use crate::{Manifest, Problem, suggest, validate::validate, variables};
+
+const MAX_MANIFEST_BYTES: u64 = 1 << 20;
+
+/// The keys of a `[[downstream]]` that do not depend on its type.
+const ROUTING_KEYS: [&str; 2] = ["from", "keep"];
+
+/// A manifest's text, kept so that problems can point into it.
+#[derive(Clone, Debug)]
+pub struct Document {
+    pub(crate) path: PathBuf,
+    pub(crate) text: String,
+    name: Option<String>,
+}
+
+impl Document {
+    pub fn new(path: impl Into<PathBuf>, text: impl Into<String>) -> Self {
+        Self {
+            path: path.into(),
+            text: text.into(),
+            name: None,
+        }
+    }
+
+    pub fn read(path: &Path) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        File::open(path)?
+            .take(MAX_MANIFEST_BYTES + 1)
+            .read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > MAX_MANIFEST_BYTES {
+            return Err(io::Error::other("a manifest may be at most 1 MiB"));
+        }
+        match encoding_rs::UTF_8.decode(&bytes) {
+            (text, _, false) => Ok(Self::new(path, text)),
+            (_, _, true) => Err(io::Error::other("it is not text; save it as UTF-8")),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What the manifest's paths are relative to.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    pub fn step_name(&self) -> String {
+        let stem = self.path.file_stem().unwrap_or_default();
+        self.name
+            .clone()
+            .unwrap_or_else(|| stem.to_string_lossy().into_owned())
+    }
+
+    pub fn parse(&mut self, lookup: &dyn Fn(&str) -> Option<String>) -> Result<Manifest, Problem> {
+        let table = DeTable::parse(&self.text).map_err(|error| explain_syntax(&error))?;
+        let mut root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
+        variables::substitute(&mut root, lookup)?;
+        self.name = root
+            .get_ref()
+            .get("name")
+            .and_then(|name| name.get_ref().as_str())
+            .map(str::to_owned);
+        nest_connectors(&mut root)?;
+        let manifest = Manifest::deserialize(ValueDeserializer::from(root))
+            .map_err(|error| explain_shape(&error))?;
+        validate(&manifest)?;
+        Ok(manifest)
+    }
+}
+
+/// Serde forgets spans inside a table that is tagged by one of its own keys, so
+/// `{ type = "amqp", .. }` is read as `{ amqp = { .. } }`.
+fn nest_connectors(root: &mut Spanned<DeValue<'_>>) -> Result<(), Problem> {
+    let DeValue::Table(root) = root.get_mut() else {
+        return Ok(());
+    };
+    if let Some(source) = root.get_mut("source") {
+        nest_under_type(source)?;
+    }
+    let Some(downstream) = root.get_mut("downstream") else {
+        return Ok(());
+    };
+    let span = downstream.span();
+    let DeValue::Array(entries) = downstream.get_mut() else {
+        return Err(Problem::at(span, "`downstream` is a list")
+            .fix("write `[[downstream]]`, with double brackets"));
+    };
+    for entry in entries.iter_mut() {
+        let mut routing = DeTable::new();
+        if let DeValue::Table(table) = entry.get_mut() {
+            routing.extend(
+                ROUTING_KEYS
+                    .iter()
+                    .filter_map(|&key| table.remove_entry(key)),
+            );
+        }
+        nest_under_type(entry)?;
+        routing.insert(Spanned::new(entry.span(), "target".into()), entry.clone());
+        *entry.get_mut() = DeValue::Table(routing);
+    }
+    Ok(())
+}
+
+fn nest_under_type(value: &mut Spanned<DeValue<'_>>) -> Result<(), Problem> {
+    let span = value.span();
+    let untyped = || {
+        Problem::at(span.clone(), "this needs a `type`")
+            .fix("make it a table with a key such as `type = \"file\"`")
+    };
+    let DeValue::Table(table) = value.get_mut() else {
+        return Err(untyped());
+    };
+    let kind = table.remove("type").ok_or_else(untyped)?;
+    let kind_span = kind.span();
+    let DeValue::String(kind) = kind.into_inner() else {
+        return Err(untyped());
+    };
+    let settings = Spanned::new(span, DeValue::Table(std::mem::take(table)));
+    table.insert(Spanned::new(kind_span, kind), settings);
+    Ok(())
+}
+
+fn explain_syntax(error: &toml::de::Error) -> Problem {
+    let problem = Problem::at(error.span().unwrap_or(0..0), "this is not valid TOML");
+    if error.message().contains("escape") || error.message().contains("unicode") {
+        return problem.fix("put text that has backslashes in single quotes");
+    }
+    problem.fix(error.message())
+}
+
+fn explain_shape(error: &toml::de::Error) -> Problem {
+    let message = error.message();
+    let problem = |message: String| Problem::at(error.span().unwrap_or(0..0), message);
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let name = quoted.next().unwrap_or_default();
+    if message.starts_with("unknown field") {
+        let routing = suggest(name, ROUTING_KEYS);
+        let fix = match routing.ends_with('?') && !ROUTING_KEYS.contains(&name) {
+            true => routing,
+            false => suggest(name, quoted),
+        };
+        problem(format!("unknown key `{name}`")).fix(fix)
+    } else if message.starts_with("unknown variant") {
+        problem(format!("unknown value `{name}`")).fix(suggest(name, quoted))
+    } else if message.starts_with("missing field") {
+        let fix = match name {
+            "source" | "child" => format!("add a `[{name}]` section"),
+            "downstream" => "add a `[[downstream]]` section".to_owned(),
+            _ => format!("add `{name} = ...` here"),
+        };
+        problem(format!("`{name}` is missing")).fix(fix)
+    } else if let Some((found, expected)) = message.rsplit_once(", expected ") {
+        problem(found.to_owned()).fix(format!("write {expected}"))
+    } else if message.starts_with("wanted ") {
+        problem("this takes one of a few words".to_owned()).fix("write the word in quotes")
+    } else {
+        problem(message.to_owned())
+    }
+}

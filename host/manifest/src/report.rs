@@ -1,0 +1,92 @@
+//! Draws a problem under the manifest line that it is about.
+
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use toml::de::{DeTable, DeValue};
+
+use crate::{
+    Document, Key, Problem,
+    problem::Place::{self, Span},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+impl Document {
+    pub fn report(&self, severity: Severity, problem: &Problem) -> String {
+        let level = match severity {
+            Severity::Error => Level::ERROR,
+            Severity::Warning => Level::WARNING,
+        };
+        let span = match &problem.place {
+            Span(span) => span.clone(),
+            Place::Key(key) => locate(&self.text, key).unwrap_or(0..0),
+        };
+        let title = format!("step `{}`: {}", self.step_name(), problem.message);
+        let snippet = Snippet::source(mask_passwords(&self.text))
+            .path(self.path.display().to_string())
+            .annotation(
+                AnnotationKind::Primary
+                    .span(span)
+                    .label(problem.fix.as_deref()),
+            );
+        Renderer::plain().render(&[level.primary_title(title).element(snippet)])
+    }
+}
+
+/// The span of `key`, or of its nearest ancestor when it was left to its default.
+fn locate(text: &str, key: &Key) -> Option<Range<usize>> {
+    let root = DeValue::Table(DeTable::parse(text).ok()?.into_inner());
+    let mut value = &root;
+    let mut span = None;
+    for part in &key.0 {
+        let next = match value {
+            DeValue::Array(items) => part.parse().ok().and_then(|index: usize| items.get(index)),
+            _ => value.get(part.as_str()),
+        };
+        let Some(next) = next else { break };
+        span = Some(next.span());
+        value = next.get_ref();
+    }
+    span
+}
+
+/// Works on lines because a manifest that does not parse has passwords too.
+/// Lengths are kept, so spans still hold.
+fn mask_passwords(text: &str) -> String {
+    let mut masked = String::with_capacity(text.len());
+    for line in text.split_inclusive('\n') {
+        match password_in(line) {
+            Some(secret) if !line[secret.clone()].contains("${") => {
+                masked.push_str(&line[..secret.start]);
+                masked.push_str(&"*".repeat(secret.len()));
+                masked.push_str(&line[secret.end..]);
+            }
+            _ => masked.push_str(line),
+        }
+    }
+    masked
+}
+
+fn password_in(line: &str) -> Option<Range<usize>> {
+    let after = |from: usize, mark: &str| Some(from + line[from..].find(mark)? + mark.len());
+    let in_uri = || {
+        let start = after(after(0, "://")?, ":")?;
+        Some(start..start + line[start..].rfind('@')?)
+    };
+    // A prefix, so that a misspelt key hides its value as well.
+    let assigned = || {
+        let start = after(line.to_ascii_lowercase().find("pas")?, "=")?;
+        let value = line[start..].trim();
+        let start = after(start, value)? - value.len();
+        Some(start..start + value.len())
+    };
+    match (in_uri(), assigned()) {
+        (Some(a), Some(b)) => Some(a.start.min(b.start)..a.end.max(b.end)),
+        (a, b) => a.or(b),
+    }
+}

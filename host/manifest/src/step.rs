@@ -1,0 +1,320 @@
+//! The sections of a step manifest that do not belong to one connector.
+
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Count, FieldRule, FieldType, Period, Secret, Shorthand, Size, amqp, file};
+
+/// One Weir step: a source, a child transformation, and where its results go.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "Weir step manifest")]
+pub struct Manifest {
+    /// The step's name in logs. Default: the manifest's file name without `.toml`.
+    pub name: Option<String>,
+    pub source: Source,
+    /// What the child gets of each message. Default: `message = "string"`, or a CSV file's columns.
+    #[serde(default)]
+    pub fields: IndexMap<String, Shorthand<FieldType, FieldRule>>,
+    #[serde(default)]
+    pub batch: Batch,
+    pub child: Child,
+    /// Where the outputs of the child go.
+    pub downstream: Vec<Downstream>,
+    #[serde(default)]
+    pub errors: Errors,
+    #[serde(default)]
+    pub stop: Stop,
+}
+
+impl Manifest {
+    /// The step's own child, then its further children.
+    pub fn children(&self) -> impl Iterator<Item = &Child> {
+        let further = self.downstream.iter().filter_map(|to| match &to.target {
+            Target::Child(child) => Some(child),
+            _ => None,
+        });
+        std::iter::once(&self.child).chain(further)
+    }
+}
+
+/// Where messages come from.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schemars(tag = "type")]
+pub enum Source {
+    /// A file, or standard input.
+    File(file::FileSource),
+    /// A queue of an AMQP 0-9-1 broker such as RabbitMQ.
+    Amqp(Box<amqp::AmqpSource>),
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Downstream {
+    /// An output of the child, or `NAME.OUTPUT` of a further child. Optional when the child has
+    /// only one.
+    pub from: Option<String>,
+    /// Fields of the source message to carry over to the records that came from it.
+    #[serde(default)]
+    pub keep: Vec<String>,
+    #[schemars(flatten)]
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[schemars(tag = "type")]
+pub enum Target {
+    /// Append to a file, or write to standard output.
+    File(file::FileSink),
+    /// Publish to an AMQP 0-9-1 broker such as RabbitMQ.
+    Amqp(Box<amqp::AmqpSink>),
+    /// Run a further child on the records.
+    Child(Child),
+    /// End the step.
+    Abort(Abort),
+    /// Drop the records.
+    Discard {},
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Abort {
+    /// End the step with the batch in which this many records have arrived here.
+    pub after: Count,
+    /// End with exit code 1, and leave that batch in the source.
+    pub error: bool,
+    /// What the closing summary gives as the reason.
+    pub message: Option<String>,
+}
+
+impl Default for Abort {
+    fn default() -> Self {
+        Self {
+            after: Count(1),
+            error: false,
+            message: None,
+        }
+    }
+}
+
+/// The first limit reached closes a batch; 0 turns one off.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Batch {
+    /// Messages in a batch.
+    pub size: Count,
+    /// Time from the batch's first message.
+    pub duration: Period,
+    /// Bytes in a batch. A larger message is a batch of its own.
+    pub max_bytes: Size,
+    /// Batches that run at once. Default: the number of cores.
+    pub concurrency: Option<Count>,
+    /// Messages held at most. Default: enough for `concurrency` + 2 batches.
+    pub prefetch: Option<Count>,
+    /// When a message is acknowledged.
+    pub ack: Ack,
+    /// Results leave in source order at any concurrency.
+    pub ordered: bool,
+}
+
+impl Batch {
+    pub const MAX_CONCURRENCY: usize = 256;
+
+    pub fn concurrency(&self) -> usize {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        self.concurrency
+            .map_or_else(cores, |count| count.0)
+            .min(Self::MAX_CONCURRENCY)
+    }
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Self {
+            size: Count(1000),
+            duration: Period::seconds(1),
+            max_bytes: Size::mebibytes(8),
+            concurrency: None,
+            prefetch: None,
+            ack: Ack::Completed,
+            ordered: true,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Ack {
+    /// Once every sink has confirmed every record that came from it.
+    Completed,
+    /// As soon as it is read. A failure or a kill loses the messages in hand.
+    Received,
+}
+
+/// A WebAssembly component and the limits of its sandbox.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Child {
+    /// A further child's outputs are `NAME.OUTPUT`. Default: the component's file name without
+    /// `.wasm`.
+    pub name: Option<String>,
+    /// The `.wasm` file.
+    pub component: PathBuf,
+    /// Handed to the child as one JSON object.
+    #[serde(default)]
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
+    pub parameters: toml::Table,
+    /// Wall-clock time for one batch, start-up included.
+    #[serde(default = "Child::default_timeout")]
+    pub timeout: Period,
+    /// All memories and tables of one instance together.
+    #[serde(default = "Child::default_memory")]
+    pub memory: Size,
+    /// The size of one batch's result.
+    #[serde(default = "Child::default_max_result")]
+    pub max_result: Size,
+    /// Printed lines a second that reach the log; 0 silences the child.
+    #[serde(default = "Child::default_log_rate")]
+    pub log_rate: Count,
+    #[serde(default)]
+    pub instance: Instance,
+    #[serde(default)]
+    pub allow: Allow,
+}
+
+impl Child {
+    pub fn name(&self) -> String {
+        let stem = self.component.file_stem().unwrap_or_default();
+        self.name
+            .clone()
+            .unwrap_or_else(|| stem.to_string_lossy().into_owned())
+    }
+
+    pub fn parameters_json(&self) -> String {
+        fn convert(value: &toml::Value) -> serde_json::Value {
+            match value {
+                toml::Value::String(text) => text.as_str().into(),
+                toml::Value::Integer(number) => (*number).into(),
+                toml::Value::Float(number) => (*number).into(),
+                toml::Value::Boolean(flag) => (*flag).into(),
+                toml::Value::Datetime(time) => time.to_string().into(),
+                toml::Value::Array(items) => items.iter().map(convert).collect(),
+                toml::Value::Table(table) => table
+                    .iter()
+                    .map(|(name, item)| (name.clone(), convert(item)))
+                    .collect(),
+            }
+        }
+        convert(&self.parameters.clone().into()).to_string()
+    }
+
+    fn default_timeout() -> Period {
+        Period::seconds(10)
+    }
+
+    fn default_memory() -> Size {
+        Size::mebibytes(256)
+    }
+
+    fn default_max_result() -> Size {
+        Size::mebibytes(64)
+    }
+
+    fn default_log_rate() -> Count {
+        Count(100)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Instance {
+    /// Every batch gets a new instance.
+    #[default]
+    Fresh,
+    /// An instance runs batch after batch until it fails.
+    Reuse,
+}
+
+/// What the child may reach. Default: nothing.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Allow {
+    /// Must be empty: no folder can be granted.
+    #[schemars(with = "Vec<serde_json::Value>", length(max = 0))]
+    pub dirs: Vec<toml::Value>,
+    /// Must be empty: no origin can be granted.
+    #[schemars(length(max = 0))]
+    pub http: Vec<String>,
+    /// The child's environment variables.
+    pub env: IndexMap<String, Secret>,
+}
+
+/// What happens to a message that fails.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Errors {
+    /// Tries in all for a row or a batch that the child asks to retry.
+    pub attempts: Count,
+    /// The wait before the second try. It doubles each time, up to a minute.
+    pub backoff: Period,
+    pub then: Then,
+    /// How long to keep trying a source that has not answered once; 0 is for ever.
+    pub first_connect: Period,
+}
+
+impl Default for Errors {
+    fn default() -> Self {
+        Self {
+            attempts: Count(3),
+            backoff: Period::seconds(1),
+            then: Then::Stop,
+            first_connect: Period::seconds(20),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Then {
+    /// End the step with an error, and leave the message in the source.
+    Stop,
+    /// Refuse the message, so that the broker dead-letters or drops it.
+    Reject,
+    /// Give the message back to be delivered again.
+    Requeue,
+    /// Log the failure and acknowledge the message.
+    Skip,
+}
+
+/// The first condition met ends the step cleanly; 0 turns one off.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Stop {
+    /// Exactly this many messages. What was fetched beyond them goes back.
+    pub messages: Count,
+    /// Time since the step started.
+    pub after: Period,
+    /// Time spent waiting for a message since the last one.
+    pub idle: Period,
+    /// Time spent waiting for the first message. Default: `idle`.
+    pub first_message: Option<Period>,
+    /// How long the work in hand may take after a signal, a failure or `after`.
+    pub grace: Period,
+}
+
+impl Default for Stop {
+    fn default() -> Self {
+        Self {
+            messages: Count(0),
+            after: Period::default(),
+            idle: Period::default(),
+            first_message: None,
+            grace: Period::seconds(20),
+        }
+    }
+}
