@@ -1,0 +1,322 @@
+//! `[fields]`: makes a source's columns into the child's.
+
+mod charset;
+mod convert;
+mod number;
+mod pointer;
+mod time;
+
+use weir_manifest::{FieldRule, Key, Manifest, Problem, suggest};
+
+use self::{charset::Charset, convert::Conversion, pointer::Pointers};
+use crate::{
+    Offer, RowFailure,
+    records::{Column, ColumnBuilder, Field, FieldType, Records, Value},
+};
+
+#[derive(Default)]
+pub(crate) struct Decoder {
+    demand: Vec<Field>,
+    readings: Vec<Reading>,
+    rules: Vec<Rule>,
+}
+
+/// A source column, or one header of it, as text in a charset. Fields that share a reading share
+/// the work, above all the JSON parsing.
+struct Reading {
+    column: usize,
+    header: Option<String>,
+    charset: Option<Charset>,
+    /// Rules that take the whole value.
+    whole: Vec<usize>,
+    /// Rules that take a part of it, in the order of `pointers`.
+    parts: Vec<usize>,
+    pointers: Pointers,
+}
+
+struct Rule {
+    field: Field,
+    conversion: Conversion,
+    required: bool,
+}
+
+impl Decoder {
+    pub fn plan(manifest: &Manifest, offer: &Offer) -> Result<Self, Problem> {
+        let mut decoder = Self::default();
+        let key = Key::new("fields");
+        for (name, rule) in &manifest.fields {
+            decoder.add(name, rule, offer, &key.join(name))?;
+        }
+        if manifest.fields.is_empty() {
+            for name in &offer.defaults {
+                decoder.add(name, &FieldRule::default(), offer, &key)?;
+            }
+        }
+        Ok(decoder)
+    }
+
+    pub fn fields(&self) -> Vec<Field> {
+        self.rules.iter().map(|rule| rule.field.clone()).collect()
+    }
+
+    /// The source's columns that [`Self::decode`] expects.
+    pub fn demand(&self) -> &[Field] {
+        &self.demand
+    }
+
+    /// The decoded column of a kept field: as `[fields]` has it, or else as the source does.
+    pub fn keep(
+        &mut self,
+        name: &str,
+        offer: &Offer,
+        key: &Key,
+    ) -> Result<(usize, Field), Problem> {
+        let known = self.rules.iter().position(|rule| rule.field.name == name);
+        let index = match (known, offer.fields.iter().find(|field| field.name == name)) {
+            (Some(index), _) => index,
+            (None, Some(field)) => self.pass_through(field.clone()),
+            (None, None) => self.add(name, &FieldType::Json.into(), offer, key)?,
+        };
+        Ok((index, self.rules[index].field.clone()))
+    }
+
+    pub fn pass_through(&mut self, field: Field) -> usize {
+        let index = self.rules.len();
+        self.reading(&field, None, None).whole.push(index);
+        self.rules.push(Rule {
+            conversion: Conversion::to(field.kind),
+            field,
+            required: false,
+        });
+        index
+    }
+
+    fn add(
+        &mut self,
+        name: &str,
+        rule: &FieldRule,
+        offer: &Offer,
+        key: &Key,
+    ) -> Result<usize, Problem> {
+        let (origin, pointer) = locate(name, rule, offer, key)?;
+        if rule.header.is_some() && origin.kind != FieldType::Pairs {
+            return Err(key.join("header").problem(format!(
+                "`{}` is {}, and holds no headers",
+                origin.name, origin.kind
+            )));
+        }
+        let found = match rule.header {
+            Some(_) => FieldType::Binary,
+            None => origin.kind,
+        };
+        let charset = Charset::plan(rule, found, key)?;
+        let found = match pointer {
+            Some(_) if convert::is_text(found) => FieldType::Json,
+            Some(_) => {
+                return Err(key
+                    .join("pointer")
+                    .problem(format!("`{}` is {found}, and holds no JSON", origin.name)));
+            }
+            None => found,
+        };
+        let natural = match found {
+            FieldType::Binary => FieldType::String,
+            _ if pointer.is_some() => FieldType::String,
+            _ => found,
+        };
+        let kind = rule.kind.unwrap_or(natural);
+        let conversion = Conversion::plan(found, kind, rule, key)?;
+
+        let index = self.rules.len();
+        let reading = self.reading(origin, rule.header.clone(), charset);
+        match pointer {
+            Some(path) => {
+                reading.pointers.add(&path, reading.parts.len());
+                reading.parts.push(index);
+            }
+            None => reading.whole.push(index),
+        }
+        self.rules.push(Rule {
+            field: Field::new(name, kind),
+            conversion,
+            required: rule.required,
+        });
+        Ok(index)
+    }
+
+    fn reading(
+        &mut self,
+        origin: &Field,
+        header: Option<String>,
+        charset: Option<Charset>,
+    ) -> &mut Reading {
+        let known = self.demand.iter().position(|field| field == origin);
+        let column = known.unwrap_or_else(|| {
+            self.demand.push(origin.clone());
+            self.demand.len() - 1
+        });
+        let same = |it: &Reading| (it.column, &it.header, it.charset) == (column, &header, charset);
+        let index = self.readings.iter().position(same).unwrap_or_else(|| {
+            self.readings.push(Reading {
+                column,
+                header,
+                charset,
+                whole: Vec::new(),
+                parts: Vec::new(),
+                pointers: Pointers::default(),
+            });
+            self.readings.len() - 1
+        });
+        &mut self.readings[index]
+    }
+
+    /// A value that cannot be decoded is null, and its row is listed.
+    pub fn decode(&self, source: &Records) -> (Records, Vec<RowFailure>) {
+        let mut failures = Vec::new();
+        let mut columns: Vec<Option<Column>> = vec![None; self.rules.len()];
+        for reading in &self.readings {
+            let origin = &self.demand[reading.column].name;
+            let column = reading.read(&source.columns()[reading.column], origin, &mut failures);
+            for &index in &reading.whole {
+                columns[index] = Some(self.rules[index].convert_all(&column, &mut failures));
+            }
+            if !reading.parts.is_empty() {
+                let parts = self.take_parts(reading, &column, &mut failures);
+                for (&index, part) in reading.parts.iter().zip(parts) {
+                    columns[index] = Some(part.finish());
+                }
+            }
+        }
+        let records = Records::new(source.rows(), columns.into_iter().flatten().collect());
+        for (rule, column) in self.rules.iter().zip(records.columns()) {
+            if rule.required {
+                let missing = (0..column.rows()).filter(|&row| column.array().is_null(row));
+                failures.extend(missing.map(|row| rule.failure(row, "is missing, and `required`")));
+            }
+        }
+        (records, failures)
+    }
+
+    fn take_parts(
+        &self,
+        reading: &Reading,
+        documents: &Column,
+        failures: &mut Vec<RowFailure>,
+    ) -> Vec<ColumnBuilder> {
+        let rules: Vec<&Rule> = reading.parts.iter().map(|&at| &self.rules[at]).collect();
+        let mut builders: Vec<ColumnBuilder> = rules
+            .iter()
+            .map(|rule| ColumnBuilder::new(rule.field.kind, documents.rows()))
+            .collect();
+        let mut found = vec![None; rules.len()];
+        for row in 0..documents.rows() {
+            found.fill(None);
+            let searched = convert::text(documents.value(row)).and_then(|text| match text {
+                Some(text) => reading.pointers.find(text, &mut found),
+                None => Ok(()),
+            });
+            if let Err(cause) = searched {
+                let origin = &self.demand[reading.column].name;
+                failures.push(RowFailure::new(row, format!("`{origin}` {cause}")));
+            }
+            for ((rule, builder), part) in rules.iter().zip(&mut builders).zip(&found) {
+                let part = part.filter(|&part| part != "null");
+                rule.convert(
+                    part.map_or(Value::Null, Value::Json),
+                    row,
+                    builder,
+                    failures,
+                );
+            }
+        }
+        builders
+    }
+}
+
+/// The source field that a rule reads, and the path to take inside it.
+fn locate<'a>(
+    name: &str,
+    rule: &FieldRule,
+    offer: &'a Offer,
+    key: &Key,
+) -> Result<(&'a Field, Option<Vec<String>>), Problem> {
+    let offered = |name: &str| offer.fields.iter().find(|field| field.name == name);
+    let pointer = rule.pointer.as_deref();
+    let pointer = pointer.map(|text| pointer::parse(text, key)).transpose()?;
+    let origin = rule.origin(name);
+    if let Some(field) = offered(origin) {
+        return Ok((field, pointer));
+    }
+    if let Some(message) = offered("message").filter(|_| offer.members) {
+        let path = [vec![origin.to_owned()], pointer.unwrap_or_default()].concat();
+        return Ok((message, Some(path)));
+    }
+    let mut fix = suggest(origin, offer.fields.iter().map(|field| &field.name));
+    if let Some(hint) = offer.hint.filter(|_| !fix.ends_with('?')) {
+        fix = format!("{fix}; {hint}");
+    }
+    Err(key
+        .join("from")
+        .problem(format!("the source has no field `{origin}`"))
+        .fix(fix))
+}
+
+impl Reading {
+    fn read(&self, column: &Column, origin: &str, failures: &mut Vec<RowFailure>) -> Column {
+        let column = match &self.header {
+            Some(name) => header_values(column, name),
+            None => column.clone(),
+        };
+        match self.charset {
+            Some(charset) => charset.decode(&column, origin, failures),
+            None => column,
+        }
+    }
+}
+
+fn header_values(headers: &Column, wanted: &str) -> Column {
+    let values = (0..headers.rows()).map(|row| match headers.value(row) {
+        Value::Pairs(pairs) => pairs
+            .iter()
+            .find(|(name, _)| *name == wanted)
+            .and_then(|(_, value)| value)
+            .map_or(Value::Null, Value::Binary),
+        _ => Value::Null,
+    });
+    ColumnBuilder::collect(FieldType::Binary, values)
+}
+
+impl Rule {
+    fn convert_all(&self, column: &Column, failures: &mut Vec<RowFailure>) -> Column {
+        if column.kind() == self.field.kind {
+            return column.clone();
+        }
+        if self.field.kind == FieldType::String
+            && let Some(text) = column.as_utf8()
+        {
+            return text;
+        }
+        let mut builder = ColumnBuilder::new(self.field.kind, column.rows());
+        for row in 0..column.rows() {
+            self.convert(column.value(row), row, &mut builder, failures);
+        }
+        builder.finish()
+    }
+
+    fn convert(
+        &self,
+        value: Value<'_>,
+        row: usize,
+        builder: &mut ColumnBuilder,
+        failures: &mut Vec<RowFailure>,
+    ) {
+        if let Err(cause) = self.conversion.push(value, builder) {
+            builder.push(Value::Null);
+            failures.push(self.failure(row, &cause));
+        }
+    }
+
+    fn failure(&self, row: usize, cause: &str) -> RowFailure {
+        RowFailure::new(row, format!("field `{}` {cause}", self.field.name))
+    }
+}

@@ -1,0 +1,256 @@
+//! The source's side of a step: connects, reads while there is room, batches, and settles.
+
+use std::time::Duration;
+
+use tokio::{
+    sync::mpsc::{UnboundedReceiver, UnboundedSender},
+    time::{Instant, sleep_until, timeout},
+};
+use weir_manifest::{Ack, Period, Stop};
+
+use crate::{
+    Demand, Ending, Fault, Limits, Messages, Source, Stats, Subscription, Totals, Verdict,
+    batcher::Batcher,
+    fault::Reconnect,
+    ledger::{Ledger, Receipt, Settlement},
+    step::Control,
+};
+
+/// A source that has stopped answering must not keep the step from ending.
+const SOURCE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Batch {
+    pub messages: Messages,
+    pub receipt: Receipt,
+}
+
+pub(crate) struct Intake<'a> {
+    pub control: &'a Control,
+    pub stats: &'a Stats,
+    pub limits: Limits,
+    pub ack: Ack,
+    pub stop: &'a Stop,
+    /// `None` once reading has ended.
+    pub batches: Option<UnboundedSender<Batch>>,
+    pub settlements: UnboundedReceiver<Settlement>,
+    pub batcher: Batcher,
+    pub ledger: Ledger,
+    pub tally: Tally,
+}
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    /// Messages that count towards `stop.messages`.
+    taken: usize,
+    /// Messages of the current connection that it has not been told about.
+    unsettled: usize,
+    any_read: bool,
+}
+
+impl Intake<'_> {
+    /// Runs until every receipt has come back or been dropped.
+    pub async fn run(mut self, source: &mut dyn Source, demand: &Demand, patience: Period) {
+        let control = self.control;
+        let mut reconnect = Reconnect::new("the source".to_owned(), patience.limit());
+        let mut lost = None;
+        loop {
+            let connecting = connect(source, demand, &mut reconnect, lost.take());
+            let subscription = match control.closing.run_until_cancelled(connecting).await {
+                Some(Ok(subscription)) => subscription,
+                Some(Err(cause)) => break control.end(Ending::Failed(cause)),
+                None => break,
+            };
+            let Err(fault) = self.consume(subscription, &mut reconnect).await else {
+                break;
+            };
+            self.flush();
+            self.ledger.void();
+            let unsettled = std::mem::take(&mut self.tally.unsettled);
+            self.tally.taken -= unsettled;
+            if control.closing.is_cancelled() {
+                tracing::warn!("the source: {fault}; it may deliver finished messages again");
+            }
+            lost = Some(fault);
+        }
+        self.batches = None;
+        while let Some(settlement) = self.settlements.recv().await {
+            self.ledger.record(settlement);
+        }
+        self.ledger.take_due();
+        if self.ack == Ack::Received && self.ledger.messages() > 0 {
+            tracing::error!(
+                "{} messages were acknowledged on receipt and not delivered; \
+                 `ack = \"completed\"` would have left them in the source",
+                self.ledger.messages()
+            );
+        }
+    }
+
+    async fn consume(
+        &mut self,
+        mut subscription: Box<dyn Subscription>,
+        reconnect: &mut Reconnect,
+    ) -> Result<(), Fault> {
+        let control = self.control;
+        // Only time spent ready to read counts as idle.
+        let mut waiting_since = None;
+        loop {
+            let room = self.room();
+            waiting_since = (room > 0).then(|| waiting_since.unwrap_or_else(Instant::now));
+            let quiet = waiting_since.zip(self.quiet_limit());
+            tokio::select! {
+                biased;
+                () = control.closing.cancelled(), if self.batches.is_some() => {
+                    self.flush();
+                    self.batches = None;
+                }
+                () = control.sinks_ready.cancelled(), if !control.sinks_ready.is_cancelled() => {}
+                settlement = self.settlements.recv() => match settlement {
+                    Some(settlement) => self.settle(&mut *subscription, settlement).await?,
+                    None => return in_time(subscription.close()).await,
+                },
+                () = until(self.batcher.deadline()) => self.flush(),
+                read = subscription.read(room), if room > 0 => match read? {
+                    Some(messages) => {
+                        waiting_since = None;
+                        reconnect.working();
+                        self.accept(&mut *subscription, &messages).await?;
+                    }
+                    None => control.end(Ending::clean("the source ended")),
+                },
+                () = until(quiet.map(|(since, limit)| since + limit.0)) => {
+                    let limit = self.quiet_limit().unwrap_or_default();
+                    control.end(Ending::clean(format!("no message came for {limit}")));
+                }
+            }
+        }
+    }
+
+    fn room(&self) -> usize {
+        if self.batches.is_none() || !self.control.sinks_ready.is_cancelled() {
+            return 0;
+        }
+        let room = self.limits.room(
+            self.ledger.messages() + self.batcher.count(),
+            self.ledger.bytes() + self.batcher.bytes(),
+        );
+        room.min(self.wanted())
+    }
+
+    fn wanted(&self) -> usize {
+        self.stop.messages.limit().unwrap_or(usize::MAX) - self.tally.taken
+    }
+
+    fn quiet_limit(&self) -> Option<Period> {
+        let first = self.stop.first_message.filter(|_| !self.tally.any_read);
+        Some(first.unwrap_or(self.stop.idle)).filter(|limit| limit.limit().is_some())
+    }
+
+    async fn accept(
+        &mut self,
+        subscription: &mut dyn Subscription,
+        messages: &Messages,
+    ) -> Result<(), Fault> {
+        let count = messages.count();
+        self.stats.add(Totals {
+            read: count as u64,
+            ..Totals::default()
+        });
+        self.tally.any_read = true;
+        self.tally.taken += count;
+        self.tally.unsettled += count;
+        for batch in self.batcher.push(messages) {
+            self.send(batch);
+        }
+        if self.wanted() == 0 {
+            self.flush();
+        }
+        if self.ack == Ack::Received {
+            self.tell(subscription, count, Verdict::Acknowledge).await?;
+        }
+        Ok(())
+    }
+
+    async fn settle(
+        &mut self,
+        subscription: &mut dyn Subscription,
+        settlement: Settlement,
+    ) -> Result<(), Fault> {
+        self.ledger.record(settlement);
+        while let Ok(settlement) = self.settlements.try_recv() {
+            self.ledger.record(settlement);
+        }
+        let due = self.ledger.take_due();
+        if self.ack == Ack::Completed {
+            for run in due {
+                self.tell(subscription, run.count, run.verdict).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn tell(
+        &mut self,
+        subscription: &mut dyn Subscription,
+        count: usize,
+        verdict: Verdict,
+    ) -> Result<(), Fault> {
+        in_time(subscription.settle(count, verdict)).await?;
+        self.tally.unsettled -= count;
+        // Not sooner: messages lost with a connection come again, and count only then.
+        if self.wanted() == 0 && self.tally.unsettled == 0 {
+            let reason = format!("it took {} messages", self.tally.taken);
+            self.control.end(Ending::clean(reason));
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) {
+        if let Some(messages) = self.batcher.flush() {
+            self.send(messages);
+        }
+    }
+
+    fn send(&mut self, messages: Messages) {
+        let receipt = self
+            .ledger
+            .issue(messages.count(), messages.records.bytes());
+        if let Some(batches) = &self.batches {
+            // If the dispatcher has gone, the dropped receipt leaves the batch in the source.
+            batches.send(Batch { messages, receipt }).ok();
+        }
+    }
+}
+
+async fn connect(
+    source: &mut dyn Source,
+    demand: &Demand,
+    reconnect: &mut Reconnect,
+    lost: Option<Fault>,
+) -> Result<Box<dyn Subscription>, String> {
+    if let Some(fault) = lost {
+        reconnect.lost(fault).await?;
+    }
+    loop {
+        match source.connect(demand).await {
+            Ok(subscription) => {
+                reconnect.connected();
+                return Ok(subscription);
+            }
+            Err(fault) => reconnect.refused(fault).await?,
+        }
+    }
+}
+
+async fn in_time(call: impl Future<Output = Result<(), Fault>>) -> Result<(), Fault> {
+    timeout(SOURCE_TIMEOUT, call)
+        .await
+        .unwrap_or_else(|_| Err(Fault::Passing(format!("no answer in {SOURCE_TIMEOUT:?}"))))
+}
+
+pub(crate) async fn until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}

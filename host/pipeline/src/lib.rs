@@ -1,0 +1,33 @@
+//! Everything between a source and its sinks, with neither a broker client nor a compiler in it.
+//!
+//! [`Step::plan`] checks a manifest against its source, children and sinks. In [`Step::run`],
+//! `intake` reads and batches, `tree` runs the children on each batch, `dispatch` keeps the
+//! results in order, an `outlet` delivers them to each sink, and `ledger` says what may then be
+//! acknowledged.
+
+mod attempt;
+mod batcher;
+mod child;
+mod dispatch;
+mod fault;
+mod fields;
+mod intake;
+mod ledger;
+mod outlet;
+mod plan;
+pub mod records;
+mod sink;
+mod source;
+mod stats;
+mod step;
+mod tree;
+mod window;
+
+pub use child::{Child, ChildFailure, Emitted, Outcome, Output, Refusal};
+pub use fault::{Fault, RowFailure};
+pub use plan::{Parts, Route};
+pub use sink::{Layout, Sink, Writer};
+pub use source::{Demand, Messages, Offer, Source, Subscription, Verdict};
+pub use stats::{Stats, Totals};
+pub use step::{Ending, Step};
+pub use window::Limits;

@@ -1,0 +1,80 @@
+//! Delivers records to one sink, in the order given, through any number of outages.
+
+use tokio::sync::{mpsc::UnboundedReceiver, oneshot};
+
+use crate::{RowFailure, Sink, Writer, fault::Reconnect, records::Records};
+
+pub(crate) struct Shipment {
+    pub records: Records,
+    /// Gets the records that the sink refused, once all the others are safe.
+    pub confirm: oneshot::Sender<Vec<RowFailure>>,
+}
+
+pub(crate) struct Outlet {
+    sink: Box<dyn Sink>,
+    reconnect: Reconnect,
+}
+
+impl Outlet {
+    pub fn new(sink: Box<dyn Sink>) -> Self {
+        let role = format!("the sink ({})", sink.description());
+        Self {
+            sink,
+            reconnect: Reconnect::new(role, None),
+        }
+    }
+
+    /// Returns when `shipments` closes, or with the reason that the sink can never work.
+    pub async fn run(
+        mut self,
+        connected: oneshot::Sender<()>,
+        mut shipments: UnboundedReceiver<Shipment>,
+    ) -> Result<(), String> {
+        let mut writer = self.connect().await?;
+        connected.send(()).ok();
+        // Whatever queued up during one write shares the next, and so its round trip or fsync.
+        let mut group = Vec::new();
+        while shipments.recv_many(&mut group, usize::MAX).await > 0 {
+            let records = Records::concat(group.iter().map(|shipment| &shipment.records));
+            let refused = loop {
+                match writer.write(&records).await {
+                    Ok(refused) => break refused,
+                    Err(fault) => {
+                        drop(writer);
+                        self.reconnect.lost(fault).await?;
+                        writer = self.connect().await?;
+                    }
+                }
+            };
+            self.reconnect.working();
+            confirm(group.drain(..), refused);
+        }
+        writer.close().await;
+        Ok(())
+    }
+
+    async fn connect(&mut self) -> Result<Box<dyn Writer>, String> {
+        loop {
+            match self.sink.connect().await {
+                Ok(writer) => {
+                    self.reconnect.connected();
+                    return Ok(writer);
+                }
+                Err(fault) => self.reconnect.refused(fault).await?,
+            }
+        }
+    }
+}
+
+fn confirm(group: impl Iterator<Item = Shipment>, mut refused: Vec<RowFailure>) {
+    refused.sort_by_key(|failure| failure.row);
+    let mut refused = refused.into_iter().peekable();
+    let mut start = 0;
+    for shipment in group {
+        let end = start + shipment.records.rows();
+        let own = std::iter::from_fn(|| refused.next_if(|failure| failure.row < end))
+            .map(|failure| RowFailure::new(failure.row - start, failure.reason));
+        shipment.confirm.send(own.collect()).ok();
+        start = end;
+    }
+}

@@ -1,0 +1,255 @@
+//! Checks that a manifest's parts fit together, and joins them into a [`Step`].
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use weir_manifest::{
+    self as manifest, Ack, Downstream, Key, Manifest, Problem, Target, Then, suggest,
+};
+
+use crate::{
+    Child, Demand, Layout, Limits, Offer, Output, Sink, Source, Step,
+    dispatch::Leaf,
+    fields::Decoder,
+    records::Field,
+    tree::{Feed, Node, Tree},
+};
+
+/// Makes what the pipeline itself knows nothing about. `key` is where the manifest describes it.
+#[async_trait]
+pub trait Parts: Sync {
+    fn source(&self, manifest: &Manifest) -> Result<Box<dyn Source>, Problem>;
+
+    async fn child(
+        &self,
+        config: &manifest::Child,
+        key: &Key,
+        input: &[Field],
+    ) -> Result<Arc<dyn Child>, Problem>;
+
+    fn sink(&self, target: &Target, key: &Key, layout: &Layout) -> Result<Box<dyn Sink>, Problem>;
+}
+
+/// A downstream, for people to read.
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub layout: Layout,
+    pub to: String,
+}
+
+impl Step {
+    /// Connects to nothing and consumes nothing.
+    pub async fn plan(manifest: Manifest, parts: &dyn Parts) -> Result<Self, Problem> {
+        let source = parts.source(&manifest)?;
+        let offer = source.offer();
+        check_then(&manifest, offer)?;
+        let mut warnings = Vec::new();
+        let limits = Limits::new(&manifest.batch, offer.max_unsettled, &mut warnings);
+        let decoder = Decoder::plan(&manifest, offer)?;
+        let input = decoder.fields();
+        let mut planner = Planner {
+            offer,
+            parts,
+            tree: Tree {
+                decoder,
+                input_width: input.len(),
+                nodes: Vec::new(),
+                leaves: Vec::new(),
+                errors: manifest.errors.clone(),
+            },
+        };
+        planner
+            .add_node(&manifest.child, &Key::new("child"), &input, None)
+            .await?;
+
+        // Children first, so that a sink may stand above the child that feeds it.
+        let mut downstream: Vec<(usize, &Downstream)> =
+            manifest.downstream.iter().enumerate().collect();
+        downstream.sort_by_key(|(_, to)| !matches!(to.target, Target::Child(_)));
+        let (mut routes, mut leaves) = (Vec::new(), Vec::new());
+        for (index, to) in downstream {
+            let (route, leaf) = planner.add(to, &Key::new("downstream").join(index)).await?;
+            routes.push(route);
+            leaves.extend(leaf);
+        }
+        warnings.extend(planner.unread_outputs());
+
+        let tree = planner.tree;
+        let wanted = manifest.stop.messages.limit().unwrap_or(usize::MAX);
+        Ok(Self {
+            demand: Demand {
+                fields: tree.decoder.demand().to_vec(),
+                prefetch: limits.prefetch.min(wanted),
+            },
+            input,
+            routes,
+            limits,
+            warnings,
+            manifest,
+            stats: Arc::default(),
+            source,
+            tree,
+            leaves,
+        })
+    }
+}
+
+fn check_then(manifest: &Manifest, offer: &Offer) -> Result<(), Problem> {
+    let key = Key::new("errors").join("then");
+    let obstacle = match manifest.errors.then {
+        Then::Stop | Then::Skip => return Ok(()),
+        _ if !offer.rejects => "this source cannot take a message back",
+        _ if manifest.batch.ack == Ack::Received => {
+            "a message that was acknowledged on receipt cannot go back"
+        }
+        _ => return Ok(()),
+    };
+    Err(key.problem(obstacle).fix("use \"stop\" or \"skip\""))
+}
+
+struct Planner<'a> {
+    offer: &'a Offer,
+    parts: &'a dyn Parts,
+    tree: Tree,
+}
+
+impl Planner<'_> {
+    async fn add(
+        &mut self,
+        to: &Downstream,
+        key: &Key,
+    ) -> Result<(Route, Option<Leaf<Box<dyn Sink>>>), Problem> {
+        let (mut feed, layout) = self.feed(to, key)?;
+        let (to, leaf) = match &to.target {
+            Target::Child(config) => {
+                self.add_node(config, key, &layout.fields, Some(feed))
+                    .await?;
+                let to = format!("child `{}`", config.name());
+                return Ok((Route { layout, to }, None));
+            }
+            Target::Discard {} => ("discard".to_owned(), Leaf::Discard),
+            Target::Abort(config) => {
+                let config = config.clone();
+                let to = format!("abort after {} records", config.after.0);
+                (to, Leaf::Abort { config, reached: 0 })
+            }
+            target => {
+                let sink = self.parts.sink(target, key, &layout)?;
+                for field in sink.native_fields() {
+                    feed.kept.push(self.tree.decoder.pass_through(field));
+                }
+                (sink.description(), Leaf::Sink(sink))
+            }
+        };
+        self.tree.leaves.push(feed);
+        Ok((Route { layout, to }, Some(leaf)))
+    }
+
+    async fn add_node(
+        &mut self,
+        config: &manifest::Child,
+        key: &Key,
+        input: &[Field],
+        feed: Option<Feed>,
+    ) -> Result<(), Problem> {
+        let name = config.name();
+        if self.tree.nodes.iter().skip(1).any(|node| node.name == name) {
+            return Err(key
+                .join("name")
+                .problem(format!("two further children are called `{name}`"))
+                .fix("give each its own `name`"));
+        }
+        self.tree.nodes.push(Node {
+            name,
+            child: self.parts.child(config, key, input).await?,
+            max_result: config.max_result,
+            feed,
+        });
+        Ok(())
+    }
+
+    fn feed(&mut self, to: &Downstream, key: &Key) -> Result<(Feed, Layout), Problem> {
+        let (name, node, output, Output { fields, .. }) = self.output(to.from.as_deref(), key)?;
+        let mut layout = Layout {
+            output: name,
+            own: fields.len(),
+            fields: fields.clone(),
+            native: self.offer.native.clone(),
+        };
+        let mut kept = Vec::new();
+        for (index, name) in to.keep.iter().enumerate() {
+            let key = key.join("keep").join(index);
+            let group = self.offer.groups.iter().find(|(group, _)| group == name);
+            for name in group.map_or(std::slice::from_ref(name), |(_, names)| names) {
+                match layout.position(name) {
+                    Some(at) if at >= layout.own => continue,
+                    // The child's own field wins over one that a group brings along.
+                    Some(_) if group.is_some() => continue,
+                    Some(_) => {
+                        return Err(key
+                            .problem(format!("output `{}` already has a field `{name}`", layout.output))
+                            .fix("take it out of `keep`, or keep it under another name from `[fields]`"));
+                    }
+                    None => {}
+                }
+                let (column, field) = self.tree.decoder.keep(name, self.offer, &key)?;
+                kept.push(column);
+                layout.fields.push(field);
+            }
+        }
+        Ok((Feed { node, output, kept }, layout))
+    }
+
+    /// Each output's name in the manifest, its node, its place there, and itself.
+    fn outputs(&self) -> impl Iterator<Item = (String, usize, usize, &Output)> {
+        self.tree.nodes.iter().enumerate().flat_map(|(at, node)| {
+            let outputs = node.child.outputs().iter().enumerate();
+            outputs.map(move |(index, output)| match at {
+                0 => (output.name.clone(), at, index, output),
+                _ => (format!("{}.{}", node.name, output.name), at, index, output),
+            })
+        })
+    }
+
+    fn output(
+        &self,
+        from: Option<&str>,
+        key: &Key,
+    ) -> Result<(String, usize, usize, &Output), Problem> {
+        let names = || self.outputs().map(|(name, ..)| name);
+        let Some(from) = from else {
+            let only = self.tree.nodes[0].child.outputs().len() == 1;
+            return self.outputs().next().filter(|_| only).ok_or_else(|| {
+                key.problem("this needs `from`, because the child does not have just one output")
+                    .fix(suggest("", names()))
+            });
+        };
+        self.outputs()
+            .find(|(name, ..)| name == from)
+            .ok_or_else(|| {
+                key.join("from")
+                    .problem(format!("there is no output `{from}`"))
+                    .fix(suggest(from, names()))
+            })
+    }
+
+    fn unread_outputs(&self) -> impl Iterator<Item = Problem> {
+        let feeds = || {
+            let of_nodes = self.tree.nodes.iter().flat_map(|node| &node.feed);
+            of_nodes.chain(&self.tree.leaves)
+        };
+        self.outputs()
+            .filter(move |(_, node, output, _)| {
+                !feeds().any(|feed| (feed.node, feed.output) == (*node, *output))
+            })
+            .map(|(name, ..)| {
+                Key::new("child")
+                    .problem(format!(
+                        "no downstream reads output `{name}`, so it is dropped"
+                    ))
+                    .fix(format!(
+                        "add one with `from = \"{name}\"`, if only of type `discard`"
+                    ))
+            })
+    }
+}

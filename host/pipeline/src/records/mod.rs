@@ -1,0 +1,94 @@
+//! Records, held as Arrow columns.
+
+mod builder;
+mod column;
+mod value;
+
+use arrow_array::UInt32Array;
+
+pub use builder::ColumnBuilder;
+pub use column::Column;
+pub use value::{Pairs, Value, is_decimal, write_json_object};
+pub use weir_manifest::FieldType;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Field {
+    pub name: String,
+    pub kind: FieldType,
+}
+
+impl Field {
+    pub fn new(name: impl Into<String>, kind: FieldType) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+        }
+    }
+}
+
+/// Columns of one length. What they are called is settled when the step is planned.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Records {
+    rows: usize,
+    columns: Vec<Column>,
+}
+
+impl Records {
+    pub fn new(rows: usize, columns: Vec<Column>) -> Self {
+        assert!(columns.iter().all(|column| column.rows() == rows));
+        Self { rows, columns }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    pub fn value(&self, column: usize, row: usize) -> Value<'_> {
+        self.columns[column].value(row)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes_of_first(self.rows)
+    }
+
+    pub fn bytes_of_first(&self, rows: usize) -> usize {
+        self.columns
+            .iter()
+            .map(|column| column.bytes(0..rows))
+            .sum()
+    }
+
+    pub fn slice(&self, start: usize, rows: usize) -> Self {
+        self.map(rows, |column| column.slice(start, rows))
+    }
+
+    pub fn take(&self, rows: &[u32]) -> Self {
+        let indices = UInt32Array::from(rows.to_vec());
+        self.map(rows.len(), |column| column.take(&indices))
+    }
+
+    pub fn with_columns(mut self, more: impl IntoIterator<Item = Column>) -> Self {
+        self.columns.extend(more);
+        Self::new(self.rows, self.columns)
+    }
+
+    /// The parts must have the same fields.
+    pub fn concat<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let parts: Vec<&Self> = parts.into_iter().collect();
+        let width = parts.first().map_or(0, |part| part.columns.len());
+        Self {
+            rows: parts.iter().map(|part| part.rows).sum(),
+            columns: (0..width)
+                .map(|index| Column::concat(parts.iter().map(|part| &part.columns[index])))
+                .collect(),
+        }
+    }
+
+    fn map(&self, rows: usize, change: impl Fn(&Column) -> Column) -> Self {
+        Self::new(rows, self.columns.iter().map(change).collect())
+    }
+}

@@ -1,0 +1,121 @@
+//! What a connector implements to be a source.
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use crate::{
+    Fault, RowFailure,
+    records::{Field, Records},
+};
+
+#[async_trait]
+pub trait Source: Send {
+    fn offer(&self) -> &Offer;
+
+    /// Called again after a passing fault.
+    async fn connect(&mut self, demand: &Demand) -> Result<Box<dyn Subscription>, Fault>;
+}
+
+/// One connection. Dropping it gives back every message that was not settled.
+#[async_trait]
+pub trait Subscription: Send {
+    /// Waits for 1 to `most` messages; `None` when the source has ended. Must be cancel-safe.
+    async fn read(&mut self, most: usize) -> Result<Option<Messages>, Fault>;
+
+    /// Settles the `count` oldest unsettled messages of this connection.
+    async fn settle(&mut self, count: usize, verdict: Verdict) -> Result<(), Fault>;
+
+    /// Returns once the source has every settlement.
+    async fn close(self: Box<Self>) -> Result<(), Fault>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Acknowledge,
+    Reject,
+    Requeue,
+}
+
+/// What a source can give, known without connecting to it.
+#[derive(Clone, Debug, Default)]
+pub struct Offer {
+    /// For people, such as "queue `readings` on 127.0.0.1:5672".
+    pub description: String,
+    /// What `[fields]` and `keep` may name.
+    pub fields: Vec<Field>,
+    /// Metadata in the connector's own encoding, which only its own sink asks for.
+    pub native: Vec<Field>,
+    /// Names that stand for several fields in `keep`.
+    pub groups: Vec<(String, Vec<String>)>,
+    /// What the child gets when there is no `[fields]`.
+    pub defaults: Vec<String>,
+    /// Any other name is a member of the JSON object in `message`.
+    pub members: bool,
+    /// Advice for someone who names a field that is not there.
+    pub hint: Option<&'static str>,
+    /// What [`Messages::positions`] counts, such as "line".
+    pub position: &'static str,
+    pub max_unsettled: Option<usize>,
+    /// Whether [`Verdict::Reject`] and [`Verdict::Requeue`] mean anything.
+    pub rejects: bool,
+    /// What becomes of a message that is never settled, in words that finish "A message that
+    /// does not get that far ...".
+    pub unsettled: &'static str,
+    /// An unsettled message is gone once the step ends.
+    pub volatile: bool,
+}
+
+/// What the step wants of its source.
+#[derive(Clone, Debug)]
+pub struct Demand {
+    /// The columns of every [`Messages`], in order.
+    pub fields: Vec<Field>,
+    pub prefetch: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Messages {
+    pub records: Records,
+    /// Where each message stands in the source, to name it in errors.
+    pub positions: Vec<u64>,
+    /// When each message is too old to process. Empty when there is no limit.
+    pub deadlines: Vec<Instant>,
+    /// Messages that the source could not make into fields.
+    pub defects: Vec<RowFailure>,
+}
+
+impl Messages {
+    pub fn count(&self) -> usize {
+        self.records.rows()
+    }
+
+    pub fn slice(&self, start: usize, count: usize) -> Self {
+        let rows = start..start + count;
+        let defects = self.defects.iter().filter(|it| rows.contains(&it.row));
+        Self {
+            records: self.records.slice(start, count),
+            positions: self.positions[rows.clone()].to_vec(),
+            deadlines: self.deadlines.get(rows.clone()).unwrap_or(&[]).to_vec(),
+            defects: defects
+                .map(|defect| RowFailure::new(defect.row - start, &defect.reason))
+                .collect(),
+        }
+    }
+
+    pub(crate) fn concat(parts: Vec<Self>) -> Self {
+        let mut whole = Self {
+            records: Records::concat(parts.iter().map(|part| &part.records)),
+            ..Self::default()
+        };
+        for part in parts {
+            let start = whole.positions.len();
+            let defects = part.defects.into_iter();
+            whole
+                .defects
+                .extend(defects.map(|defect| RowFailure::new(start + defect.row, defect.reason)));
+            whole.positions.extend(part.positions);
+            whole.deadlines.extend(part.deadlines);
+        }
+        whole
+    }
+}

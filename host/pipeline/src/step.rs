@@ -1,0 +1,200 @@
+//! A planned step, and its run from first connection to ending.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use tokio::{
+    runtime::Handle,
+    sync::{mpsc::unbounded_channel, oneshot},
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+use weir_manifest::{Ack, Manifest, Problem, Stop};
+
+use crate::{
+    Demand, Limits, Offer, Route, Sink, Source, Stats,
+    batcher::Batcher,
+    dispatch::{Dispatch, Leaf},
+    intake::{Intake, until},
+    outlet::Outlet,
+    records::Field,
+    tree::Tree,
+};
+
+/// How long sinks get to say goodbye. Nothing depends on their doing so.
+const SINK_CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct Step {
+    /// The fields that the child gets.
+    pub input: Vec<Field>,
+    /// One for each downstream.
+    pub routes: Vec<Route>,
+    pub limits: Limits,
+    pub warnings: Vec<Problem>,
+    pub manifest: Manifest,
+    pub stats: Arc<Stats>,
+    pub(crate) source: Box<dyn Source>,
+    pub(crate) demand: Demand,
+    pub(crate) tree: Tree,
+    pub(crate) leaves: Vec<Leaf<Box<dyn Sink>>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Clean(String),
+    Failed(String),
+}
+
+impl Ending {
+    pub(crate) fn clean(reason: impl Into<String>) -> Self {
+        Self::Clean(reason.into())
+    }
+}
+
+/// What the parts of a running step tell each other.
+#[derive(Default)]
+pub(crate) struct Control {
+    /// Every sink has connected once. Until then nothing is read.
+    pub sinks_ready: CancellationToken,
+    /// Read no more.
+    pub closing: CancellationToken,
+    /// Finish within `stop.grace`.
+    pressed: CancellationToken,
+    /// Half of the grace is gone: give back the batches that have not started.
+    pub hurry: CancellationToken,
+    clean: OnceLock<String>,
+    failed: OnceLock<String>,
+}
+
+impl Control {
+    /// The first failure is the step's ending, or else the first clean reason.
+    pub fn end(&self, ending: Ending) {
+        match ending {
+            Ending::Clean(reason) => self.clean.get_or_init(|| reason),
+            Ending::Failed(cause) => {
+                self.pressed.cancel();
+                self.failed.get_or_init(|| cause)
+            }
+        };
+        self.closing.cancel();
+    }
+
+    /// Returns only when the step has overstayed its grace.
+    async fn keep_time(&self, stop: &Stop, shutdown: &CancellationToken) {
+        tokio::select! {
+            biased;
+            () = self.pressed.cancelled() => {}
+            () = shutdown.cancelled() => self.end(Ending::clean("it was told to stop")),
+            () = until(stop.after.limit().map(|after| Instant::now() + after)) => {
+                self.end(Ending::clean(format!("it ran for {}", stop.after)));
+            }
+        }
+        sleep(stop.grace.0 / 2).await;
+        self.hurry.cancel();
+        sleep(stop.grace.0 / 2).await;
+        self.end(Ending::Failed(format!(
+            "the work in hand was not finished within `stop.grace` ({})",
+            stop.grace
+        )));
+    }
+}
+
+impl Step {
+    pub fn offer(&self) -> &Offer {
+        self.source.offer()
+    }
+
+    /// Children run on `workers`, so that a busy one delays no connection's heartbeat.
+    pub async fn run(mut self, workers: Handle, shutdown: CancellationToken) -> Ending {
+        let control = Arc::new(Control::default());
+        let Manifest {
+            batch,
+            stop,
+            errors,
+            ..
+        } = &self.manifest;
+        let mut outlets = JoinSet::new();
+        let (leaves, connections) = start_outlets(self.leaves, &control, &mut outlets);
+        let (batches, batches_to_run) = unbounded_channel();
+        let (settlements, settlements_to_record) = unbounded_channel();
+
+        let offer = self.source.offer();
+        let dispatch = Dispatch {
+            control: &control,
+            stats: &self.stats,
+            tree: Arc::new(self.tree),
+            leaves,
+            workers,
+            settlements,
+            concurrency: self.limits.concurrency,
+            ordered: batch.ordered,
+            finishes_all: batch.ack == Ack::Received || offer.volatile,
+            position: offer.position,
+            progress: Default::default(),
+        };
+        let intake = Intake {
+            control: &control,
+            stats: &self.stats,
+            limits: self.limits,
+            ack: batch.ack,
+            stop,
+            batches: Some(batches),
+            settlements: settlements_to_record,
+            batcher: Batcher::new(self.limits),
+            ledger: Default::default(),
+            tally: Default::default(),
+        };
+        let dispatching = async {
+            tokio::select! {
+                biased;
+                () = control.keep_time(stop, &shutdown) => {}
+                () = dispatch.run(batches_to_run) => {}
+            }
+        };
+        let awaiting_sinks = control.closing.run_until_cancelled(async {
+            if futures::future::try_join_all(connections).await.is_ok() {
+                control.sinks_ready.cancel();
+            }
+        });
+        let reading = intake.run(&mut *self.source, &self.demand, errors.first_connect);
+        tokio::join!(biased; awaiting_sinks, reading, dispatching);
+        timeout(SINK_CLOSE_TIMEOUT, outlets.join_all()).await.ok();
+
+        match (control.failed.get(), control.clean.get()) {
+            (None, Some(reason)) => Ending::Clean(reason.clone()),
+            (Some(cause), _) => Ending::Failed(cause.clone()),
+            (None, None) => Ending::Failed("a sink went away without a reason".to_owned()),
+        }
+    }
+}
+
+/// Also returns a signal of each sink's first connection.
+fn start_outlets(
+    leaves: Vec<Leaf<Box<dyn Sink>>>,
+    control: &Arc<Control>,
+    outlets: &mut JoinSet<()>,
+) -> (Vec<Leaf>, Vec<oneshot::Receiver<()>>) {
+    let mut connections = Vec::new();
+    let leaves = leaves.into_iter().map(|leaf| match leaf {
+        Leaf::Discard => Leaf::Discard,
+        Leaf::Abort { config, reached } => Leaf::Abort { config, reached },
+        Leaf::Sink(sink) => {
+            let (shipments, to_write) = unbounded_channel();
+            let (connected, connection) = oneshot::channel();
+            connections.push(connection);
+            let control = control.clone();
+            let outlet = async move {
+                if let Err(cause) = Outlet::new(sink).run(connected, to_write).await {
+                    control.end(Ending::Failed(cause));
+                }
+            };
+            outlets.spawn(outlet.in_current_span());
+            Leaf::Sink(shipments)
+        }
+    });
+    (leaves.collect(), connections)
+}

@@ -1,0 +1,236 @@
+//! Turns one batch into the records for each sink: decodes it, then runs every child.
+//!
+//! Nothing is delivered until all children are done, so a batch that fails here leaves no trace.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use arrow_array::UInt32Array;
+use tokio::time::Instant;
+use weir_manifest::{Errors, Size, Then};
+
+use crate::{
+    Child, ChildFailure, Emitted, Messages, RowFailure,
+    attempt::attempt,
+    fields::Decoder,
+    records::{Column, Records},
+};
+
+pub(crate) struct Tree {
+    /// Gives the first child's input, then the columns that are only kept.
+    pub decoder: Decoder,
+    pub input_width: usize,
+    /// Each comes after the one that feeds it.
+    pub nodes: Vec<Node>,
+    /// One for each downstream that is not a child.
+    pub leaves: Vec<Feed>,
+    pub errors: Errors,
+}
+
+pub(crate) struct Node {
+    pub name: String,
+    pub child: Arc<dyn Child>,
+    pub max_result: Size,
+    /// `None` for the step's own child.
+    pub feed: Option<Feed>,
+}
+
+/// An output of a node, and the decoded columns to append to it.
+pub(crate) struct Feed {
+    pub node: usize,
+    pub output: usize,
+    pub kept: Vec<usize>,
+}
+
+/// The first reason that each failed message of a batch failed for, by row.
+#[derive(Debug, Default)]
+pub(crate) struct Failures(pub BTreeMap<usize, String>);
+
+impl Failures {
+    pub fn add(&mut self, failures: impl IntoIterator<Item = RowFailure>) {
+        for failure in failures {
+            self.0.entry(failure.row).or_insert(failure.reason);
+        }
+    }
+
+    /// Fails the messages that failed records came from. An aggregate came from all `count`.
+    pub fn add_traced(&mut self, records: Vec<RowFailure>, origins: Option<&[u32]>, count: usize) {
+        match (origins, records.first()) {
+            (Some(origins), _) => self.add(
+                records
+                    .into_iter()
+                    .map(|record| RowFailure::new(origins[record.row] as usize, record.reason)),
+            ),
+            (None, Some(first)) => {
+                self.add((0..count).map(|row| RowFailure::new(row, &first.reason)));
+            }
+            (None, None) => {}
+        }
+    }
+
+    pub fn first_row(&self) -> Option<usize> {
+        self.0.keys().next().copied()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Results {
+    /// For each leaf, its records, with origins that are rows of the batch.
+    pub leaves: Vec<Emitted>,
+    pub failures: Failures,
+    pub stop: Option<String>,
+}
+
+impl Tree {
+    /// An error fails the step and leaves the whole batch in the source.
+    pub async fn process(&self, messages: &Messages) -> Result<Results, String> {
+        let (decoded, undecodable) = self.decoder.decode(&messages.records);
+        let mut failures = Failures::default();
+        failures.add(messages.defects.iter().cloned());
+        failures.add(undecodable);
+        failures.add(expired(&messages.deadlines));
+        loop {
+            let rows = self.rows_to_run(messages.count(), &failures);
+            let (mut leaves, stop) = self.run(&decoded, &rows, &mut failures).await?;
+            // What is delivered comes from no failed message, not even by way of an aggregate.
+            let allowed = self.rows_to_run(messages.count(), &failures);
+            if allowed.len() < rows.len() {
+                if self.has_tainted_aggregate(&leaves) {
+                    continue;
+                }
+                leaves.iter_mut().for_each(|leaf| retain(leaf, &allowed));
+            }
+            return Ok(Results {
+                leaves,
+                failures,
+                stop,
+            });
+        }
+    }
+
+    /// An output that goes to several sinks is counted at the first.
+    pub fn is_first_leaf_of_its_output(&self, leaf: usize) -> bool {
+        let output = |feed: &Feed| (feed.node, feed.output);
+        let own = output(&self.leaves[leaf]);
+        !self.leaves[..leaf].iter().any(|feed| output(feed) == own)
+    }
+
+    /// A step that stops at a bad message runs only the messages before it.
+    fn rows_to_run(&self, count: usize, failures: &Failures) -> Vec<u32> {
+        match (failures.first_row(), self.errors.then) {
+            (None, _) => (0..count as u32).collect(),
+            (Some(first), Then::Stop) => (0..first as u32).collect(),
+            (Some(_), _) => (0..count as u32)
+                .filter(|&row| !failures.0.contains_key(&(row as usize)))
+                .collect(),
+        }
+    }
+
+    fn has_tainted_aggregate(&self, leaves: &[Emitted]) -> bool {
+        // A lone child leaves the rows that it refuses out of its aggregates.
+        let trusted = self.nodes.len() == 1 && self.errors.then != Then::Stop;
+        let is_aggregate = |leaf: &Emitted| leaf.origins.is_none() && leaf.records.rows() > 0;
+        !trusted && leaves.iter().any(is_aggregate)
+    }
+
+    async fn run(
+        &self,
+        decoded: &Records,
+        rows: &[u32],
+        failures: &mut Failures,
+    ) -> Result<(Vec<Emitted>, Option<String>), String> {
+        let mut outputs: Vec<Vec<Emitted>> = Vec::new();
+        let mut stop = None;
+        for node in &self.nodes {
+            let input = match &node.feed {
+                Some(feed) => self.fed(feed, &outputs, decoded)?,
+                None => self.first_input(decoded, rows),
+            };
+            if input.records.rows() == 0 {
+                outputs.push(vec![Emitted::default(); node.child.outputs().len()]);
+                continue;
+            }
+            let blame = |failure: ChildFailure| format!("child `{}` {failure}", node.name);
+            let outcome = attempt(&*node.child, &input.records, &self.errors)
+                .await
+                .map_err(blame)?;
+
+            let origins = input.origins.as_deref();
+            let refused = outcome.refused.into_iter().map(|refusal| {
+                let reason = format!("child `{}` refused it: {}", node.name, refusal.reason);
+                RowFailure::new(refusal.row as usize, reason)
+            });
+            failures.add_traced(refused.collect(), origins, decoded.rows());
+            let stopped = |reason: String| format!("child `{}` stopped it: {reason}", node.name);
+            stop = stop.or(outcome.stop.map(stopped));
+            let emitted = outcome.outputs.into_iter();
+            outputs.push(emitted.map(|output| output.traced(origins)).collect());
+        }
+        let leaves = self.leaves.iter();
+        let leaves = leaves.map(|feed| self.fed(feed, &outputs, decoded));
+        Ok((leaves.collect::<Result<_, _>>()?, stop))
+    }
+
+    fn first_input(&self, decoded: &Records, rows: &[u32]) -> Emitted {
+        let columns = decoded.columns()[..self.input_width].to_vec();
+        let all = Records::new(decoded.rows(), columns);
+        Emitted {
+            records: if rows.len() == all.rows() {
+                all
+            } else {
+                all.take(rows)
+            },
+            origins: Some(rows.to_vec()),
+        }
+    }
+
+    fn fed(
+        &self,
+        feed: &Feed,
+        outputs: &[Vec<Emitted>],
+        decoded: &Records,
+    ) -> Result<Emitted, String> {
+        let Emitted { records, origins } = outputs[feed.node][feed.output].clone();
+        if feed.kept.is_empty() || records.rows() == 0 {
+            return Ok(Emitted { records, origins });
+        }
+        let kept: Vec<&Column> = feed.kept.iter().map(|&at| &decoded.columns()[at]).collect();
+        let indices = match &origins {
+            Some(origins) => UInt32Array::from(origins.clone()),
+            None => UInt32Array::new_null(records.rows()),
+        };
+
+        // A child chooses the origins, and could have one large message copied a million times.
+        let node = &self.nodes[feed.node];
+        let budget = node.max_result.0 + decoded.bytes();
+        let rows = indices.values().iter().map(|&row| row as usize);
+        let mut sizes = rows.flat_map(|row| kept.iter().map(move |it| it.bytes(row..row + 1)));
+        if sizes.try_fold(budget, usize::checked_sub).is_none() {
+            return Err(format!(
+                "the result of child `{}` with its `keep` fields is larger than `max_result` ({})",
+                node.name, node.max_result
+            ));
+        }
+        let records = records.with_columns(kept.iter().map(|column| column.take(&indices)));
+        Ok(Emitted { records, origins })
+    }
+}
+
+/// Keeps the records that came from `rows`, which are sorted.
+fn retain(emitted: &mut Emitted, rows: &[u32]) {
+    let Some(origins) = &mut emitted.origins else {
+        return;
+    };
+    let (records, kept): (Vec<u32>, Vec<u32>) = (0..)
+        .zip(origins.iter())
+        .filter(|(_, row)| rows.binary_search(row).is_ok())
+        .unzip();
+    emitted.records = emitted.records.take(&records);
+    *origins = kept;
+}
+
+fn expired(deadlines: &[Instant]) -> impl Iterator<Item = RowFailure> {
+    let now = Instant::now();
+    let rows = deadlines.iter().enumerate();
+    rows.filter(move |(_, deadline)| **deadline <= now)
+        .map(|(row, _)| RowFailure::new(row, "it waited longer than `max_wait`"))
+}
