@@ -1,0 +1,69 @@
+//! From a file to a component that is known to fit the contract.
+
+use std::{fs::File, io::Read, path::Path};
+
+use wasmtime::component::Component;
+use weir_manifest::{Key, Problem, Size};
+
+use crate::{Sandbox, bindings::ChildPre, log::printable, store::State};
+
+const MAX_COMPONENT: Size = Size::mebibytes(128);
+
+const INTERFACE: &str = "weir:child/child-transformation";
+
+/// The first bytes of all WebAssembly, and the layer that marks a component.
+const MAGIC: &[u8] = b"\0asm";
+const COMPONENT_LAYER: [u8; 2] = [1, 0];
+
+impl Sandbox {
+    /// Blocks while it compiles. Only WebAssembly is accepted, never precompiled native code.
+    pub(crate) fn compile(&self, path: &Path, key: &Key) -> Result<ChildPre<State>, Problem> {
+        let key = key.join("component");
+        let problem = |what: &str| key.problem(format!("`{}` {}", path.display(), printable(what)));
+        let build = "build the child with `cargo build --release --target wasm32-wasip2`";
+
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| {
+                file.take(MAX_COMPONENT.0 as u64 + 1)
+                    .read_to_end(&mut bytes)
+            })
+            .map_err(|error| {
+                problem(&format!("cannot be read: {error}"))
+                    .fix("build it first; the path is relative to the manifest")
+            })?;
+        if bytes.len() > MAX_COMPONENT.0 {
+            return Err(problem(&format!("is larger than {MAX_COMPONENT}")));
+        }
+        if !bytes.starts_with(MAGIC) || bytes.len() < 8 {
+            return Err(problem("is not a WebAssembly binary").fix(build));
+        }
+        if bytes[6..8] != COMPONENT_LAYER {
+            return Err(problem("is a core module, not a component").fix(build));
+        }
+        let component = Component::from_binary(&self.engine, &bytes)
+            .map_err(|error| problem(&format!("cannot be compiled: {error:#}")))?;
+
+        let kind = component.component_type();
+        let exports: Vec<&str> = kind.exports(&self.engine).map(|(name, _)| name).collect();
+        let contract = "build it with Weir's SDK, or against `wit/child.wit`";
+        if !exports
+            .iter()
+            .any(|name| name.starts_with(&format!("{INTERFACE}@1.")))
+        {
+            let exports = match exports.is_empty() {
+                true => "nothing".to_owned(),
+                false => format!("`{}`", exports.join("`, `")),
+            };
+            let what = format!("does not export `{INTERFACE}@1.0.0`; it exports {exports}");
+            return Err(problem(&what).fix(contract));
+        }
+        let linked = self.linker.instantiate_pre(&component).map_err(|error| {
+            problem(&format!("needs something that Weir does not give: {error}"))
+                .fix("a child may import only WASI 0.2, without wasi:http")
+        })?;
+        ChildPre::new(linked).map_err(|error| {
+            problem(&format!("does not fit `{INTERFACE}`: {error:#}")).fix(contract)
+        })
+    }
+}

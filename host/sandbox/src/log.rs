@@ -1,0 +1,209 @@
+//! A child's prints, as lines of the step's log. Printing never blocks or fails.
+
+use std::{
+    io,
+    pin::Pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    task::{Context, Poll},
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::io::AsyncWrite;
+use wasmtime_wasi::{
+    cli::{IsTerminal, StdoutStream},
+    p2::{OutputStream, Pollable, StreamResult},
+};
+
+const MAX_LINE_BYTES: usize = 2048;
+
+/// The most that a child is invited to write in one call.
+const WRITE_PERMIT: usize = 64 << 10;
+
+/// One child's log, shared by all of its instances.
+pub(crate) struct Log {
+    child: String,
+    lines_per_second: usize,
+    second: Mutex<Second>,
+    span: tracing::Span,
+}
+
+struct Second {
+    start: Instant,
+    logged: usize,
+    dropped: usize,
+}
+
+impl Second {
+    fn starting_now() -> Self {
+        Self {
+            start: Instant::now(),
+            logged: 0,
+            dropped: 0,
+        }
+    }
+}
+
+impl Log {
+    pub fn new(child: String, lines_per_second: usize) -> Self {
+        Self {
+            child,
+            lines_per_second,
+            second: Mutex::new(Second::starting_now()),
+            span: tracing::Span::current(),
+        }
+    }
+
+    fn line(&self, bytes: &[u8], stream: Stream) {
+        let mut second = lock(&self.second);
+        if second.start.elapsed() >= Duration::from_secs(1) {
+            self.report_dropped(second.dropped);
+            *second = Second::starting_now();
+        }
+        if second.logged >= self.lines_per_second {
+            second.dropped += 1;
+            return;
+        }
+        second.logged += 1;
+        let (child, text) = (&self.child, printable(&String::from_utf8_lossy(bytes)));
+        self.span.in_scope(|| match stream {
+            Stream::Out => tracing::info!(child, "{text}"),
+            Stream::Err => tracing::warn!(child, "{text}"),
+        });
+    }
+
+    fn report_dropped(&self, lines: usize) {
+        if lines > 0 && self.lines_per_second > 0 {
+            let _step = self.span.enter();
+            tracing::warn!(
+                "dropped {lines} lines that child `{}` printed beyond its `log_rate`",
+                self.child
+            );
+        }
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.report_dropped(lock(&self.second).dropped);
+    }
+}
+
+/// A child's text, cut to a line's length, with nothing that a terminal would act on.
+pub(crate) fn printable(text: &str) -> String {
+    let text = &text[..text.floor_char_boundary(MAX_LINE_BYTES)];
+    let plain = strip_ansi_escapes::strip_str(text.replace('\t', " "));
+    plain.replace(is_unprintable, " ").trim_end().to_owned()
+}
+
+/// Control characters, line separators and marks that reorder text.
+pub(crate) fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[derive(Clone, Copy)]
+enum Stream {
+    Out,
+    Err,
+}
+
+/// One instance's standard output or error.
+#[derive(Clone)]
+pub(crate) struct Printer {
+    log: Arc<Log>,
+    stream: Stream,
+    line: Arc<Mutex<Vec<u8>>>,
+}
+
+impl Printer {
+    pub fn stdout(log: &Arc<Log>) -> Self {
+        Self::new(log, Stream::Out)
+    }
+
+    pub fn stderr(log: &Arc<Log>) -> Self {
+        Self::new(log, Stream::Err)
+    }
+
+    fn new(log: &Arc<Log>, stream: Stream) -> Self {
+        Self {
+            log: log.clone(),
+            stream,
+            line: Arc::default(),
+        }
+    }
+
+    pub fn finish_line(&self) {
+        self.print(b"\n");
+    }
+
+    fn print(&self, bytes: &[u8]) {
+        let mut line = lock(&self.line);
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            let text = piece.strip_suffix(b"\n").unwrap_or(piece);
+            let room = MAX_LINE_BYTES - line.len();
+            line.extend(&text[..text.len().min(room)]);
+            if text.len() < piece.len() && !line.is_empty() {
+                self.log.line(&line, self.stream);
+                line.clear();
+            }
+        }
+    }
+}
+
+impl IsTerminal for Printer {
+    fn is_terminal(&self) -> bool {
+        false
+    }
+}
+
+impl StdoutStream for Printer {
+    fn p2_stream(&self) -> Box<dyn OutputStream> {
+        Box::new(self.clone())
+    }
+
+    fn async_stream(&self) -> Box<dyn AsyncWrite + Send + Sync> {
+        Box::new(self.clone())
+    }
+}
+
+#[async_trait]
+impl Pollable for Printer {
+    async fn ready(&mut self) {}
+}
+
+impl OutputStream for Printer {
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        // The time limit cannot interrupt the host, so each call must be short.
+        self.print(&bytes[..bytes.len().min(WRITE_PERMIT)]);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        Ok(())
+    }
+
+    fn check_write(&mut self) -> StreamResult<usize> {
+        Ok(WRITE_PERMIT)
+    }
+}
+
+impl AsyncWrite for Printer {
+    fn poll_write(self: Pin<&mut Self>, _: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let count = bytes.len().min(WRITE_PERMIT);
+        self.print(&bytes[..count]);
+        Poll::Ready(Ok(count))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
