@@ -1,0 +1,59 @@
+//! `#[weir::child]`.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::{Error, FnArg, Ident, ItemFn, Result, Type, ext::IdentExt};
+
+pub fn expand(form: Option<Ident>, function: &ItemFn) -> Result<TokenStream> {
+    let (runner, leading) = match form {
+        None => (quote!(rows), vec![quote!(row)]),
+        Some(form) if form == "batch" => (quote!(batch), vec![quote!(rows), quote!(out)]),
+        Some(form) => return Err(Error::new_spanned(form, "the only option is `batch`")),
+    };
+    let signature = &function.sig;
+    let arguments: Vec<&FnArg> = signature.inputs.iter().collect();
+    let (parameters_type, last) = match arguments.get(leading.len()..) {
+        Some([]) => (quote!(::weir::glue::NoParameters), quote!()),
+        Some([FnArg::Typed(last)]) if let Type::Reference(reference) = &*last.ty => {
+            let referent = &reference.elem;
+            (quote!(#referent), quote!(__parameters))
+        }
+        _ => {
+            let usage = "a child takes `row`, or with `batch` `Vec<row>, &mut Emitter<_>`, and \
+                         then perhaps `&Parameters`";
+            return Err(Error::new_spanned(signature, usage));
+        }
+    };
+    let ident = &signature.ident;
+    let name = ident.unraw().to_string();
+    // The closure lets the compiler work out the row types, lifetimes and all. `self::` keeps a
+    // function that is called `rows` apart from the closure's arguments.
+    let call = quote!(|#(#leading),*| self::#ident(#(#leading,)* #last));
+    Ok(quote! {
+        #function
+
+        const _: () = {
+            struct Component;
+
+            impl ::weir::glue::Child for Component {
+                type Parameters = #parameters_type;
+
+                fn signature(__parameters: &Self::Parameters) -> ::weir::glue::Signature {
+                    ::weir::glue::#runner::signature(#name, #call)
+                }
+
+                fn run(
+                    __input: &::weir::glue::Input<'_>,
+                    __parameters: &Self::Parameters,
+                ) -> ::weir::Result<::weir::glue::Outcome> {
+                    ::weir::glue::#runner::run(__input, #call)
+                }
+            }
+
+            #[cfg(target_arch = "wasm32")]
+            ::weir::bindings::export!(Component with_types_in ::weir::bindings);
+            #[cfg(not(target_arch = "wasm32"))]
+            let _ = Component;
+        };
+    })
+}

@@ -1,0 +1,140 @@
+//! The contract's two functions, in terms of an author's one.
+
+use std::{any::Any, cell::RefCell};
+
+use serde::de::DeserializeOwned;
+
+use crate::{
+    Emit, Emitter, Error, Result,
+    bindings::{
+        contract::{Failure, Guest, Outcome, Output, Setup},
+        records::{Batch, FieldType},
+    },
+    error::without_values,
+    input::{FromRow, Input, Wanted},
+};
+
+pub trait Child {
+    type Parameters: DeserializeOwned + 'static;
+
+    fn signature(parameters: &Self::Parameters) -> Signature;
+
+    fn run(input: &Input<'_>, parameters: &Self::Parameters) -> Result<Outcome>;
+}
+
+pub struct Signature {
+    wanted: Vec<Wanted>,
+    outputs: Vec<Output>,
+}
+
+/// What `init` leaves for `transform`.
+struct Ready {
+    parameters: Box<dyn Any>,
+    columns: Vec<(usize, FieldType)>,
+}
+
+thread_local! {
+    static READY: RefCell<Option<Ready>> = const { RefCell::new(None) };
+}
+
+impl<C: Child> Guest for C {
+    fn init(setup: Setup) -> Result<Vec<Output>, String> {
+        let parameters: C::Parameters = parameters(&setup.parameters)?;
+        let Signature { wanted, outputs } = C::signature(&parameters);
+        let columns = wanted.iter().map(|field| field.find(&setup.input));
+        READY.set(Some(Ready {
+            columns: columns.collect::<Result<_, _>>()?,
+            parameters: Box::new(parameters),
+        }));
+        Ok(outputs)
+    }
+
+    fn transform(batch: Batch) -> Result<Outcome, Failure> {
+        let outcome = READY.with_borrow(|ready| {
+            let ready = ready.as_ref().expect("the host calls `init` first");
+            let parameters = ready.parameters.downcast_ref().expect("there is one child");
+            C::run(&Input::new(&batch, &ready.columns), parameters)
+        });
+        outcome.map_err(|error| match error {
+            Error::Refuse(reason) => Failure::Invalid(reason),
+            Error::Retry(reason) => Failure::Retry(reason),
+            Error::Abort(reason) => Failure::Abort(reason),
+        })
+    }
+}
+
+fn parameters<P: DeserializeOwned>(json: &str) -> Result<P, String> {
+    let mut parser = serde_json::Deserializer::from_str(json);
+    serde_path_to_error::deserialize(&mut parser).map_err(|error| {
+        // Its place is in JSON that the operator never saw.
+        let cause = without_values(error.inner());
+        let cause = cause.split(" at line ").next().unwrap_or_default();
+        match error.path().iter().len() {
+            0 => format!("its `parameters` do not fit: {cause}"),
+            _ => format!("its parameter `{}` does not fit: {cause}", error.path()),
+        }
+    })
+}
+
+/// The form that gets one row at a time.
+pub mod rows {
+    use super::*;
+
+    pub fn signature<'a, R: FromRow<'a>, E: Emit>(name: &str, _: impl Fn(R) -> E) -> Signature {
+        Signature {
+            wanted: R::wanted(),
+            outputs: E::outputs(name),
+        }
+    }
+
+    pub fn run<'a, R: FromRow<'a>, E: Emit>(
+        input: &Input<'a>,
+        child: impl Fn(R) -> E,
+    ) -> Result<Outcome> {
+        let mut out = Emitter::<E>::new();
+        for row in 0..input.rows {
+            out.emit(row, R::read(input, row).map(&child));
+            if out.failure().is_some() {
+                break;
+            }
+        }
+        out.results.finish()
+    }
+}
+
+/// The form that gets all rows at once.
+pub mod batch {
+    use super::*;
+
+    pub fn signature<'a, R: FromRow<'a>, E: Emit>(
+        name: &str,
+        _: impl Fn(Vec<R>, &mut Emitter<E>) -> Result<()>,
+    ) -> Signature {
+        Signature {
+            wanted: R::wanted(),
+            outputs: E::outputs(name),
+        }
+    }
+
+    pub fn run<'a, R: FromRow<'a>, E: Emit>(
+        input: &Input<'a>,
+        child: impl Fn(Vec<R>, &mut Emitter<E>) -> Result<()>,
+    ) -> Result<Outcome> {
+        let mut out = Emitter::new();
+        let (mut rows, mut places) = (Vec::with_capacity(input.rows), Vec::new());
+        for place in 0..input.rows {
+            match R::read(input, place) {
+                Ok(row) => {
+                    rows.push(row);
+                    places.push(place as u32);
+                }
+                Err(error) => out.refuse(place, error),
+            }
+        }
+        out.places = Some(places);
+        if !rows.is_empty() {
+            child(rows, &mut out)?;
+        }
+        out.results.finish()
+    }
+}

@@ -1,0 +1,101 @@
+//! Matches the step's fields to a child's row type, and reads rows of it.
+
+use serde::Deserialize;
+
+use crate::{
+    FromValue, Json, Result,
+    bindings::records::{Batch, Field, FieldType},
+    column::Reader,
+};
+
+pub trait FromRow<'a>: Sized {
+    fn wanted() -> Vec<Wanted>;
+
+    fn read(input: &Input<'a>, row: usize) -> Result<Self>;
+}
+
+pub struct Wanted {
+    name: &'static str,
+    accepts: &'static [FieldType],
+}
+
+impl Wanted {
+    pub fn of<'a, T: FromValue<'a>>(name: &'static str) -> Self {
+        Self {
+            name,
+            accepts: T::ACCEPTS,
+        }
+    }
+
+    /// Its column and type among `fields`, or how to put it there.
+    pub(crate) fn find(&self, fields: &[Field]) -> Result<(usize, FieldType), String> {
+        let Self { name, accepts } = self;
+        let fix = format!("`{name} = \"{}\"`", type_name(accepts[0]));
+        let exact = fields.iter().position(|field| field.name == *name);
+        // A file's header may well say `Sensor`.
+        let similar = || {
+            fields
+                .iter()
+                .position(|it| it.name.eq_ignore_ascii_case(name))
+        };
+        let Some(column) = exact.or_else(similar) else {
+            let given: Vec<&str> = fields.iter().map(|field| field.name.as_str()).collect();
+            return Err(format!(
+                "it needs the field `{name}`, and gets only `{}`; add it to `[fields]`, as in {fix}",
+                given.join("`, `")
+            ));
+        };
+        match fields[column].type_ {
+            kind if accepts.contains(&kind) => Ok((column, kind)),
+            kind => Err(format!(
+                "the field `{name}` has the type {}; give it its type in `[fields]`, as in {fix}",
+                type_name(kind)
+            )),
+        }
+    }
+}
+
+fn type_name(kind: FieldType) -> String {
+    format!("{kind:?}")
+        .replace("FieldType::", "")
+        .to_lowercase()
+}
+
+/// A batch's columns, in the order of [`FromRow::wanted`].
+pub struct Input<'a> {
+    pub(crate) rows: usize,
+    columns: Vec<Reader<'a>>,
+}
+
+impl<'a> Input<'a> {
+    pub(crate) fn new(batch: &'a Batch, found: &[(usize, FieldType)]) -> Self {
+        let reader = |&(column, kind): &(usize, _)| Reader::new(&batch.columns[column], kind);
+        Self {
+            rows: batch.rows as usize,
+            columns: found.iter().map(reader).collect(),
+        }
+    }
+
+    #[inline]
+    pub fn read<T: FromValue<'a>>(&self, column: usize, row: usize, name: &str) -> Result<T> {
+        T::read(self.columns[column].get(row)).map_err(|error| error.in_field(name))
+    }
+}
+
+/// A lone value is the field `message`.
+macro_rules! message_rows {
+    ($([$($generics:tt)*] $type:ty),*) => {$(
+        impl<'a, $($generics)*> FromRow<'a> for $type {
+            fn wanted() -> Vec<Wanted> {
+                vec![Wanted::of::<Self>("message")]
+            }
+
+            #[inline]
+            fn read(input: &Input<'a>, row: usize) -> Result<Self> {
+                input.read(0, row, "message")
+            }
+        }
+    )*};
+}
+
+message_rows!([] &'a str, [] String, [] &'a [u8], [] Vec<u8>, [T: Deserialize<'a>] Json<T>);

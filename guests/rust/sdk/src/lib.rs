@@ -1,0 +1,66 @@
+//! Write a Weir child transformation as one plain function.
+//!
+//! ```
+//! #[derive(weir::Record)]
+//! struct Reading { sensor: String, celsius: f64 }
+//!
+//! #[derive(weir::Record)]
+//! struct Alert { sensor: String, over: f64 }
+//!
+//! #[derive(serde::Deserialize)]
+//! struct Limits { max_celsius: f64 }
+//!
+//! #[weir::child]
+//! fn alerts(reading: Reading, limits: &Limits) -> Option<Alert> {
+//!     let over = reading.celsius - limits.max_celsius;
+//!     (over > 0.0).then(|| Alert { sensor: reading.sensor, over })
+//! }
+//! # fn main() {}
+//! ```
+//!
+//! [`Emit`] lists what the function may return, [`FromValue`] and [`ToValue`] what a field may
+//! be, and [`Emitter`] shows the form that gets a whole batch.
+
+mod column;
+mod emit;
+mod emitter;
+mod error;
+mod guest;
+mod input;
+mod results;
+mod value;
+
+pub use emit::{Emit, Flow};
+pub use emitter::Emitter;
+pub use error::{Error, Result};
+pub use value::{Decimal, FromValue, Json, Pairs, Timestamp, ToValue};
+pub use weir_macros::{Outputs, Record, child};
+
+/// The contract itself, for a child that works on the columns.
+pub mod bindings {
+    wit_bindgen::generate!({
+        path: "../../../wit",
+        world: "child",
+        pub_export_macro: true,
+    });
+
+    pub use exports::weir::child::child_transformation as contract;
+    pub use weir::child::records;
+}
+
+/// What the macros expand to. It may change with any version of the SDK.
+#[doc(hidden)]
+pub mod glue {
+    pub use serde::de::IgnoredAny as NoParameters;
+
+    pub use crate::{
+        bindings::{
+            contract::{Outcome, Output},
+            records::Field,
+        },
+        emit::{ToRow, field, output},
+        guest::{Child, Signature, batch, rows},
+        input::{FromRow, Input, Wanted},
+        results::{Results, RowWriter},
+    };
+}
