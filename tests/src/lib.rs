@@ -1,1 +1,41 @@
+//! What the end-to-end tests and the benchmark stand on. Everything here panics when it fails.
 
+mod certificates;
+mod client;
+mod project;
+mod rabbit;
+
+use std::{
+    net::TcpListener,
+    path::{Path, PathBuf},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+pub use certificates::PKCS12_PASSWORD;
+pub use client::{Client, block_on};
+pub use project::{Finished, Project, Running};
+pub use rabbit::{MAX_MESSAGE_SIZE, PASSWORD, Rabbit, USER};
+pub use rustix::process::Signal;
+
+/// Only a hang takes this long.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+pub fn repository() -> PathBuf {
+    let tests = Path::new(env!("CARGO_MANIFEST_DIR"));
+    tests.parent().unwrap().to_owned()
+}
+
+pub fn free_port() -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.local_addr().unwrap().port()
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        sleep(Duration::from_millis(10));
+    }
+}

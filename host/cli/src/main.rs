@@ -1,1 +1,107 @@
-fn main() {}
+//! The `weir` command: wiring and printing only.
+
+mod check;
+mod console;
+mod load;
+mod log;
+mod run;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+use crate::console::{Console, LogFormat};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const EXIT_CODES: &str = "Exit codes:
+  0  ended cleanly
+  1  a step failed or aborted
+  2  bad usage or manifest; nothing was consumed";
+
+/// Runs message streams through sandboxed WebAssembly transformations.
+#[derive(Parser)]
+#[command(name = "weir", version, after_help = EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run steps until they end
+    Run {
+        #[command(flatten)]
+        steps: Steps,
+        /// How the log on standard error is written
+        #[arg(long, value_enum, default_value_t, env = "WEIR_LOG_FORMAT")]
+        log_format: LogFormat,
+    },
+    /// Check steps without a broker, and print their fields and delivery guarantee
+    Check {
+        #[command(flatten)]
+        steps: Steps,
+    },
+    /// Print the JSON Schema of a step manifest
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+struct Steps {
+    /// Step manifests, or folders of them
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Where compiled children are kept [default: ~/.cache/weir]
+    #[arg(long, value_name = "DIR", env = "WEIR_CACHE_DIR")]
+    cache: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+enum Exit {
+    Clean = 0,
+    Failed = 1,
+    BadUsage = 2,
+}
+
+fn main() -> ExitCode {
+    let exit = match Cli::parse().command {
+        Command::Run { steps, log_format } => {
+            let console = Console::start(log_format);
+            console.conclude(block_on(run::run(&steps, &console)))
+        }
+        Command::Check { steps } => {
+            let console = Console::start(LogFormat::Plain);
+            console.conclude(block_on(check::check(&steps, &console)))
+        }
+        Command::Schema => print(format!("{:#}\n", weir_manifest::schema().as_value())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
+            print(script)
+        }
+    };
+    ExitCode::from(exit as u8)
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<Exit>>) -> anyhow::Result<Exit> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let exit = runtime.block_on(command);
+    // A write to a full pipe may never return.
+    runtime.shutdown_background();
+    exit
+}
+
+/// Unlike `print!`, this does not panic when the reader has gone.
+fn print(text: impl AsRef<[u8]>) -> Exit {
+    match io::stdout().write_all(text.as_ref()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Exit::Failed,
+        _ => Exit::Clean,
+    }
+}

@@ -1,1 +1,56 @@
+//! Sources and sinks. Each moves messages and says whether a fault is passing or permanent; what
+//! to do about it is the pipeline's business.
 
+#[cfg(feature = "amqp")]
+mod amqp;
+mod body;
+#[cfg(feature = "file")]
+mod file;
+#[cfg(feature = "amqp")]
+mod setting;
+#[cfg(feature = "tls")]
+mod tls;
+
+use std::path::Path;
+
+use weir_manifest::{self as manifest, Key, Manifest, Problem, Target};
+use weir_pipeline::{Layout, Sink, Source};
+
+/// The step that a connector works for.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub step: &'a str,
+    /// What the manifest's paths are relative to.
+    pub folder: &'a Path,
+    pub manifest: &'a Manifest,
+}
+
+impl Context<'_> {
+    pub fn source(self) -> Result<Box<dyn Source>, Problem> {
+        let key = Key::new("source");
+        match &self.manifest.source {
+            #[cfg(feature = "file")]
+            manifest::Source::File(config) => file::source(config, &key, self),
+            #[cfg(feature = "amqp")]
+            manifest::Source::Amqp(config) => amqp::source(config, &key, self),
+            #[allow(unreachable_patterns, reason = "reachable without some feature")]
+            _ => Err(left_out(&key)),
+        }
+    }
+
+    pub fn sink(self, to: &Target, key: &Key, layout: &Layout) -> Result<Box<dyn Sink>, Problem> {
+        match to {
+            #[cfg(feature = "file")]
+            Target::File(config) => file::sink(config, key, layout, self),
+            #[cfg(feature = "amqp")]
+            Target::Amqp(config) => amqp::sink(config, key, layout, self),
+            _ => Err(left_out(key)),
+        }
+    }
+}
+
+fn left_out(key: &Key) -> Problem {
+    key.join("type")
+        .problem("this connector was left out of this build of Weir")
+        .fix("build it with the default features")
+}

@@ -102,7 +102,8 @@ with_broker_keys! {
 
 with_broker_keys! {
     pub struct AmqpSink {
-        /// Default: a kept `routing_key`, else `queue` or its first binding key.
+        /// Default: with an `exchange`, a kept `routing_key` or else its first binding key;
+        /// otherwise `queue`.
         pub routing_key: Option<Setting>,
         /// Headers by name, or `{ field = "name" }` for all those in a field of pairs.
         #[serde(default)]

@@ -34,7 +34,7 @@ impl Manifest {
     /// The step's own child, then its further children.
     pub fn children(&self) -> impl Iterator<Item = &Child> {
         let further = self.downstream.iter().filter_map(|to| match &to.target {
-            Target::Child(child) => Some(child),
+            Target::Child(child) => Some(&**child),
             _ => None,
         });
         std::iter::once(&self.child).chain(further)
@@ -74,7 +74,7 @@ pub enum Target {
     /// Publish to an AMQP 0-9-1 broker such as RabbitMQ.
     Amqp(Box<amqp::AmqpSink>),
     /// Run a further child on the records.
-    Child(Child),
+    Child(Box<Child>),
     /// End the step.
     Abort(Abort),
     /// Drop the records.

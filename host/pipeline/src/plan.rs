@@ -18,7 +18,7 @@ use crate::{
 /// Makes what the pipeline itself knows nothing about. `key` is where the manifest describes it.
 #[async_trait]
 pub trait Parts: Sync {
-    fn source(&self, manifest: &Manifest) -> Result<Box<dyn Source>, Problem>;
+    fn source(&self) -> Result<Box<dyn Source>, Problem>;
 
     async fn child(
         &self,
@@ -40,7 +40,7 @@ pub struct Route {
 impl Step {
     /// Connects to nothing and consumes nothing.
     pub async fn plan(manifest: Manifest, parts: &dyn Parts) -> Result<Self, Problem> {
-        let source = parts.source(&manifest)?;
+        let source = parts.source()?;
         let offer = source.offer();
         check_then(&manifest, offer)?;
         let mut warnings = Vec::new();

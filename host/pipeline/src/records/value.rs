@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fmt::Display, io::Write};
 
 use arrow_array::{Array, LargeBinaryArray, LargeStringArray};
-use base64::{display::Base64Display, prelude::BASE64_STANDARD};
+use base64::{Engine, display::Base64Display, prelude::BASE64_STANDARD};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +42,11 @@ impl<'a> Pairs<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// How bytes are written where only text can go.
+    pub fn base64(bytes: &[u8]) -> String {
+        BASE64_STANDARD.encode(bytes)
+    }
+
     /// The value as a message body or a header: bytes stay bytes, and null is empty.
     pub fn to_bytes(self) -> Cow<'a, [u8]> {
         let mut out = Vec::new();

@@ -1,0 +1,88 @@
+//! `weir check`.
+
+use weir_manifest::{Ack, Size, Then};
+use weir_pipeline::{Step, records::Field};
+
+use crate::{Exit, Steps, console::Console, load::plan_all, print};
+
+pub async fn check(steps: &Steps, console: &Console) -> anyhow::Result<Exit> {
+    let Some(steps) = plan_all(steps, console).await? else {
+        return Ok(Exit::BadUsage);
+    };
+    let described = steps.iter().map(|it| describe(&it.name, &it.step));
+    Ok(print(described.collect::<Vec<_>>().join("\n")))
+}
+
+fn describe(name: &str, step: &Step) -> String {
+    let mut text = format!("step `{name}` is ready to run\n");
+    let mut line = |label: &str, value: &str| text += &format!("  {label:<10} {value}\n");
+    line("source", &step.offer().description);
+    line("fields", &list(&step.input));
+    line("batches", &batches(step));
+    line(
+        "child",
+        &step.manifest.child.component.display().to_string(),
+    );
+    for route in &step.routes {
+        line(
+            "output",
+            &format!("`{}` to {}", route.layout.output, route.to),
+        );
+        line("", &list(&route.layout.fields));
+    }
+    for (label, sentence) in ["guarantee", "", ""].iter().zip(guarantee(step)) {
+        line(label, &sentence);
+    }
+    text
+}
+
+fn list(fields: &[Field]) -> String {
+    let each = fields.iter().map(|it| format!("{}: {}", it.name, it.kind));
+    each.collect::<Vec<_>>().join(", ")
+}
+
+fn batches(step: &Step) -> String {
+    let limits = step.limits;
+    let mut closers = vec![format!("{} messages", limits.size)];
+    closers.extend(limits.max_bytes.map(|bytes| Size(bytes).to_string()));
+    closers.extend(
+        limits
+            .duration
+            .map(|_| step.manifest.batch.duration.to_string()),
+    );
+    format!(
+        "{}; {} at once, {}; {} messages held at most",
+        closers.join(" or "),
+        limits.concurrency,
+        if step.manifest.batch.ordered {
+            "in order"
+        } else {
+            "in any order"
+        },
+        limits.prefetch
+    )
+}
+
+fn guarantee(step: &Step) -> [String; 3] {
+    let offer = step.offer();
+    let (delivery, otherwise) = match (step.manifest.batch.ack, offer.volatile) {
+        (Ack::Received, _) => (
+            "At most once: a message is acknowledged as soon as it is read.",
+            "A failure or a kill loses the messages in hand.".to_owned(),
+        ),
+        (Ack::Completed, volatile) => (
+            match volatile {
+                true => "At most once: a message is done when every sink has its records.",
+                false => "At least once: a message is done when every sink has its records.",
+            },
+            format!("A message that does not get that far {}.", offer.unsettled),
+        ),
+    };
+    let bad = match step.manifest.errors.then {
+        Then::Stop => "A bad message stops the step.",
+        Then::Reject => "A bad message is rejected: the broker dead-letters or drops it.",
+        Then::Requeue => "A bad message goes back to be delivered again.",
+        Then::Skip => "A bad message is logged and dropped.",
+    };
+    [delivery.to_owned(), otherwise, bad.to_owned()]
+}

@@ -1,0 +1,99 @@
+//! Standard error: the log, reports on manifests, and live progress on a terminal.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    sync::Arc,
+    time::Duration,
+};
+
+use clap::ValueEnum;
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, prelude::*};
+use weir_manifest::Severity;
+use weir_pipeline::Stats;
+
+use crate::{Exit, log::Lines};
+
+const REDRAW: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    /// Lines for people, and live progress on a terminal
+    #[default]
+    Plain,
+    /// One JSON object a line
+    Json,
+}
+
+#[derive(Clone)]
+pub struct Console {
+    pub format: LogFormat,
+    progress: MultiProgress,
+}
+
+impl Console {
+    pub fn start(format: LogFormat) -> Self {
+        let target = match format {
+            LogFormat::Plain => ProgressDrawTarget::stderr(),
+            LogFormat::Json => ProgressDrawTarget::hidden(),
+        };
+        let console = Self {
+            format,
+            progress: MultiProgress::with_draw_target(target),
+        };
+        let layer = Lines {
+            console: console.clone(),
+            is_terminal: io::stderr().is_terminal(),
+        };
+        // Libraries' own logs could quote payloads.
+        let own = Targets::new().with_target("weir", Level::INFO);
+        tracing_subscriber::registry().with(own).with(layer).init();
+        console
+    }
+
+    /// `report` is a few lines that start with their severity.
+    pub fn report(&self, severity: Severity, report: &str) {
+        match (self.format, severity) {
+            (LogFormat::Plain, _) => self.line(report.to_owned()),
+            (LogFormat::Json, Severity::Error) => tracing::error!("{report}"),
+            (LogFormat::Json, Severity::Warning) => tracing::warn!("{report}"),
+        }
+    }
+
+    /// A log that cannot be written must not stop a step.
+    pub fn line(&self, text: String) {
+        let write = || io::stderr().write_all((text + "\n").as_bytes());
+        self.progress.suspend(write).ok();
+    }
+
+    fn error(&self, message: &str) {
+        self.report(Severity::Error, &format!("error: {message}"));
+    }
+
+    pub fn conclude(&self, exit: anyhow::Result<Exit>) -> Exit {
+        exit.unwrap_or_else(|error| {
+            self.error(&format!("{error:#}"));
+            Exit::Failed
+        })
+    }
+
+    /// A line that follows a step's counters until it is dropped.
+    pub fn follow(&self, step: &str, stats: Arc<Stats>) -> ProgressBar {
+        let totals = move |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+            let totals = stats.totals();
+            let rate = totals.read as f64 / state.elapsed().as_secs_f64().max(0.001);
+            write!(out, "{totals} ({rate:.0} a second)").ok();
+        };
+        let style = ProgressStyle::with_template("{spinner} {prefix:.bold} {elapsed} {totals}")
+            .expect("the template is valid")
+            .with_key("totals", totals);
+        let line = self.progress.add(ProgressBar::no_length());
+        line.set_style(style);
+        line.set_prefix(step.to_owned());
+        if !self.progress.is_hidden() {
+            line.enable_steady_tick(REDRAW);
+        }
+        line
+    }
+}

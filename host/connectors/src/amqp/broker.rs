@@ -1,0 +1,211 @@
+//! Where a broker is, how to connect to it, and what its errors mean.
+
+use std::time::Duration;
+
+use async_rs::Runtime;
+use lapin::{
+    Connection, ConnectionProperties, ErrorKind,
+    tcp::{AsyncTcpStream, RustlsConnector},
+    uri::{AMQPScheme, AMQPUri},
+};
+use tokio::time::timeout;
+use weir_manifest::{Key, Problem, Tls, amqp::Address};
+use weir_pipeline::Fault;
+
+use crate::{Context, tls};
+
+/// For the login and the declarations together.
+const SETUP_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub(super) const REPLY_SUCCESS: u16 = 200;
+pub(super) const ACCESS_REFUSED: u16 = 403;
+pub(super) const NOT_FOUND: u16 = 404;
+pub(super) const PRECONDITION_FAILED: u16 = 406;
+const NOT_ALLOWED: u16 = 530;
+
+pub(super) struct Broker {
+    uri: AMQPUri,
+    tls: Option<tls::Client>,
+    /// What the broker lists the connection as.
+    connection_name: String,
+}
+
+impl Broker {
+    pub fn plan(address: &Address<'_>, key: &Key, context: Context<'_>) -> Result<Self, Problem> {
+        let mut uri = base_uri(address, key)?;
+        if let Some(port) = address.port {
+            uri.authority.port = (u16::try_from(port.0).ok().filter(|&port| port > 0))
+                .ok_or_else(|| key.join("port").problem("a port is 1 to 65535"))?;
+        }
+        if let Some(vhost) = address.vhost {
+            uri.vhost = super::name(vhost, &key.join("vhost"))?.into();
+        }
+        // The standard reads `amqp://host/` as a vhost with no name, which nobody means.
+        if uri.vhost.is_empty() {
+            uri.vhost = "/".to_owned();
+        }
+        let login = &mut uri.authority.userinfo;
+        if let Some(username) = address.username {
+            login.username = username.to_owned();
+        }
+        if let Some(password) = address.password {
+            login.password = password.expose().to_owned();
+        }
+        let tls = (uri.scheme == AMQPScheme::AMQPS).then(|| {
+            let (default, host) = (Tls::default(), &uri.authority.host);
+            let tls = address.tls.unwrap_or(&default);
+            tls::Client::plan(tls, host, context.folder, &key.join("tls"))
+        });
+        Ok(Self {
+            tls: tls.transpose()?,
+            uri,
+            connection_name: format!("weir {}", context.step),
+        })
+    }
+
+    pub fn address(&self) -> String {
+        let (host, port) = (&self.uri.authority.host, self.uri.authority.port);
+        match host.contains(':') {
+            true => format!("[{host}]:{port}"),
+            false => format!("{host}:{port}"),
+        }
+    }
+
+    /// Limits `setup`, which connects and declares, since a broker may accept and stay silent.
+    pub async fn in_time<T>(
+        &self,
+        setup: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        timeout(SETUP_TIMEOUT, setup).await.unwrap_or_else(|_| {
+            let address = self.address();
+            Err(Fault::Passing(format!(
+                "the broker at {address} did not answer within {SETUP_TIMEOUT:?}"
+            )))
+        })
+    }
+
+    pub async fn connect(&self) -> Result<Connection, Fault> {
+        let tls = self.tls.clone();
+        let dial = async move |uri: AMQPUri, runtime: Runtime<async_rs::Tokio>| {
+            let place = runtime.to_socket_addrs((uri.authority.host, uri.authority.port));
+            let stream = AsyncTcpStream::connect(&runtime, place).await?;
+            let Some(tls) = &tls else { return Ok(stream) };
+            let connector = RustlsConnector::from(tls.config.clone());
+            Ok(stream.into_rustls(&connector, &tls.server_name).await?)
+        };
+        let properties = ConnectionProperties::default()
+            .with_connection_name(self.connection_name.as_str().into());
+        Connection::connector(self.uri.clone(), Runtime::tokio_current(), dial, properties)
+            .await
+            .map_err(|error| self.explain(&error))
+    }
+
+    fn explain(&self, error: &lapin::Error) -> Fault {
+        let (address, user) = (self.address(), &self.uri.authority.userinfo.username);
+        match (refusal(error), error.kind()) {
+            (Some((ACCESS_REFUSED, _)), _) => Fault::Permanent(format!(
+                "the broker at {address} refused the login of user `{user}`; check `username` \
+                 and `password`"
+            )),
+            (Some((NOT_ALLOWED, text)), _) => Fault::Permanent(format!(
+                "the broker at {address} said: {text}; check `vhost`, and that user `{user}` may \
+                 use it"
+            )),
+            (_, ErrorKind::IOError(error))
+                if let Some(tls) = error.get_ref().and_then(|cause| cause.downcast_ref()) =>
+            {
+                let fix = match tls {
+                    rustls::Error::InvalidCertificate(_) => "check `tls.ca` and `tls.server_name`",
+                    rustls::Error::AlertReceived(_) => "check the client certificate in `tls`",
+                    _ => "check that this port speaks TLS",
+                };
+                Fault::Permanent(format!("TLS with {address} failed: {tls}; {fix}"))
+            }
+            (_, ErrorKind::ParsingError(_) | ErrorKind::InvalidProtocolVersion(_)) => {
+                Fault::Permanent(format!(
+                    "{address} does not answer in AMQP 0-9-1; check the port, and whether it \
+                     needs `amqps://`"
+                ))
+            }
+            _ => Fault::Passing(format!(
+                "cannot reach the broker at {address} ({}); check that it runs, and its host, \
+                 port and TLS settings",
+                describe(error)
+            )),
+        }
+    }
+}
+
+fn base_uri(address: &Address<'_>, key: &Key) -> Result<AMQPUri, Problem> {
+    let text = match (address.uri, address.host) {
+        (Some(uri), None) => uri.expose(),
+        (None, Some(host)) => {
+            let mut uri = AMQPUri::default();
+            uri.authority.host = host.trim_matches(['[', ']']).to_owned();
+            if uri.authority.host.matches(':').count() == 1 || host.contains(['/', '@']) {
+                let problem = key.join("host").problem("this is more than a host's name");
+                return Err(problem.fix("use `port` or `uri` for the rest"));
+            }
+            if address.tls.is_some() {
+                (uri.scheme, uri.authority.port) = (AMQPScheme::AMQPS, 5671);
+            }
+            return Ok(uri);
+        }
+        (Some(_), Some(_)) => {
+            let problem = key.join("host").problem("the broker is named twice");
+            return Err(problem.fix("keep either `uri` or `host`"));
+        }
+        (None, None) => {
+            let problem = key.problem("the broker is not named");
+            return Err(problem.fix("add `uri = \"amqp://127.0.0.1:5672/%2f\"`, or `host`"));
+        }
+    };
+    // The parser's own message, or a misread vhost, could show a part of the password.
+    let path = text.splitn(4, '/').nth(3).unwrap_or_default();
+    let uri = text.parse::<AMQPUri>().ok().filter(|_| !path.contains('@'));
+    let uri = uri.ok_or_else(|| {
+        key.join("uri").problem("this is not an AMQP URI").fix(
+            "write `amqp://HOST:PORT/VHOST`, and put a password with special characters in \
+             `password`",
+        )
+    })?;
+    if address.tls.is_some() && uri.scheme != AMQPScheme::AMQPS {
+        let problem = key
+            .join("uri")
+            .problem("`tls` is set, but this URI is plain");
+        return Err(problem.fix("start it with `amqps://`"));
+    }
+    Ok(uri)
+}
+
+/// The code and the words with which the broker closed a channel or a connection.
+pub(super) fn refusal(error: &lapin::Error) -> Option<(u16, &str)> {
+    match error.kind() {
+        ErrorKind::ProtocolError(error) => Some((error.get_id(), error.get_message().as_str())),
+        _ => None,
+    }
+}
+
+/// For an error on a connection that was open.
+pub(super) fn fault(error: lapin::Error) -> Fault {
+    let is_denied = matches!(refusal(&error), Some((ACCESS_REFUSED, _)));
+    match describe(&error) {
+        cause if is_denied => Fault::Permanent(format!("{cause}; check the user's permissions")),
+        cause => Fault::Passing(cause),
+    }
+}
+
+fn describe(error: &lapin::Error) -> String {
+    match (refusal(error), error.kind()) {
+        (Some((_, text)), _) => format!("the broker said: {text}"),
+        (_, ErrorKind::IOError(error)) => error.to_string(),
+        (_, ErrorKind::InvalidChannelState(..) | ErrorKind::InvalidConnectionState(_)) => {
+            "the connection was closed".to_owned()
+        }
+        // Its text could quote a message.
+        (_, ErrorKind::ParsingError(_)) => "the broker sent a frame that cannot be read, such as \
+                                            one with a routing key that is not UTF-8"
+            .to_owned(),
+        _ => error.to_string(),
+    }
+}

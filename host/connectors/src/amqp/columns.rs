@@ -1,0 +1,103 @@
+//! The fields of the AMQP source, and how deliveries become their columns.
+
+use lapin::message::Delivery;
+use weir_manifest::amqp::Property;
+use weir_pipeline::{
+    RowFailure,
+    records::{Column, ColumnBuilder, Field, FieldType, Value},
+};
+
+use super::{envelope, headers, properties};
+
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Message,
+    Queue,
+    Exchange,
+    RoutingKey,
+    DeliveryTag,
+    Redelivered,
+    Headers,
+    Envelope,
+    NativeHeaders,
+    Property(Property),
+}
+
+const PARTS: [(Part, &str, FieldType); 8] = [
+    (Part::Message, "message", FieldType::Binary),
+    (Part::Queue, "queue", FieldType::String),
+    (Part::Exchange, "exchange", FieldType::String),
+    (Part::RoutingKey, "routing_key", FieldType::String),
+    (Part::DeliveryTag, "delivery_tag", FieldType::Integer),
+    (Part::Redelivered, "redelivered", FieldType::Boolean),
+    (Part::Headers, "headers", FieldType::Pairs),
+    (Part::Envelope, "envelope", FieldType::Json),
+];
+
+pub(super) fn fields() -> Vec<Field> {
+    let parts = PARTS.iter().map(|&(_, name, kind)| Field::new(name, kind));
+    let properties = properties::ALL.iter();
+    let properties = properties.map(|&(it, name)| Field::new(name, properties::kind(it)));
+    parts.chain(properties).collect()
+}
+
+pub(super) struct Columns {
+    parts: Vec<(Part, Field)>,
+    queue: String,
+    binary: bool,
+}
+
+impl Columns {
+    pub fn new(fields: &[Field], queue: String, binary: bool) -> Self {
+        let part = |name: &str| {
+            let listed = PARTS.iter().find(|part| part.1 == name).map(|part| part.0);
+            let property = || properties::named(name).map(Part::Property);
+            listed.or_else(property).unwrap_or(Part::NativeHeaders)
+        };
+        Self {
+            parts: fields
+                .iter()
+                .map(|it| (part(&it.name), it.clone()))
+                .collect(),
+            queue,
+            binary,
+        }
+    }
+
+    pub fn build(&self, deliveries: &[Delivery], defects: &mut Vec<RowFailure>) -> Vec<Column> {
+        let column = |(part, field): &(Part, Field)| {
+            let mut column = ColumnBuilder::new(field.kind, deliveries.len());
+            for (row, delivery) in deliveries.iter().enumerate() {
+                if let Err(cause) = self.push(*part, delivery, &mut column) {
+                    column.push(Value::Null);
+                    defects.push(RowFailure::new(row, format!("`{}` {cause}", field.name)));
+                }
+            }
+            column.finish()
+        };
+        self.parts.iter().map(column).collect()
+    }
+
+    fn push(&self, part: Part, it: &Delivery, column: &mut ColumnBuilder) -> Result<(), String> {
+        let table = it.properties.headers().as_ref();
+        match part {
+            Part::Message => column.push(Value::Binary(&it.data)),
+            Part::Queue => column.push(Value::String(&self.queue)),
+            Part::Exchange => column.push(Value::String(it.exchange.as_str())),
+            Part::RoutingKey => column.push(Value::String(it.routing_key.as_str())),
+            Part::DeliveryTag => column.push(Value::Integer(it.delivery_tag as i64)),
+            Part::Redelivered => column.push(Value::Boolean(it.redelivered)),
+            Part::Envelope => column.push(Value::Json(&envelope::json(it, self.binary)?)),
+            Part::Property(property) => column.push(properties::get(&it.properties, property)?),
+            Part::Headers => {
+                let pairs = table.into_iter().flatten();
+                column.push_pairs(pairs.map(|(name, it)| (name.as_str(), headers::bytes(it))));
+            }
+            Part::NativeHeaders => {
+                let encoded = table.and_then(headers::encode);
+                column.push(encoded.as_deref().map_or(Value::Null, Value::Binary));
+            }
+        }
+        Ok(())
+    }
+}

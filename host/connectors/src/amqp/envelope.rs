@@ -1,0 +1,47 @@
+//! The field `envelope`: a whole message as one JSON document, in the form that Digibee's RabbitMQ
+//! trigger gives its pipelines.
+
+use lapin::{message::Delivery, types::ShortString};
+use serde_json::json;
+use weir_pipeline::records::Value;
+
+use super::headers::table_to_json;
+
+/// AMQP's number for the `basic` class, the only one that has messages.
+const CLASS_ID: &str = "60";
+
+pub(super) fn json(delivery: &Delivery, binary: bool) -> Result<String, String> {
+    let body = match binary {
+        true => Value::base64(&delivery.data),
+        false => String::from_utf8(delivery.data.clone())
+            .map_err(|_| "cannot hold a body that is not UTF-8 text; set `binary = true`")?,
+    };
+    let all = &delivery.properties;
+    let text = |value: &Option<ShortString>| value.as_ref().map(ShortString::to_string);
+    let envelope = json!({
+        "body": body,
+        "properties": {
+            "appId": text(all.app_id()),
+            "classId": CLASS_ID,
+            "clusterId": text(all.cluster_id()),
+            "contentEncoding": text(all.content_encoding()),
+            "contentType": text(all.content_type()),
+            "correlationId": text(all.correlation_id()),
+            "deliveryMode": all.delivery_mode(),
+            "expiration": text(all.expiration()),
+            "messageId": text(all.message_id()),
+            "priority": all.priority(),
+            "replyTo": text(all.reply_to()),
+            "type": text(all.kind()),
+            "userId": text(all.user_id()),
+            "timestamp": all.timestamp(),
+        },
+        "headers": all.headers().as_ref().map_or(json!({}), table_to_json),
+        "envelope": {
+            "deliveryTag": delivery.delivery_tag,
+            "exchange": delivery.exchange.as_str(),
+            "routingKey": delivery.routing_key.as_str(),
+        },
+    });
+    Ok(envelope.to_string())
+}

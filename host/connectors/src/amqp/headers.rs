@@ -1,0 +1,108 @@
+//! AMQP's typed header values, to and from Weir's.
+
+use std::borrow::Cow;
+
+use lapin::types::{
+    AMQPValue, FieldTable, generation::gen_field_table, parsing::parse_field_table,
+};
+use serde_json::json;
+use weir_manifest::{Constant, Key, Problem};
+use weir_pipeline::records::Value;
+
+use super::name;
+use crate::setting::constant_value;
+
+/// The native field that holds the header table as AMQP encodes it, types and all.
+pub(super) const NATIVE: &str = "amqp_headers";
+
+pub(super) fn encode(table: &FieldTable) -> Option<Vec<u8>> {
+    let written = gen_field_table(table)(Vec::new().into());
+    written.ok().map(|context| context.write)
+}
+
+pub(super) fn decode(bytes: &[u8]) -> Option<FieldTable> {
+    parse_field_table(bytes).ok().map(|(_, table)| table)
+}
+
+/// A header's value as a pair holds it: text and bytes as they are, anything else as JSON.
+pub(super) fn bytes(value: &AMQPValue) -> Option<Cow<'_, [u8]>> {
+    Some(match value {
+        AMQPValue::Void => return None,
+        AMQPValue::LongString(text) => text.as_bytes().into(),
+        AMQPValue::ShortString(text) => text.as_str().as_bytes().into(),
+        AMQPValue::ByteArray(bytes) => bytes.as_slice().into(),
+        _ => match to_json(value) {
+            serde_json::Value::String(text) => text.into_bytes().into(),
+            other => other.to_string().into_bytes().into(),
+        },
+    })
+}
+
+pub(super) fn table_to_json(table: &FieldTable) -> serde_json::Value {
+    let members = table.into_iter();
+    members
+        .map(|(name, it)| (name.as_str(), to_json(it)))
+        .collect()
+}
+
+fn to_json(value: &AMQPValue) -> serde_json::Value {
+    let text = |bytes: &[u8]| match str::from_utf8(bytes) {
+        Ok(text) => json!(text),
+        Err(_) => json!({ "base64": Value::base64(bytes) }),
+    };
+    let number = |number: f64| match number.is_finite() {
+        true => json!(number),
+        false => json!(number.to_string()),
+    };
+    match value {
+        AMQPValue::Void => json!(null),
+        AMQPValue::Boolean(it) => json!(it),
+        AMQPValue::ShortShortInt(it) => json!(it),
+        AMQPValue::ShortShortUInt(it) => json!(it),
+        AMQPValue::ShortInt(it) => json!(it),
+        AMQPValue::ShortUInt(it) => json!(it),
+        AMQPValue::LongInt(it) => json!(it),
+        AMQPValue::LongUInt(it) => json!(it),
+        AMQPValue::LongLongInt(it) => json!(it),
+        AMQPValue::Timestamp(it) => json!(it),
+        // By way of its shortest text, or 0.1 would be 0.10000000149011612.
+        AMQPValue::Float(it) => number(it.to_string().parse().unwrap_or(f64::NAN)),
+        AMQPValue::Double(it) => number(*it),
+        AMQPValue::DecimalValue(it) => {
+            let scale = usize::from(it.scale);
+            let digits = format!("{:0width$}", it.value, width = scale + 1);
+            let (whole, fraction) = digits.split_at(digits.len() - scale);
+            json!(format!("{whole}.{fraction}").trim_end_matches('.'))
+        }
+        AMQPValue::ShortString(it) => json!(it.as_str()),
+        AMQPValue::LongString(it) => text(it.as_bytes()),
+        AMQPValue::ByteArray(it) => text(it.as_slice()),
+        AMQPValue::FieldArray(items) => items.into_iter().map(to_json).collect(),
+        AMQPValue::FieldTable(table) => table_to_json(table),
+    }
+}
+
+pub(super) fn from_value(value: Value<'_>) -> AMQPValue {
+    match value {
+        Value::Null => AMQPValue::Void,
+        Value::Boolean(flag) => AMQPValue::Boolean(flag),
+        Value::Integer(number) => AMQPValue::LongLongInt(number),
+        Value::Number(number) if number.is_finite() => AMQPValue::Double(number),
+        Value::Binary(bytes) if str::from_utf8(bytes).is_err() => {
+            AMQPValue::ByteArray(bytes.into())
+        }
+        _ => AMQPValue::LongString(value.to_bytes().into()),
+    }
+}
+
+pub(super) fn constant_table<'a>(
+    constants: impl IntoIterator<Item = (&'a String, &'a Constant)>,
+    key: &Key,
+) -> Result<FieldTable, Problem> {
+    let mut table = FieldTable::default();
+    for (text, constant) in constants {
+        let value = from_value(constant_value(constant));
+        table.insert(name(text, &key.join(text))?, value);
+    }
+    Ok(table)
+}

@@ -1,0 +1,31 @@
+//! `type = "amqp"`: AMQP 0-9-1, as RabbitMQ speaks it.
+
+mod broker;
+mod columns;
+mod envelope;
+mod headers;
+mod properties;
+mod publication;
+mod sink;
+mod source;
+mod topology;
+
+use lapin::types::ShortString;
+use weir_manifest::{Key, Problem};
+use weir_pipeline::records::Value;
+
+pub(crate) use self::{sink::sink, source::source};
+
+/// An error finishes a sentence about the value.
+fn short_string(value: Value<'_>) -> Result<ShortString, String> {
+    let bytes = value.to_bytes();
+    let text = str::from_utf8(&bytes).map_err(|_| "is not UTF-8 text")?;
+    if text.contains('\0') {
+        return Err("has a NUL character".to_owned());
+    }
+    ShortString::try_new(text).map_err(|_| "is longer than AMQP's 255 bytes".to_owned())
+}
+
+fn name(text: &str, key: &Key) -> Result<ShortString, Problem> {
+    short_string(Value::String(text)).map_err(|cause| key.problem(format!("this {cause}")))
+}

@@ -1,0 +1,200 @@
+//! Makes a record into a message: its routing key, headers, properties and body.
+
+use std::borrow::Cow;
+
+use lapin::{
+    BasicProperties,
+    types::{FieldTable, ShortString},
+};
+use weir_manifest::{
+    Constant, Key, Problem, Setting,
+    amqp::{AmqpSink, Property},
+};
+use weir_pipeline::{
+    Layout,
+    records::{Field, FieldType, Records, Value},
+};
+
+use super::{headers, name, properties, short_string, topology::Topology};
+use crate::{body::Body, setting::Supply};
+
+const PERSISTENT: u8 = 2;
+const TRANSIENT: u8 = 1;
+
+/// RabbitMQ routes to the keys in these as well, so a message's own must not be passed on.
+const ROUTING_HEADERS: [&str; 2] = ["CC", "BCC"];
+
+pub(super) struct Publication<'a> {
+    pub routing_key: ShortString,
+    pub properties: BasicProperties,
+    pub body: Cow<'a, [u8]>,
+}
+
+pub(super) struct Template {
+    routing_key: Supply,
+    /// Columns of pairs that all become headers.
+    header_columns: Vec<usize>,
+    /// The source's own header table, if the sink asks for it, and its column.
+    pub native: Option<(Field, usize)>,
+    headers: Vec<(ShortString, Supply)>,
+    defaults: BasicProperties,
+    /// Later ones win.
+    properties: Vec<(Property, Supply)>,
+    body: Body,
+}
+
+impl Template {
+    pub fn plan(
+        config: &AmqpSink,
+        topology: &Topology,
+        layout: &Layout,
+        key: &Key,
+    ) -> Result<Self, Problem> {
+        let native = layout.native.iter().find(|it| it.name == headers::NATIVE);
+        // Another source's `type` or `priority` is data, not an AMQP property.
+        let kept = |name: &str| layout.kept(name).filter(|_| native.is_some());
+        let is_pairs = |&column: &usize| layout.fields[column].kind == FieldType::Pairs;
+        let kept_headers = layout.kept("headers").filter(is_pairs);
+        let mut metadata = Vec::from_iter(kept_headers.into_iter().chain(kept("routing_key")));
+
+        let mut properties = Vec::new();
+        for (property, name) in properties::ALL {
+            let Some(column) = kept(name) else { continue };
+            metadata.push(column);
+            // The broker refuses another user's id, and `persistent` decides the mode.
+            if !matches!(property, Property::UserId | Property::DeliveryMode) {
+                properties.push((property, Supply::Column(column)));
+            }
+        }
+        for (&property, setting) in &config.properties {
+            let key = key.join("properties").join(properties::name(property));
+            let supply = Supply::plan(setting, layout, &key)?;
+            supply.check(&key, |it| properties::set(Default::default(), property, it))?;
+            properties.push((property, supply));
+        }
+
+        let mut header_columns = Vec::from_iter(kept_headers);
+        let mut headers = Vec::new();
+        for (text, setting) in &config.headers {
+            let key = key.join("headers").join(text);
+            match setting {
+                Setting::Constant(Constant::Text(field))
+                    if text == "field" && config.headers.len() == 1 =>
+                {
+                    let column = Some(layout.require(field, &key)?).filter(is_pairs);
+                    header_columns.push(column.ok_or_else(|| {
+                        key.problem(format!("`{field}` is not a field of pairs"))
+                            .fix(format!(
+                                "for one header, write `{field} = {{ field = \"{field}\" }}`"
+                            ))
+                    })?);
+                }
+                _ if ROUTING_HEADERS.contains(&text.as_str()) => {
+                    let problem = key.problem("RabbitMQ keeps this header for a list of routes");
+                    return Err(problem.fix("add a `[[downstream]]` for each route"));
+                }
+                _ => headers.push((name(text, &key)?, Supply::plan(setting, layout, &key)?)),
+            }
+        }
+
+        let body = Body::plan(
+            config.body.as_deref(),
+            config.format,
+            &metadata,
+            layout,
+            key,
+        )?;
+        let mode = if config.persistent {
+            PERSISTENT
+        } else {
+            TRANSIENT
+        };
+        let mut defaults = BasicProperties::default().with_delivery_mode(mode);
+        if !matches!(body, Body::Raw(at) if layout.fields[at].kind != FieldType::Json) {
+            defaults = defaults.with_content_type("application/json".into());
+        }
+        let native = native.filter(|_| !header_columns.is_empty());
+        Ok(Self {
+            routing_key: routing_key(config, topology, kept("routing_key"), layout, key)?,
+            header_columns,
+            native: native.map(|field| (field.clone(), layout.fields.len())),
+            headers,
+            defaults,
+            properties,
+            body,
+        })
+    }
+
+    /// An error says why the broker could never take the record.
+    pub fn fill<'a>(&self, records: &'a Records, row: usize) -> Result<Publication<'a>, String> {
+        let routing_key = short_string(self.routing_key.value(records, row))
+            .map_err(|cause| format!("its routing key {cause}"))?;
+        let mut all = self.defaults.clone();
+        for (property, supply) in &self.properties {
+            all = properties::set(all, *property, supply.value(records, row))
+                .map_err(|cause| format!("its `{}` {cause}", properties::name(*property)))?;
+        }
+        let table = self.header_table(records, row)?;
+        if !table.inner().is_empty() {
+            all = all.with_headers(table);
+        }
+        Ok(Publication {
+            routing_key,
+            properties: all,
+            body: self.body.bytes(records, row),
+        })
+    }
+
+    fn header_table(&self, records: &Records, row: usize) -> Result<FieldTable, String> {
+        let original = match self.native.as_ref().map(|(_, at)| records.value(*at, row)) {
+            Some(Value::Binary(bytes)) => headers::decode(bytes).unwrap_or_default(),
+            _ => FieldTable::default(),
+        };
+        let mut table = FieldTable::default();
+        for &column in &self.header_columns {
+            let Value::Pairs(pairs) = records.value(column, row) else {
+                continue;
+            };
+            for (text, bytes) in pairs.iter().filter(|it| !ROUTING_HEADERS.contains(&it.0)) {
+                // A pair has no type, so an unchanged one gets back the one that it came with.
+                let typed = original.inner().get(text);
+                let typed = typed.filter(|it| headers::bytes(it).as_deref() == bytes);
+                let plain = || headers::from_value(bytes.map_or(Value::Null, Value::Binary));
+                let name = short_string(Value::String(text))
+                    .map_err(|cause| format!("the name of one of its headers {cause}"))?;
+                table.insert(name, typed.cloned().unwrap_or_else(plain));
+            }
+        }
+        for (name, supply) in &self.headers {
+            let value = supply.value(records, row);
+            if value != Value::Null {
+                table.insert(name.clone(), headers::from_value(value));
+            }
+        }
+        Ok(table)
+    }
+}
+
+fn routing_key(
+    config: &AmqpSink,
+    topology: &Topology,
+    kept: Option<usize>,
+    layout: &Layout,
+    key: &Key,
+) -> Result<Supply, Problem> {
+    let constant = |text: &str| Supply::Constant(Constant::Text(text.to_owned()));
+    let at = key.join("routing_key");
+    let supply = match (&config.routing_key, topology.exchange(), kept) {
+        (Some(setting), ..) => Supply::plan(setting, layout, &at)?,
+        // On the default exchange a kept key would lead back to the source's queue.
+        (None, Some(_), Some(column)) => Supply::Column(column),
+        _ if let Some(routing_key) = topology.routing_key() => constant(routing_key.as_str()),
+        (None, Some(_), None) => constant(""),
+        (None, None, _) => {
+            let problem = key.problem("the messages have nowhere to go");
+            return Err(problem.fix("add `queue`, `exchange` or `routing_key`"));
+        }
+    };
+    supply.check(&at, short_string)?;
+    Ok(supply)
+}

@@ -1,0 +1,299 @@
+//! Queues, exchanges and bindings: checked when a step is planned, declared on each connection.
+
+use lapin::{
+    Channel, Connection, ExchangeKind,
+    options::{ExchangeDeclareOptions, QueueDeclareOptions},
+    types::{AMQPValue, FieldTable, ShortString},
+};
+use weir_manifest::{
+    Key, Problem,
+    amqp::{self as manifest, ExchangeType, Match, QueueType},
+};
+use weir_pipeline::Fault;
+
+use super::{
+    broker::{self, ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, REPLY_SUCCESS, refusal},
+    headers::constant_table,
+    name,
+};
+
+const DELIVERY_LIMIT: &str = "x-delivery-limit";
+
+pub(super) struct Topology {
+    /// An empty name asks for a temporary queue.
+    queue: Option<ShortString>,
+    arguments: FieldTable,
+    /// A quorum queue otherwise drops a message that has been redelivered 20 times.
+    lifts_delivery_limit: bool,
+    /// `None` is the default exchange.
+    exchange: Option<Exchange>,
+    pub declare: bool,
+}
+
+struct Exchange {
+    name: ShortString,
+    kind: Option<ExchangeKind>,
+    routing_keys: Vec<ShortString>,
+    binding_arguments: FieldTable,
+}
+
+impl Topology {
+    /// A source always has a queue, and a sink only one that is named.
+    pub fn plan(
+        config: &manifest::Topology<'_>,
+        is_source: bool,
+        key: &Key,
+    ) -> Result<Self, Problem> {
+        let named = config.queue.filter(|queue| !queue.is_empty());
+        let queue = named.or(is_source.then_some(""));
+        let queue = queue.map(|it| name(it, &key.join("queue"))).transpose()?;
+        let exchange = config.exchange.map(|exchange| {
+            let binds = queue.as_ref().filter(|_| config.declare);
+            Exchange::plan(exchange, binds, &key.join("exchange"))
+        });
+        let exchange = exchange.transpose()?.flatten();
+        if is_source && named.is_none() && (exchange.is_none() || !config.declare) {
+            return Err(key.problem("there is no queue to read").fix(
+                "add `queue`, or an `exchange` to bind a temporary one to, with `declare` on",
+            ));
+        }
+        if named.is_none() && config.queue_type.is_some() {
+            let problem = key.join("queue_type").problem("this needs a named queue");
+            return Err(problem.fix("add `queue`"));
+        }
+        let mut arguments = constant_table(config.arguments, &key.join("arguments"))?;
+        if let Some(kind) = config.queue_type {
+            let kind = format!("{kind:?}").to_lowercase();
+            arguments.insert("x-queue-type".into(), AMQPValue::LongString(kind.into()));
+        }
+        Ok(Self {
+            lifts_delivery_limit: config.queue_type == Some(QueueType::Quorum)
+                && !arguments.contains_key(DELIVERY_LIMIT),
+            queue,
+            arguments,
+            exchange,
+            declare: config.declare,
+        })
+    }
+
+    pub fn named_queue(&self) -> Option<&ShortString> {
+        self.queue.as_ref().filter(|queue| !queue.is_empty())
+    }
+
+    pub fn exchange(&self) -> Option<&ShortString> {
+        self.exchange.as_ref().map(|exchange| &exchange.name)
+    }
+
+    /// A routing key that reaches the queue.
+    pub fn routing_key(&self) -> Option<&ShortString> {
+        let first = self
+            .exchange
+            .as_ref()
+            .and_then(|it| it.routing_keys.first());
+        first.or(self.named_queue())
+    }
+
+    /// Declares everything, or else checks that it exists. Returns the queue's name.
+    pub async fn prepare(&self, connection: &Connection) -> Result<ShortString, Fault> {
+        let channel = connection.create_channel().await.map_err(broker::fault)?;
+        let prepared = match self.declare {
+            true => self.declare_all(connection, &channel).await,
+            false => self.find_all(&channel).await,
+        };
+        channel.close(REPLY_SUCCESS, "".into()).await.ok();
+        prepared.map_err(|error| self.explain(error))
+    }
+
+    async fn declare_all(
+        &self,
+        connection: &Connection,
+        channel: &Channel,
+    ) -> lapin::Result<ShortString> {
+        if let Some(exchange) = &self.exchange {
+            exchange.declare(channel, exchange.kind.is_none()).await?;
+        }
+        let Some(queue) = &self.queue else {
+            return Ok(ShortString::default());
+        };
+        let queue = match self.declare_unlimited(connection, queue).await? {
+            true => queue.clone(),
+            false => declare_queue(channel, queue, self.arguments.clone()).await?,
+        };
+        if let Some(exchange) = &self.exchange {
+            for routing_key in exchange.routing_keys.iter().cloned() {
+                let (queue, name) = (queue.clone(), exchange.name.clone());
+                let arguments = exchange.binding_arguments.clone();
+                let options = Default::default();
+                (channel.queue_bind(queue, name, routing_key, options, arguments)).await?;
+            }
+        }
+        Ok(queue)
+    }
+
+    /// False if the queue is still to be declared, with the manifest's arguments alone.
+    async fn declare_unlimited(
+        &self,
+        connection: &Connection,
+        queue: &ShortString,
+    ) -> lapin::Result<bool> {
+        if !self.lifts_delivery_limit {
+            return Ok(false);
+        }
+        let mut arguments = self.arguments.clone();
+        arguments.insert(DELIVERY_LIMIT.into(), AMQPValue::LongLongInt(-1));
+        // A refusal closes the channel.
+        let channel = connection.create_channel().await?;
+        let Err(error) = declare_queue(&channel, queue, arguments).await else {
+            return channel.close(REPLY_SUCCESS, "".into()).await.map(|()| true);
+        };
+        if !refusal(&error).is_some_and(|(_, text)| text.contains(DELIVERY_LIMIT)) {
+            return Err(error);
+        }
+        tracing::warn!(
+            "quorum queue `{queue}` exists with a delivery limit, so the broker may drop a \
+             message that goes back to it often; give it a `delivery-limit` policy of -1"
+        );
+        Ok(false)
+    }
+
+    async fn find_all(&self, channel: &Channel) -> lapin::Result<ShortString> {
+        let queue = self.queue.clone().unwrap_or_default();
+        let found = async {
+            if let Some(exchange) = &self.exchange {
+                exchange.declare(channel, true).await?;
+            }
+            if self.queue.is_some() {
+                let passive = QueueDeclareOptions {
+                    passive: true,
+                    ..Default::default()
+                };
+                (channel.queue_declare(queue.clone(), passive, FieldTable::default())).await?;
+            }
+            Ok(())
+        };
+        match found.await {
+            // A user may be allowed to use what they may not look at.
+            Err(error) if !matches!(refusal(&error), Some((ACCESS_REFUSED, _))) => Err(error),
+            _ => Ok(queue),
+        }
+    }
+
+    fn explain(&self, error: lapin::Error) -> Fault {
+        let Some((code, text)) = refusal(&error) else {
+            return broker::fault(error);
+        };
+        let fix = match code {
+            PRECONDITION_FAILED if text.contains("for exchange") => {
+                "give the exchange the `type` that it has, or leave `type` out"
+            }
+            PRECONDITION_FAILED => {
+                "make `queue_type` and `arguments` match the queue, or set `declare = false` to \
+                 use it as it is"
+            }
+            NOT_FOUND if self.declare && text.contains("no exchange") => {
+                "give the exchange a `type` to have it declared"
+            }
+            NOT_FOUND if !self.declare => "create it, or remove `declare = false`",
+            ACCESS_REFUSED => "let the user configure it, or set `declare = false`",
+            _ => return broker::fault(error),
+        };
+        Fault::Permanent(format!("the broker said: {text}; {fix}"))
+    }
+}
+
+async fn declare_queue(
+    channel: &Channel,
+    queue: &ShortString,
+    arguments: FieldTable,
+) -> lapin::Result<ShortString> {
+    let options = match queue.is_empty() {
+        true => QueueDeclareOptions::exclusive(),
+        false => QueueDeclareOptions::durable(),
+    };
+    let declared = channel.queue_declare(queue.clone(), options, arguments);
+    Ok(declared.await?.name().clone())
+}
+
+impl Exchange {
+    /// `binds` is the queue to bind, if any.
+    fn plan(
+        config: &manifest::Exchange,
+        binds: Option<&ShortString>,
+        key: &Key,
+    ) -> Result<Option<Self>, Problem> {
+        use ExchangeType::{Default, Direct, Fanout, Headers, Topic};
+        let problem =
+            |at: &str, message: &str, fix: &str| Err(key.join(at).problem(message).fix(fix));
+        let (has_keys, has_headers) = (!config.routing_keys.is_empty(), !config.headers.is_empty());
+        let kind = match (config.name.is_empty(), config.kind) {
+            (true, None | Some(Default | Direct)) if has_keys || has_headers => {
+                let message = "the default exchange routes by the queue's name alone";
+                return problem("routing_keys", message, "give the exchange a `name`");
+            }
+            (true, None | Some(Default | Direct)) => return Ok(None),
+            (true, _) => return problem("name", "this exchange has no name", "add `name`"),
+            (false, Some(Default)) => {
+                let message = "the default exchange has no name";
+                return problem("name", message, "remove it, or choose another `type`");
+            }
+            (_, Some(Direct | Fanout | Topic)) if has_headers || config.matching.is_some() => {
+                let message = "`headers` and `match` are for a headers exchange";
+                return problem("headers", message, "remove them, or change `type`");
+            }
+            (_, Some(Topic)) if binds.is_some() && !has_keys => {
+                let message = "a topic exchange needs patterns to bind with";
+                return problem(
+                    "routing_keys",
+                    message,
+                    "add `routing_keys = [\"#\"]` for all",
+                );
+            }
+            (_, Some(Headers)) if binds.is_some() && !has_headers => {
+                let message = "a headers exchange needs headers to bind with";
+                return problem("headers", message, "add `headers = { name = \"value\" }`");
+            }
+            (_, Some(Direct)) if binds.is_some_and(ShortString::is_empty) && !has_keys => {
+                let message = "a temporary queue needs keys to bind with";
+                return problem("routing_keys", message, "add `routing_keys`");
+            }
+            (_, None) => None,
+            (_, Some(Direct)) => Some(ExchangeKind::Direct),
+            (_, Some(Fanout)) => Some(ExchangeKind::Fanout),
+            (_, Some(Topic)) => Some(ExchangeKind::Topic),
+            (_, Some(Headers)) => Some(ExchangeKind::Headers),
+        };
+        let routing_keys = (config.routing_keys.iter().enumerate())
+            .map(|(index, text)| name(text, &key.join("routing_keys").join(index)));
+        let mut routing_keys = routing_keys.collect::<Result<Vec<_>, _>>()?;
+        routing_keys.extend(binds.filter(|_| !has_keys).cloned());
+
+        let mut binding_arguments = constant_table(&config.headers, &key.join("headers"))?;
+        if has_headers {
+            // Otherwise RabbitMQ leaves out of the comparison each name that starts with `x-`.
+            let with_x = config.headers.keys().any(|name| name.starts_with("x-"));
+            let matching = match (config.matching, with_x) {
+                (Some(Match::Any), false) => "any",
+                (Some(Match::Any), true) => "any-with-x",
+                (_, false) => "all",
+                (_, true) => "all-with-x",
+            };
+            binding_arguments.insert("x-match".into(), AMQPValue::LongString(matching.into()));
+        }
+        Ok(Some(Self {
+            name: name(&config.name, &key.join("name"))?,
+            kind,
+            routing_keys,
+            binding_arguments,
+        }))
+    }
+
+    async fn declare(&self, channel: &Channel, passive: bool) -> lapin::Result<()> {
+        let options = ExchangeDeclareOptions {
+            passive,
+            durable: true,
+            ..Default::default()
+        };
+        let kind = self.kind.clone().unwrap_or_default();
+        (channel.exchange_declare(self.name.clone(), kind, options, FieldTable::default())).await
+    }
+}

@@ -1,0 +1,71 @@
+//! What a sink sends as the body of each record.
+
+use std::borrow::Cow;
+
+use weir_manifest::{BodyFormat, FieldName, Key, Problem};
+use weir_pipeline::{
+    Layout,
+    records::{Records, write_json_object},
+};
+
+pub(crate) enum Body {
+    /// One column's bytes.
+    Raw(usize),
+    /// One column as a JSON value.
+    Json(usize),
+    /// These names and columns as a JSON object.
+    Record(Vec<(String, usize)>),
+}
+
+impl Body {
+    /// `metadata` are the columns that the sink sends beside the body, and so not in it.
+    pub fn plan(
+        field: Option<&FieldName>,
+        format: Option<BodyFormat>,
+        metadata: &[usize],
+        layout: &Layout,
+        key: &Key,
+    ) -> Result<Self, Problem> {
+        let named = field.map(|name| layout.require(&name.field, &key.join("body")));
+        let named = named.transpose()?;
+        // A kept `message` must not stand in for what the child made.
+        let message = layout.position("message").filter(|&at| at < layout.own);
+        Ok(match (format, named, message) {
+            (Some(BodyFormat::Json), Some(column), _) => Self::Json(column),
+            (Some(BodyFormat::Json), None, _) | (None, None, None) => Self::Record(
+                (layout.fields.iter().enumerate())
+                    .filter(|(column, _)| !metadata.contains(column))
+                    .map(|(column, field)| (field.name.clone(), column))
+                    .collect(),
+            ),
+            (_, Some(column), _) | (_, None, Some(column)) => Self::Raw(column),
+            (Some(BodyFormat::Raw), None, None) => {
+                return Err(key
+                    .join("format")
+                    .problem(format!("output `{}` has no `message`", layout.output))
+                    .fix("name the field to send in `body`"));
+            }
+        })
+    }
+
+    pub fn bytes<'a>(&self, records: &'a Records, row: usize) -> Cow<'a, [u8]> {
+        if let Self::Raw(column) = self {
+            return records.value(*column, row).to_bytes();
+        }
+        let mut out = Vec::new();
+        self.write(records, row, &mut out);
+        out.into()
+    }
+
+    pub fn write(&self, records: &Records, row: usize, out: &mut Vec<u8>) {
+        match self {
+            Self::Raw(column) => out.extend_from_slice(&records.value(*column, row).to_bytes()),
+            Self::Json(column) => records.value(*column, row).write_json(out),
+            Self::Record(members) => {
+                let members = members.iter();
+                let values = members.map(|(name, at)| (name.as_str(), records.value(*at, row)));
+                write_json_object(values, out);
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Finds a CSV file's header, below any title, and the delimiter that it uses.
+
+use std::cmp::Reverse;
+
+use csv::ByteRecord;
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+
+/// How many rows are looked at.
+pub(super) const SAMPLE_ROWS: usize = 30;
+
+#[derive(Clone, Debug)]
+pub(super) struct Header {
+    pub names: Vec<String>,
+    pub delimiter: u8,
+    /// How many rows stand above it.
+    pub row: usize,
+    /// How many of those are not empty.
+    pub titles: usize,
+    /// Whether a further row could still show that it is only a title.
+    pub doubtful: bool,
+}
+
+impl Header {
+    /// `sample` is whole lines from the start of the file, and `wanted` the columns that the
+    /// manifest names.
+    pub fn find(sample: &[u8], delimiter: Option<u8>, wanted: &[String]) -> Option<Self> {
+        // Excel's way to state the delimiter.
+        let stated = match sample {
+            [b's', b'e', b'p', b'=', mark, b'\r' | b'\n', ..] => Some(*mark),
+            _ => None,
+        };
+        let known = delimiter.or(stated).map(|mark| [mark]);
+        let delimiters = known.as_ref().map_or(&DELIMITERS[..], |one| one);
+        let readings = delimiters.iter().filter_map(|&delimiter| {
+            Reading::new(sample, delimiter, stated.is_some()).header(wanted)
+        });
+        // The first of equals, so that one column is read with commas.
+        let best = readings.min_by_key(|(score, _)| Reverse(*score));
+        best.map(|(_, header)| header)
+    }
+
+    /// The column of that name, in any letter case.
+    pub fn column(&self, name: &str) -> Result<Option<usize>, String> {
+        let all = |same: &dyn Fn(&str) -> bool| -> Vec<usize> {
+            let columns = 0..self.names.len();
+            columns.filter(|&at| same(&self.names[at])).collect()
+        };
+        let mut found = all(&|other| other == name);
+        if found.is_empty() {
+            found = all(&|other| same_name(other, name));
+        }
+        match found[..] {
+            [] | [_] => Ok(found.pop()),
+            _ => Err(format!("its header has `{name}` twice; rename one of them")),
+        }
+    }
+}
+
+fn same_name(a: &str, b: &str) -> bool {
+    a.to_lowercase() == b.to_lowercase()
+}
+
+/// The sample as one delimiter cuts it.
+struct Reading {
+    delimiter: u8,
+    /// The rows that are not empty, and their places among all rows.
+    rows: Vec<(usize, ByteRecord)>,
+}
+
+impl Reading {
+    fn new(sample: &[u8], delimiter: u8, skip_first: bool) -> Self {
+        let reader = csv::ReaderBuilder::new()
+            .delimiter(delimiter)
+            .has_headers(false)
+            .flexible(true)
+            .trim(csv::Trim::All)
+            .from_reader(sample);
+        let rows = reader.into_byte_records().flatten().enumerate();
+        let rows = rows.take(SAMPLE_ROWS).skip(usize::from(skip_first));
+        Self {
+            delimiter,
+            rows: rows.filter(|(_, row)| width(row) > 0).collect(),
+        }
+    }
+
+    /// Also gives a score: the wanted names that it has, then the rows that agree with it.
+    fn header(&self, wanted: &[String]) -> Option<((usize, usize, usize), Header)> {
+        let rows = || self.rows.iter().map(|(_, row)| row);
+        let matches = |row: &ByteRecord| {
+            let names = names(row);
+            let has = |name: &&String| names.iter().any(|other| same_name(other, name));
+            wanted.iter().filter(has).count()
+        };
+        let usual = rows()
+            .map(width)
+            .max_by_key(|&it| (rows().filter(|row| width(row) == it).count(), it))?;
+        let by_name = rows().map(matches).enumerate().filter(|(_, n)| *n > 0);
+        let by_name = by_name.min_by_key(|&(_, count)| Reverse(count));
+        let by_shape = || rows().position(|row| width(row) >= usual);
+        let index = by_name.map(|(index, _)| index).or_else(by_shape)?;
+
+        let (row, cells) = &self.rows[index];
+        let agreeing = rows().filter(|row| row.len() > 1 && row.len() == cells.len());
+        let found = matches(cells);
+        let header = Header {
+            names: names(cells),
+            delimiter: self.delimiter,
+            row: *row,
+            titles: index,
+            doubtful: found < wanted.len().max(1) && self.rows.len() < index + 2,
+        };
+        Some(((found, agreeing.count(), cells.len()), header))
+    }
+}
+
+/// Without the empty cells at its end, with which spreadsheets pad a row.
+fn width(row: &ByteRecord) -> usize {
+    let last = row.iter().rev().position(|cell| !cell.is_empty());
+    last.map_or(0, |empty| row.len() - empty)
+}
+
+fn names(row: &ByteRecord) -> Vec<String> {
+    let name = |(index, cell): (usize, &[u8])| match cell {
+        [] => format!("column_{}", index + 1),
+        _ => String::from_utf8_lossy(cell).trim().to_owned(),
+    };
+    row.iter().take(width(row)).enumerate().map(name).collect()
+}

@@ -1,0 +1,68 @@
+//! A file's or standard input's bytes, as UTF-8 where its encoding is known.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+};
+
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use weir_manifest::Size;
+
+use super::Place;
+
+const CHUNK_BYTES: usize = 256 << 10;
+
+pub(super) struct Input {
+    reader: Box<dyn Read + Send>,
+    /// Read and not yet used.
+    pub buffer: Vec<u8>,
+    pub ended: bool,
+    chunk: Box<[u8]>,
+}
+
+impl Input {
+    pub fn open(place: &Place, charset: Option<&'static Encoding>) -> Result<Self, String> {
+        let bytes: Box<dyn Read + Send> = match place {
+            Place::Standard => Box::new(io::stdin()),
+            Place::Path(path) => Box::new(File::open(path).map_err(unreadable)?),
+        };
+        let reader = DecodeReaderBytesBuilder::new()
+            .encoding(charset.filter(|&charset| charset != encoding_rs::UTF_8))
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .bom_override(true)
+            .build(bytes);
+        Ok(Self {
+            reader: Box::new(reader),
+            buffer: Vec::new(),
+            ended: false,
+            chunk: vec![0; CHUNK_BYTES].into(),
+        })
+    }
+
+    /// Appends what has arrived, so that a slow pipe's lines are not held back. A last line
+    /// without a line break gets one.
+    pub fn fill(&mut self) -> Result<(), String> {
+        let count = loop {
+            match self.reader.read(&mut self.chunk) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => break result.map_err(unreadable)?,
+            }
+        };
+        self.buffer.extend_from_slice(&self.chunk[..count]);
+        self.ended = count == 0;
+        if self.ended && !self.buffer.ends_with(b"\n") {
+            self.buffer.push(b'\n');
+        }
+        Ok(())
+    }
+}
+
+fn unreadable(error: io::Error) -> String {
+    format!("it cannot be read: {error}")
+}
+
+pub(super) fn too_long(line: u64, limit: Size) -> String {
+    format!("line {line} is longer than `max_message_size` ({limit}); raise that, or split it")
+}

@@ -1,0 +1,254 @@
+//! The file source. A thread reads a little ahead, because files cannot be read without blocking.
+
+use std::{
+    io::{self, IsTerminal},
+    thread,
+};
+
+use async_trait::async_trait;
+use encoding_rs::Encoding;
+use tokio::sync::mpsc;
+use weir_manifest::{
+    Key, Manifest, Problem, Size,
+    file::{FileFormat, FileSource},
+};
+use weir_pipeline::{
+    Demand, Fault, Messages, Offer, Source, Subscription, Verdict,
+    records::{Field, FieldType},
+};
+
+use super::{
+    Place, delimiter,
+    input::Input,
+    lines::Lines,
+    table::{Options, Table},
+};
+use crate::Context;
+
+pub(super) const MESSAGE: &str = "message";
+pub(super) const LINE_NUMBER: &str = "line_number";
+
+const CHUNKS_AHEAD: usize = 2;
+
+pub(super) trait Reader: Send {
+    /// Blocks. The messages may be none at all; `None` is the end.
+    fn next(&mut self, fields: &[Field]) -> Result<Option<Messages>, String>;
+}
+
+/// Gives `None` for a file with nothing in it.
+type Opener = Box<dyn FnOnce() -> Result<Option<Box<dyn Reader>>, String> + Send>;
+
+pub(crate) fn source(
+    config: &FileSource,
+    key: &Key,
+    context: Context<'_>,
+) -> Result<Box<dyn Source>, Problem> {
+    let place = Place::new(&config.path, context.folder);
+    let is_pipe = is_pipe(&place, key)?;
+    let charset = charset(config, key)?;
+    let delimiter = delimiter(config.delimiter, config.format == FileFormat::Csv, key)?;
+    let limit = config.max_message_size;
+    if !(Size(1)..=Size::mebibytes(1024)).contains(&limit) {
+        let key = key.join("max_message_size");
+        return Err(key.problem("this is out of range").fix("use up to 1 GiB"));
+    }
+    let mut offer = Offer {
+        description: place.describe("input"),
+        fields: vec![
+            Field::new(MESSAGE, FieldType::Binary),
+            Field::new(LINE_NUMBER, FieldType::Integer),
+        ],
+        defaults: vec![MESSAGE.to_owned()],
+        members: config.format == FileFormat::Jsonl,
+        hint: (config.format == FileFormat::Lines).then_some(
+            "for the parts of a line, set the source's `format` to \"csv\" or \"jsonl\"",
+        ),
+        position: "line",
+        unsettled: match is_pipe {
+            true => "is lost, because a pipe cannot take it back",
+            false => "stays in the file, which every run reads from its start",
+        },
+        volatile: is_pipe,
+        ..Offer::default()
+    };
+    let open = move || Input::open(&place, charset);
+    let skip_blank = config.skip_blank;
+    let opener: Opener = match config.format {
+        FileFormat::Lines | FileFormat::Jsonl => {
+            Box::new(move || Ok(Some(Box::new(Lines::new(open()?, skip_blank, limit)))))
+        }
+        FileFormat::Csv => {
+            let options = Options {
+                delimiter,
+                wanted: wanted_columns(context.manifest),
+                skip_blank,
+                limit,
+            };
+            // A pipe may have nothing in it yet, so `[fields]` is taken at its word.
+            let later = is_pipe && !context.manifest.fields.is_empty();
+            let is_typed = config.path.as_os_str() == "-" && io::stdin().is_terminal();
+            if is_typed && !later {
+                return Err(key
+                    .join("path")
+                    .problem("the columns are not known until the header is read")
+                    .fix("pipe the CSV in, or name its columns in `[fields]`"));
+            }
+            let description = offer.description.clone();
+            plan_table(open, options, later, &mut offer)
+                .map_err(|cause| key.join("path").problem(format!("{description}: {cause}")))?
+        }
+    };
+    Ok(Box::new(File {
+        offer,
+        opener: Some(opener),
+    }))
+}
+
+fn is_pipe(place: &Place, key: &Key) -> Result<bool, Problem> {
+    let Place::Path(path) = place else {
+        return Ok(true);
+    };
+    let problem = |why: String| {
+        key.join("path")
+            .problem(format!("`{}` {why}", path.display()))
+    };
+    match path.metadata() {
+        Ok(found) if found.is_dir() => Err(problem("is a folder".to_owned()).fix("name a file")),
+        Ok(found) => Ok(!found.is_file()),
+        Err(error) => Err(problem(format!("cannot be read: {error}"))
+            .fix("the path is relative to the manifest; `-` is standard input")),
+    }
+}
+
+fn charset(config: &FileSource, key: &Key) -> Result<Option<&'static Encoding>, Problem> {
+    let find = |label: &String| {
+        Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
+            key.join("charset")
+                .problem(format!("unknown charset `{label}`"))
+                .fix("use a name such as `utf-16le`, `windows-1252` or `shift_jis`")
+        })
+    };
+    config.charset.as_ref().map(find).transpose()
+}
+
+fn wanted_columns(manifest: &Manifest) -> Vec<String> {
+    let ruled = manifest.fields.iter().map(|(name, rule)| rule.origin(name));
+    let kept = manifest.downstream.iter().flat_map(|to| &to.keep);
+    let kept = kept.filter(|name| !manifest.fields.contains_key(*name));
+    let mut wanted: Vec<String> = (ruled.chain(kept.map(String::as_str)))
+        .filter(|name| ![MESSAGE, LINE_NUMBER].contains(name))
+        .map(str::to_owned)
+        .collect();
+    wanted.sort();
+    wanted.dedup();
+    wanted
+}
+
+/// Puts the columns in `offer`, from the header unless that is to be read `later`.
+fn plan_table(
+    open: impl FnOnce() -> Result<Input, String> + Send + 'static,
+    options: Options,
+    later: bool,
+    offer: &mut Offer,
+) -> Result<Opener, String> {
+    let boxed = |table: Option<Table>| table.map(|table| Box::new(table) as Box<dyn Reader>);
+    let mut names = options.wanted.clone();
+    let opener: Opener = if later {
+        Box::new(move || Table::open(open()?, options).map(boxed))
+    } else {
+        let table = Table::open(open()?, options)?;
+        if let Some(Table { header, .. }) = &table {
+            // A column also goes by the manifest's spelling of its name.
+            names.retain(|name| !header.names.contains(name) && header.column(name) != Ok(None));
+            names.extend(header.names.iter().cloned());
+            offer.defaults = header.names.clone();
+        }
+        Box::new(move || Ok(boxed(table)))
+    };
+    let is_column = |name: &str| names.iter().any(|other| other == name);
+    offer.fields[0].kind = FieldType::String;
+    offer.fields.retain(|field| !is_column(&field.name));
+    let columns = names.iter().map(|it| Field::new(it, FieldType::String));
+    offer.fields.splice(..0, columns);
+    Ok(opener)
+}
+
+struct File {
+    offer: Offer,
+    opener: Option<Opener>,
+}
+
+#[async_trait]
+impl Source for File {
+    fn offer(&self) -> &Offer {
+        &self.offer
+    }
+
+    async fn connect(&mut self, demand: &Demand) -> Result<Box<dyn Subscription>, Fault> {
+        let opener = self.opener.take().expect("no fault of a file is passing");
+        let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
+        let (fields, description) = (demand.fields.clone(), self.offer.description.clone());
+        let span = tracing::Span::current();
+        let read = move || {
+            let _step = span.enter();
+            let ending = read_all(opener, &fields, &sender);
+            let ending = ending.map_err(|cause| format!("{description}: {cause}"));
+            sender.blocking_send(ending.map(|()| None)).ok();
+        };
+        thread::Builder::new()
+            .name("weir-file".into())
+            .spawn(read)
+            .map_err(|error| Fault::Permanent(format!("cannot start a thread: {error}")))?;
+        Ok(Box::new(Reading {
+            chunks,
+            chunk: Messages::default(),
+            taken: 0,
+        }))
+    }
+}
+
+type Chunk = Result<Option<Messages>, String>;
+
+fn read_all(opener: Opener, fields: &[Field], sender: &mpsc::Sender<Chunk>) -> Result<(), String> {
+    let Some(mut reader) = opener()? else {
+        return Ok(());
+    };
+    while let Some(messages) = reader.next(fields)? {
+        if sender.blocking_send(Ok(Some(messages))).is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+struct Reading {
+    chunks: mpsc::Receiver<Chunk>,
+    chunk: Messages,
+    taken: usize,
+}
+
+#[async_trait]
+impl Subscription for Reading {
+    async fn read(&mut self, most: usize) -> Result<Option<Messages>, Fault> {
+        while self.taken == self.chunk.count() {
+            let chunk = self.chunks.recv().await;
+            let chunk = chunk.unwrap_or_else(|| Err("its reader has gone".to_owned()));
+            let Some(chunk) = chunk.map_err(Fault::Permanent)? else {
+                return Ok(None);
+            };
+            (self.chunk, self.taken) = (chunk, 0);
+        }
+        let count = most.min(self.chunk.count() - self.taken);
+        let messages = self.chunk.slice(self.taken, count);
+        self.taken += count;
+        Ok(Some(messages))
+    }
+
+    async fn settle(&mut self, _: usize, _: Verdict) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    async fn close(self: Box<Self>) -> Result<(), Fault> {
+        Ok(())
+    }
+}

@@ -1,0 +1,229 @@
+//! Cuts a CSV file into records.
+
+use csv_core::ReadRecordResult;
+use weir_manifest::{Size, suggest};
+use weir_pipeline::{
+    Messages, RowFailure,
+    records::{ColumnBuilder, Field, FieldType, Records, Value, write_json_object},
+};
+
+use super::{
+    header::{Header, SAMPLE_ROWS},
+    input::{Input, too_long},
+    source::{LINE_NUMBER, MESSAGE, Reader},
+};
+
+const MAX_COLUMNS: usize = 16_384;
+
+#[derive(Clone)]
+pub(super) struct Options {
+    pub delimiter: Option<u8>,
+    /// The columns that the manifest names.
+    pub wanted: Vec<String>,
+    pub skip_blank: bool,
+    pub limit: Size,
+}
+
+pub(super) struct Table {
+    input: Input,
+    pub header: Header,
+    options: Options,
+    parser: csv_core::Reader,
+    /// The row being read: its cells' bytes, where each cell ends, and how much of both is used.
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    used: (usize, usize),
+    rows_seen: usize,
+    /// What each demanded field is made of.
+    parts: Vec<Part>,
+    /// Reported after the rows before it.
+    fault: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+enum Part {
+    Cell(usize),
+    WholeRow,
+    LineNumber,
+}
+
+impl Table {
+    /// `None` for a file with nothing in it.
+    pub fn open(mut input: Input, options: Options) -> Result<Option<Self>, String> {
+        let header = loop {
+            input.fill()?;
+            let whole = memchr::memrchr2(b'\n', b'\r', &input.buffer).map_or(0, |at| at + 1);
+            let sample = &input.buffer[..whole];
+            let enough = input.ended || memchr::memchr_iter(b'\n', sample).count() > SAMPLE_ROWS;
+            match Header::find(sample, options.delimiter, &options.wanted) {
+                Some(header) if enough || !header.doubtful => break header,
+                None if input.ended && sample.trim_ascii().is_empty() => return Ok(None),
+                None if enough => {
+                    return Err(format!("its first {SAMPLE_ROWS} rows hold no header"));
+                }
+                _ if input.buffer.len() > options.limit.0 => {
+                    return Err(too_long(1, options.limit));
+                }
+                _ => {}
+            }
+        };
+        if header
+            .names
+            .iter()
+            .any(|name| name.contains(['\u{fffd}', '\0']))
+        {
+            return Err("its header is not UTF-8 text; set the source's `charset`".to_owned());
+        }
+        Ok(Some(Self {
+            parser: csv_core::ReaderBuilder::new()
+                .delimiter(header.delimiter)
+                .build(),
+            input,
+            header,
+            options,
+            bytes: vec![0; 1024],
+            ends: vec![0; MAX_COLUMNS],
+            used: (0, 0),
+            rows_seen: 0,
+            parts: Vec::new(),
+            fault: None,
+        }))
+    }
+
+    fn part(&self, field: &Field) -> Result<Part, String> {
+        match (self.header.column(&field.name)?, field.name.as_str()) {
+            (_, LINE_NUMBER) if field.kind == FieldType::Integer => Ok(Part::LineNumber),
+            (Some(column), _) => Ok(Part::Cell(column)),
+            (None, MESSAGE) => Ok(Part::WholeRow),
+            (None, name) => Err(format!(
+                "it has no column `{name}`; {}",
+                suggest(name, &self.header.names)
+            )),
+        }
+    }
+
+    /// Parses until the buffer is used up.
+    fn parse(&mut self, rows: &mut Rows) -> Result<(), String> {
+        let buffer = std::mem::take(&mut self.input.buffer);
+        let mut rest = &buffer[..];
+        while !rest.is_empty() {
+            let (bytes, ends) = (
+                &mut self.bytes[self.used.0..],
+                &mut self.ends[self.used.1..],
+            );
+            let (result, read, written, cells) = self.parser.read_record(rest, bytes, ends);
+            let on_next_line = rest[..read].ends_with(b"\n");
+            rest = &rest[read..];
+            self.used = (self.used.0 + written, self.used.1 + cells);
+            if self.used.0 > self.options.limit.0 {
+                let too_long = too_long(self.line(), self.options.limit);
+                return Err(format!("{too_long}, or close its quote"));
+            }
+            match result {
+                ReadRecordResult::InputEmpty | ReadRecordResult::End => {}
+                ReadRecordResult::OutputFull => self.bytes.resize(self.bytes.len() * 2, 0),
+                ReadRecordResult::OutputEndsFull => {
+                    let line = self.line();
+                    return Err(format!("line {line} has more than {MAX_COLUMNS} cells"));
+                }
+                ReadRecordResult::Record => {
+                    self.take_row(self.line() - u64::from(on_next_line), rows);
+                    self.used = (0, 0);
+                }
+            }
+        }
+        // The input ends with a line break, which only an open quote keeps from ending a row.
+        if self.input.ended && self.used != (0, 0) {
+            return Err(format!("a quote on line {} is never closed", self.line()));
+        }
+        Ok(())
+    }
+
+    /// Where the row being read began.
+    fn line(&self) -> u64 {
+        self.parser.line() - memchr::memchr_iter(b'\n', &self.bytes[..self.used.0]).count() as u64
+    }
+
+    fn take_row(&mut self, line: u64, rows: &mut Rows) {
+        self.rows_seen += 1;
+        if self.rows_seen == self.header.row + 1 && self.header.titles > 0 {
+            tracing::info!("line {line} is the header; what stands above it is passed over");
+        }
+        let is_blank = self.bytes[..self.used.0].trim_ascii().is_empty();
+        if self.rows_seen <= self.header.row + 1 || (is_blank && self.options.skip_blank) {
+            return;
+        }
+        let cells = self.cells().unwrap_or_else(|reason| {
+            let row = rows.positions.len();
+            rows.defects.push(RowFailure::new(row, reason));
+            Vec::new()
+        });
+        let cell = |at: usize| cells.get(at).copied().map_or(Value::Null, Value::String);
+        for (part, column) in self.parts.iter().zip(&mut rows.columns) {
+            match *part {
+                Part::Cell(at) => column.push(cell(at)),
+                Part::LineNumber => column.push(Value::Integer(line as i64)),
+                Part::WholeRow => {
+                    let (mut json, names) = (Vec::new(), self.header.names.iter().enumerate());
+                    write_json_object(names.map(|(at, it)| (it.as_str(), cell(at))), &mut json);
+                    column.push(Value::String(&String::from_utf8_lossy(&json)));
+                }
+            }
+        }
+        rows.positions.push(line);
+    }
+
+    fn cells(&self) -> Result<Vec<&str>, String> {
+        let ends = &self.ends[..self.used.1];
+        let starts = std::iter::once(&0).chain(ends);
+        let cells = starts.zip(ends).map(|(&a, &b)| &self.bytes[a..b]);
+        let cells: Vec<&str> = (cells.map(str::from_utf8).collect::<Result<_, _>>())
+            .map_err(|_| "it is not valid UTF-8 text; set the source's `charset`")?;
+        let width = self.header.names.len();
+        match cells.get(width..) {
+            Some(extra) if extra.iter().all(|cell| cell.trim().is_empty()) => Ok(cells),
+            _ => Err(format!(
+                "it has {} cells, and the header {width}; a cell that holds `{}` needs quotes",
+                cells.len(),
+                char::from(self.header.delimiter).escape_default()
+            )),
+        }
+    }
+}
+
+struct Rows {
+    columns: Vec<ColumnBuilder>,
+    positions: Vec<u64>,
+    defects: Vec<RowFailure>,
+}
+
+impl Reader for Table {
+    fn next(&mut self, fields: &[Field]) -> Result<Option<Messages>, String> {
+        if let Some(fault) = self.fault.take() {
+            return Err(fault);
+        }
+        if self.parts.len() != fields.len() {
+            let parts = fields.iter().map(|field| self.part(field));
+            self.parts = parts.collect::<Result<_, _>>()?;
+        }
+        match (self.input.buffer.is_empty(), self.input.ended) {
+            (true, true) => return Ok(None),
+            (true, false) => self.input.fill()?,
+            (false, _) => {}
+        }
+        let builders = fields.iter().map(|it| ColumnBuilder::new(it.kind, 0));
+        let mut rows = Rows {
+            columns: builders.collect(),
+            positions: Vec::new(),
+            defects: Vec::new(),
+        };
+        self.fault = self.parse(&mut rows).err();
+        let columns = rows.columns.into_iter().map(ColumnBuilder::finish);
+        Ok(Some(Messages {
+            records: Records::new(rows.positions.len(), columns.collect()),
+            positions: rows.positions,
+            deadlines: Vec::new(),
+            defects: rows.defects,
+        }))
+    }
+}

@@ -1,0 +1,166 @@
+//! From a manifest's `tls` table to a client's settings.
+
+use std::{fs::File, io::Read, path::Path, sync::Arc};
+
+use p12_keystore::{KeyStore, KeyStoreEntry};
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    version::{TLS12, TLS13},
+};
+use weir_manifest::{Key, Problem, Secret, Size, Tls, TlsVersion};
+
+const MAX_FILE: Size = Size::mebibytes(4);
+
+type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
+
+#[derive(Clone)]
+pub(crate) struct Client {
+    pub config: Arc<ClientConfig>,
+    pub server_name: String,
+}
+
+impl Client {
+    pub fn plan(tls: &Tls, host: &str, folder: &Path, key: &Key) -> Result<Self, Problem> {
+        let files = Files { folder, key };
+        let server_name = tls.server_name.as_deref().unwrap_or(host);
+        ServerName::try_from(server_name).map_err(|_| {
+            key.join("server_name")
+                .problem(format!("`{server_name}` cannot be a certificate's name"))
+        })?;
+        let versions: &[_] = match tls.min_version {
+            Some(TlsVersion::V1_3) => &[&TLS13],
+            _ => &[&TLS13, &TLS12],
+        };
+        #[expect(deprecated, reason = "the alternative, aws-lc, is a long C build")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_protocol_versions(versions)
+            .map_err(|error| key.problem(error.to_string()))?
+            .with_root_certificates(files.authorities(tls)?);
+        let config = match files.identity(tls)? {
+            None => builder.with_no_client_auth(),
+            Some((chain, private_key)) => builder
+                .with_client_auth_cert(chain, private_key)
+                .map_err(|error| {
+                    key.problem(format!("the client certificate cannot be used: {error}"))
+                        .fix("check that the key belongs to the certificate")
+                })?,
+        };
+        Ok(Self {
+            config: Arc::new(config),
+            server_name: server_name.to_owned(),
+        })
+    }
+}
+
+struct Files<'a> {
+    folder: &'a Path,
+    key: &'a Key,
+}
+
+impl Files<'_> {
+    fn authorities(&self, tls: &Tls) -> Result<RootCertStore, Problem> {
+        let certificates = match (&tls.ca, &tls.ca_password) {
+            (None, None) => rustls_native_certs::load_native_certs().certs,
+            (None, Some(_)) => return Err(self.needs("ca_password", "ca")),
+            (Some(path), None) => self.certificates("ca", path)?,
+            (Some(path), password) => {
+                let store = self.store("ca", path, password.as_ref())?;
+                let trusted = store.entries().flat_map(|(_, entry)| match entry {
+                    KeyStoreEntry::Certificate(one) => std::slice::from_ref(one),
+                    KeyStoreEntry::PrivateKeyChain(identity) => identity.chain(),
+                    _ => &[],
+                });
+                trusted.map(|one| one.as_der().to_vec().into()).collect()
+            }
+        };
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates);
+        if roots.is_empty() {
+            return Err(self
+                .problem("ca", "there is no certificate authority to trust")
+                .fix("set `tls.ca` to the PEM file of the one that signed the server"));
+        }
+        Ok(roots)
+    }
+
+    fn identity(&self, tls: &Tls) -> Result<Option<Identity>, Problem> {
+        match (&tls.certificate, &tls.pkcs12) {
+            (Some(_), Some(_)) => Err(self
+                .problem("pkcs12", "there are two client certificates")
+                .fix("keep either `pkcs12` or `certificate`")),
+            (None, _) if tls.key.is_some() => Err(self.needs("key", "certificate")),
+            (_, None) if tls.password.is_some() => Err(self.needs("password", "pkcs12")),
+            (None, None) => Ok(None),
+            (Some(path), None) => {
+                let chain = self.certificates("certificate", path)?;
+                let pem = self.read("key", tls.key.as_ref().unwrap_or(path))?;
+                let private_key = PrivateKeyDer::from_pem_slice(&pem).map_err(|_| {
+                    self.problem("key", "there is no unencrypted PEM private key")
+                        .fix("set `key` to one, or use `pkcs12` with its `password`")
+                })?;
+                Ok(Some((chain, private_key)))
+            }
+            (None, Some(path)) => {
+                let store = self.store("pkcs12", path, tls.password.as_ref())?;
+                let (_, identity) = store
+                    .private_key_chain()
+                    .ok_or_else(|| self.problem("pkcs12", "this file holds no private key"))?;
+                let chain = identity.chain().iter();
+                Ok(Some((
+                    chain.map(|one| one.as_der().to_vec().into()).collect(),
+                    PrivateKeyDer::Pkcs8(identity.key().to_vec().into()),
+                )))
+            }
+        }
+    }
+
+    fn certificates(
+        &self,
+        name: &str,
+        path: &Path,
+    ) -> Result<Vec<CertificateDer<'static>>, Problem> {
+        let pem = self.read(name, path)?;
+        let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&pem).collect();
+        found.ok().filter(|all| !all.is_empty()).ok_or_else(|| {
+            self.problem(name, "this file holds no PEM certificate")
+                .fix("for a PKCS#12 file, set `ca_password` or use `pkcs12`")
+        })
+    }
+
+    fn store(
+        &self,
+        name: &str,
+        path: &Path,
+        password: Option<&Secret>,
+    ) -> Result<KeyStore, Problem> {
+        let password = password.map_or("", Secret::expose);
+        KeyStore::from_pkcs12(&self.read(name, path)?, password).map_err(|error| {
+            self.problem(name, &format!("this does not open as PKCS#12 ({error})"))
+                .fix("check its password")
+        })
+    }
+
+    fn read(&self, name: &str, path: &Path) -> Result<Vec<u8>, Problem> {
+        let path = self.folder.join(path);
+        let unreadable = |why: String| self.problem(name, &format!("`{}` {why}", path.display()));
+        let mut bytes = Vec::new();
+        File::open(&path)
+            .and_then(|file| file.take(MAX_FILE.0 as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|error| unreadable(format!("cannot be read: {error}")))?;
+        if bytes.len() > MAX_FILE.0 {
+            return Err(unreadable(format!("is larger than {MAX_FILE}")));
+        }
+        Ok(bytes)
+    }
+
+    fn needs(&self, name: &str, other: &str) -> Problem {
+        self.problem(name, &format!("`{name}` goes with `{other}`"))
+            .fix(format!("set `{other}`, or remove this"))
+    }
+
+    fn problem(&self, name: &str, message: &str) -> Problem {
+        self.key.join(name).problem(message)
+    }
+}

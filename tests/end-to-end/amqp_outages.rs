@@ -1,0 +1,80 @@
+//! The broker, or a queue, goes away and comes back.
+
+use std::collections::BTreeSet;
+
+use weir_tests::{Rabbit, Signal};
+
+use crate::{TO_AMQP, amqp_step, numbered, table};
+
+#[test]
+fn a_broker_that_is_restarted_and_then_killed_costs_no_message() {
+    const COUNT: usize = 6000;
+    let rabbit = Rabbit::new();
+    rabbit.client().declare("in", table([]));
+    rabbit.client().fill("in", &numbered(0..COUNT));
+    let sink = format!("{TO_AMQP}\nqueue = 'out'\n[batch]\nsize = 50\nconcurrency = 2");
+    let step = amqp_step(
+        &rabbit,
+        "queue = 'in'",
+        "does = 'sleep', millis = 100",
+        &sink,
+    );
+    let mut weir = step.start();
+    let mut seen = BTreeSet::new();
+    for signal in [Signal::TERM, Signal::KILL] {
+        let client = rabbit.client();
+        let before = client.ready("out");
+        weir.until("more is through", |_| client.ready("out") >= before + 500);
+        rabbit.stop(signal);
+        rabbit.start();
+    }
+    let client = rabbit.client();
+    weir.until("all are through", |_| {
+        seen.extend(client.drain_texts("out"));
+        seen.len() == COUNT
+    });
+    let done = weir.end_with(Signal::TERM).exits(0).says("trying again");
+    assert!(
+        done.log.matches("the source is connected").count() >= 2,
+        "{}",
+        done.log
+    );
+    assert_eq!(seen, numbered(0..COUNT).into_iter().collect());
+}
+
+#[test]
+fn deleted_queues_are_reported_and_declared_again() {
+    let client = Rabbit::shared().client();
+    let sink = format!("{TO_AMQP}\nqueue = 'deleted.out'\n[batch]\nsize = 1");
+    let step = amqp_step(Rabbit::shared(), "queue = 'deleted'", "", &sink);
+    let mut weir = step.start();
+    let consumes = || client.counts("deleted").is_some_and(|it| it.1 == 1);
+    weir.until("it is set up", |_| {
+        consumes() && client.counts("deleted.out").is_some()
+    });
+    client.delete("deleted");
+    client.delete("deleted.out");
+    weir.until_logged("when the queue is deleted");
+    weir.until("it consumes again", |_| consumes());
+    client.fill("deleted", &["one"]);
+    weir.until("it is through", |_| client.ready("deleted.out") == 1);
+    weir.end_with(Signal::TERM)
+        .exits(0)
+        .says("read 1, emitted 1");
+}
+
+#[test]
+fn nothing_is_read_while_the_sink_cannot_be_reached() {
+    let client = Rabbit::shared().client();
+    client.declare("waiting", table([]));
+    client.fill("waiting", &numbered(0..5));
+    let port = weir_tests::free_port();
+    let sink = format!("type = 'amqp'\nhost = '127.0.0.1'\nport = {port}\nqueue = 'out'");
+    let step = amqp_step(Rabbit::shared(), "queue = 'waiting'", "", &sink);
+    let mut weir = step.start();
+    weir.until("it has tried thrice", |it| {
+        it.log().matches("trying again").count() >= 3
+    });
+    weir.end_with(Signal::TERM).exits(0).says("read 0");
+    assert_eq!(client.drain_texts("waiting"), numbered(0..5));
+}

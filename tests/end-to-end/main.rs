@@ -1,0 +1,60 @@
+//! The `weir` binary, run as users run it, with real components and a real RabbitMQ.
+
+mod amqp_delivery;
+mod amqp_fields;
+mod amqp_outages;
+mod amqp_sink;
+mod amqp_topology;
+mod commands;
+mod files;
+mod sandbox;
+mod sdk;
+
+use weir_tests::{Project, Rabbit};
+
+fn project(manifest: &str) -> Project {
+    Project::new(env!("CARGO_BIN_EXE_weir"), manifest)
+}
+
+/// From the file `in` to standard output. Each argument is further keys, and then further sections.
+fn file_step(source: &str, child: &str) -> Project {
+    project(&format!(
+        "[[downstream]]\ntype = 'file'\npath = '-'\n\
+         [source]\ntype = 'file'\npath = 'in'\n{source}\n\
+         [child]\n{child}"
+    ))
+}
+
+const PROBE: &str = "component = 'probe.wasm'";
+
+/// From RabbitMQ through the probe to `sink`, which may go on with further sections.
+fn amqp_step(rabbit: &Rabbit, source: &str, parameters: &str, sink: &str) -> Project {
+    project(&format!(
+        "[source]\ntype = 'amqp'\nuri = '${{URI}}'\n{source}\n\
+         [child]\n{PROBE}\ntimeout = '10m'\nparameters = {{ {parameters} }}\n\
+         [[downstream]]\n{sink}"
+    ))
+    .variable("URI", rabbit.uri())
+}
+
+const TO_STDOUT: &str = "type = 'file'\npath = '-'";
+const TO_AMQP: &str = "type = 'amqp'\nuri = '${URI}'";
+
+fn numbered(range: std::ops::Range<usize>) -> Vec<String> {
+    range.map(|number| format!("<{number}>")).collect()
+}
+
+fn lines(texts: &[String]) -> String {
+    texts.iter().map(|text| format!("{text}\n")).collect()
+}
+
+fn table<const N: usize>(
+    entries: [(&str, lapin::types::AMQPValue); N],
+) -> lapin::types::FieldTable {
+    let entries = entries.map(|(name, value)| (name.into(), value));
+    std::collections::BTreeMap::from(entries).into()
+}
+
+fn text(text: &str) -> lapin::types::AMQPValue {
+    lapin::types::AMQPValue::LongString(text.into())
+}

@@ -1,0 +1,38 @@
+//! A throwaway certificate authority, with a server's and a client's certificate.
+
+use std::{path::Path, process::Command};
+
+pub const PKCS12_PASSWORD: &str = "store-secret";
+
+/// Writes `NAME.pem` and `NAME.key` for `ca`, `stranger` (another authority), `server` and
+/// `client`, and `client.p12` and `trust.p12`.
+pub fn create(openssl: &Path, folder: &Path) {
+    let run = |arguments: String| {
+        let mut command = Command::new(openssl);
+        let output = command.current_dir(folder).args(arguments.split(' '));
+        let output = output.output().unwrap();
+        assert!(output.status.success(), "openssl {arguments}: {output:?}");
+    };
+    let new = |name: &str| {
+        format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
+             -subj /CN={name} -keyout {name}.key -out {name}.pem"
+        )
+    };
+    run(new("ca"));
+    run(new("stranger"));
+    for name in ["server", "client"] {
+        run(format!(
+            "{} -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE \
+             -addext subjectAltName=IP:127.0.0.1,DNS:broker.test",
+            new(name)
+        ));
+    }
+    let export = format!("pkcs12 -export -passout pass:{PKCS12_PASSWORD}");
+    run(format!(
+        "{export} -in client.pem -inkey client.key -out client.p12"
+    ));
+    run(format!(
+        "{export} -nokeys -in ca.pem -jdktrust anyExtendedKeyUsage -out trust.p12"
+    ));
+}

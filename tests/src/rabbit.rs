@@ -1,0 +1,150 @@
+//! A RabbitMQ of our own, on loopback, with its data in a scratch folder.
+
+use std::{
+    env, fs,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::LazyLock,
+};
+
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
+
+use crate::{Client, certificates, eventually, free_port};
+
+pub const USER: &str = "weir";
+pub const PASSWORD: &str = "rabbit-secret";
+pub const MAX_MESSAGE_SIZE: usize = 2 << 20;
+
+/// Runs the broker until our end of its standard input closes, which it does however this process
+/// ends. Each line asks for another start.
+const KEEPER: &str = r#"
+epmd -address 127.0.0.1 & epmd=$!
+while read -r _; do
+    "$SERVER" </dev/null >>"$HOME/console.log" 2>&1 &
+done
+kill -KILL $epmd $(cat "$RABBITMQ_PID_FILE")
+wait
+rm -rf "$HOME"
+"#;
+
+pub struct Rabbit {
+    pub port: u16,
+    /// Wants a client certificate.
+    pub tls_port: u16,
+    folder: PathBuf,
+    keeper: Child,
+}
+
+impl Rabbit {
+    /// For the tests that leave the broker itself alone.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Rabbit> = LazyLock::new(Rabbit::new);
+        &SHARED
+    }
+
+    #[expect(clippy::new_without_default, reason = "it starts a server")]
+    pub fn new() -> Self {
+        let installed = env::var_os("WEIR_TEST_RABBITMQ").map(PathBuf::from);
+        let installed = installed.expect("run this with `make`, which installs RabbitMQ");
+        let folder = tempfile::tempdir().unwrap().keep();
+        let (port, tls_port) = (free_port(), free_port());
+        certificates::create(&installed.join("bin/openssl"), &folder);
+        fs::write(folder.join("plugins"), "[].").unwrap();
+        fs::write(
+            folder.join("rabbitmq.conf"),
+            settings(&folder, port, tls_port),
+        )
+        .unwrap();
+
+        let path = env::var_os("PATH").unwrap_or_default();
+        let path = [installed.join("bin")]
+            .into_iter()
+            .chain(env::split_paths(&path));
+        let erlang = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} \
+                      +sbwt none +sbwtdcpu none +sbwtdio none";
+        let keeper = Command::new("sh")
+            .args(["-c", KEEPER])
+            .env(
+                "SERVER",
+                installed.join("lib/rabbitmq/sbin/rabbitmq-server"),
+            )
+            .env("PATH", env::join_paths(path).unwrap())
+            .env("HOME", &folder)
+            .env("ERL_EPMD_PORT", free_port().to_string())
+            .env("RABBITMQ_NODENAME", format!("weir{port}@localhost"))
+            .env("RABBITMQ_DIST_PORT", free_port().to_string())
+            .env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", erlang)
+            .env("RABBITMQ_CONFIG_FILE", folder.join("rabbitmq.conf"))
+            .env("RABBITMQ_ENABLED_PLUGINS_FILE", folder.join("plugins"))
+            .env("RABBITMQ_MNESIA_BASE", folder.join("data"))
+            .env("RABBITMQ_LOG_BASE", &folder)
+            .env("RABBITMQ_PID_FILE", folder.join("pid"))
+            .current_dir(&folder)
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let rabbit = Self {
+            port,
+            tls_port,
+            folder,
+            keeper,
+        };
+        rabbit.start();
+        rabbit
+    }
+
+    pub fn start(&self) {
+        std::io::Write::write_all(&mut self.keeper.stdin.as_ref().unwrap(), b"\n").unwrap();
+        eventually("RabbitMQ answers", || {
+            let console = fs::read_to_string(self.folder.join("console.log")).unwrap_or_default();
+            assert!(!console.contains("BOOT FAILED"), "{console}");
+            Client::try_connect(&self.uri()).is_some()
+        });
+    }
+
+    pub fn stop(&self, signal: Signal) {
+        let pid = fs::read_to_string(self.folder.join("pid")).unwrap();
+        let pid = Pid::from_raw(pid.trim().parse().unwrap()).unwrap();
+        kill_process(pid, signal).unwrap();
+        eventually("RabbitMQ is gone", || test_kill_process(pid).is_err());
+    }
+
+    pub fn uri(&self) -> String {
+        format!("amqp://{USER}:{PASSWORD}@127.0.0.1:{}/%2f", self.port)
+    }
+
+    pub fn client(&self) -> Client {
+        Client::try_connect(&self.uri()).expect("RabbitMQ answers")
+    }
+
+    pub fn certificates(&self) -> &Path {
+        &self.folder
+    }
+}
+
+impl Drop for Rabbit {
+    fn drop(&mut self) {
+        self.keeper.wait().ok();
+    }
+}
+
+fn settings(folder: &Path, port: u16, tls_port: u16) -> String {
+    let folder = folder.display();
+    format!(
+        "listeners.tcp.1 = 127.0.0.1:{port}
+listeners.ssl.1 = 127.0.0.1:{tls_port}
+ssl_options.cacertfile = {folder}/ca.pem
+ssl_options.certfile = {folder}/server.pem
+ssl_options.keyfile = {folder}/server.key
+ssl_options.verify = verify_peer
+ssl_options.fail_if_no_peer_cert = true
+default_user = {USER}
+default_pass = {PASSWORD}
+max_message_size = {MAX_MESSAGE_SIZE}
+"
+    )
+}
