@@ -6,7 +6,7 @@ use futures::{StreamExt, future::join_all};
 use lapin::{
     BasicProperties, Channel, Connection,
     message::Delivery,
-    options::{BasicConsumeOptions, QueueDeclareOptions},
+    options::{BasicAckOptions, QueueDeclareOptions},
     types::FieldTable,
 };
 use tokio::runtime::Runtime;
@@ -98,14 +98,13 @@ impl Client {
         }
         block_on(async {
             let channel = self.connection.create_channel().await.unwrap();
-            let options = BasicConsumeOptions {
-                no_ack: true,
-                ..Default::default()
-            };
-            let consumer =
-                channel.basic_consume(queue.into(), "".into(), options, Default::default());
-            let deliveries = consumer.await.unwrap().take(count);
-            let deliveries = deliveries.map(Result::unwrap).collect().await;
+            let (options, arguments) = Default::default();
+            let consumer = channel.basic_consume(queue.into(), "".into(), options, arguments);
+            let deliveries = consumer.await.unwrap().take(count).map(Result::unwrap);
+            let deliveries: Vec<Delivery> = deliveries.collect().await;
+            // Any that arrived after these go back.
+            let all = BasicAckOptions { multiple: true };
+            channel.basic_ack(count as u64, all).await.unwrap();
             channel.close(200, "".into()).await.unwrap();
             deliveries
         })

@@ -149,9 +149,9 @@ fn explain_shape(error: &toml::de::Error) -> Problem {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let name = quoted.next().unwrap_or_default();
     if message.starts_with("unknown field") {
-        let routing = suggest(name, ROUTING_KEYS);
-        let fix = match routing.ends_with('?') && !ROUTING_KEYS.contains(&name) {
-            true => routing,
+        let closest = suggest(name, quoted.clone().chain(ROUTING_KEYS));
+        let fix = match closest.ends_with('?') && !ROUTING_KEYS.contains(&name) {
+            true => closest,
             false => suggest(name, quoted),
         };
         problem(format!("unknown key `{name}`")).fix(fix)

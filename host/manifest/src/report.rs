@@ -27,7 +27,7 @@ impl Document {
             Place::Key(key) => locate(&self.text, key).unwrap_or(0..0),
         };
         let title = format!("step `{}`: {}", self.step_name(), problem.message);
-        let snippet = Snippet::source(mask_passwords(&self.text))
+        let snippet = Snippet::source(mask_secrets(&self.text))
             .path(self.path.display().to_string())
             .annotation(
                 AnnotationKind::Primary
@@ -55,12 +55,16 @@ fn locate(text: &str, key: &Key) -> Option<Range<usize>> {
     span
 }
 
-/// Works on lines because a manifest that does not parse has passwords too.
+/// Works on lines because a manifest that does not parse has secrets too.
 /// Lengths are kept, so spans still hold.
-fn mask_passwords(text: &str) -> String {
+fn mask_secrets(text: &str) -> String {
     let mut masked = String::with_capacity(text.len());
+    let mut in_env = false;
     for line in text.split_inclusive('\n') {
-        match password_in(line) {
+        if line.trim_start().starts_with('[') {
+            in_env = line.contains(".env]");
+        }
+        match secret_in(line, in_env) {
             Some(secret) if !line[secret.clone()].contains("${") => {
                 masked.push_str(&line[..secret.start]);
                 masked.push_str(&"*".repeat(secret.len()));
@@ -72,15 +76,18 @@ fn mask_passwords(text: &str) -> String {
     masked
 }
 
-fn password_in(line: &str) -> Option<Range<usize>> {
+fn secret_in(line: &str, in_env: bool) -> Option<Range<usize>> {
     let after = |from: usize, mark: &str| Some(from + line[from..].find(mark)? + mark.len());
     let in_uri = || {
         let start = after(after(0, "://")?, ":")?;
         Some(start..start + line[start..].rfind('@')?)
     };
-    // A prefix, so that a misspelt key hides its value as well.
+    // `pas` is a prefix, so that a misspelt key hides its value as well.
+    let lower = line.to_ascii_lowercase();
+    let keys = ["pas", "env ", "env=", "env."].map(|key| lower.find(key));
+    let key = keys.into_iter().flatten().chain(in_env.then_some(0)).min();
     let assigned = || {
-        let start = after(line.to_ascii_lowercase().find("pas")?, "=")?;
+        let start = after(key?, "=")?;
         let value = line[start..].trim();
         let start = after(start, value)? - value.len();
         Some(start..start + value.len())

@@ -116,11 +116,11 @@ impl Intake<'_> {
                         reconnect.working();
                         self.accept(&mut *subscription, &messages).await?;
                     }
-                    None => control.end(Ending::clean("the source ended")),
+                    None => control.exhaust("the source ended".to_owned()),
                 },
                 () = until(quiet.map(|(since, limit)| since + limit.0)) => {
                     let limit = self.quiet_limit().unwrap_or_default();
-                    control.end(Ending::clean(format!("no message came for {limit}")));
+                    control.exhaust(format!("no message came for {limit}"));
                 }
             }
         }
@@ -200,7 +200,7 @@ impl Intake<'_> {
         // Not sooner: messages lost with a connection come again, and count only then.
         if self.wanted() == 0 && self.tally.unsettled == 0 {
             let reason = format!("it took {} messages", self.tally.taken);
-            self.control.end(Ending::clean(reason));
+            self.control.exhaust(reason);
         }
         Ok(())
     }

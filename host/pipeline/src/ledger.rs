@@ -126,3 +126,69 @@ impl Ledger {
         self.first + self.entries.len() as u64
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::{StreamExt, stream::FuturesUnordered};
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{paused, seeded};
+
+    /// A batch's verdicts, how many of them it ever settles, and how long it takes.
+    fn batch() -> impl Strategy<Value = (Vec<Verdict>, usize, u64)> {
+        let verdict = prop_oneof![
+            6 => Just(Verdict::Acknowledge),
+            1 => Just(Verdict::Reject),
+            1 => Just(Verdict::Requeue),
+        ];
+        let settled = prop_oneof![20 => Just(usize::MAX), 1 => 0..6_usize];
+        (prop::collection::vec(verdict, 1..6), settled, 0..100_u64)
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn exactly_the_finished_prefix_of_the_live_connection_is_settled(
+            batches in prop::collection::vec(batch(), 1..16),
+            reconnect_before in 0..32_usize,
+        ) {
+            let mut ledger = Ledger::default();
+            let mut running = FuturesUnordered::new();
+            let (mut verdicts, mut dead) = (Vec::new(), 0);
+            for (index, (own, settled, millis)) in batches.iter().enumerate() {
+                if index == reconnect_before {
+                    ledger.void();
+                    dead = verdicts.len();
+                }
+                let receipt = ledger.issue(own.len(), 10);
+                let mut runs = Vec::new();
+                own.iter().take(*settled).for_each(|&it| Run::append(&mut runs, 1, it));
+                let rows = verdicts.len()..verdicts.len() + own.len().min(*settled);
+                verdicts.extend(own);
+                running.push(async move {
+                    tokio::time::sleep(Duration::from_millis(*millis)).await;
+                    (receipt.settle(runs), rows)
+                });
+            }
+
+            let (mut finished, mut told) = (vec![false; verdicts.len()], Vec::<Verdict>::new());
+            paused(async {
+                while let Some((settlement, rows)) = running.next().await {
+                    finished[rows].fill(true);
+                    ledger.record(settlement);
+                    for run in ledger.take_due() {
+                        told.extend(std::iter::repeat_n(run.verdict, run.count));
+                    }
+                    let prefix = finished.iter().take_while(|it| **it).count();
+                    assert_eq!(told, verdicts[dead.min(prefix)..prefix]);
+                    assert_eq!(ledger.messages(), verdicts.len() - prefix);
+                    assert_eq!(ledger.bytes() == 0, prefix == verdicts.len());
+                }
+            });
+        }
+    }
+}

@@ -20,6 +20,8 @@ mod sink;
 mod source;
 mod stats;
 mod step;
+#[cfg(test)]
+mod testing;
 mod tree;
 mod window;
 

@@ -66,6 +66,7 @@ pub(crate) struct Control {
     pressed: CancellationToken,
     /// Half of the grace is gone: give back the batches that have not started.
     pub hurry: CancellationToken,
+    exhausted: OnceLock<String>,
     clean: OnceLock<String>,
     failed: OnceLock<String>,
 }
@@ -80,6 +81,12 @@ impl Control {
                 self.failed.get_or_init(|| cause)
             }
         };
+        self.closing.cancel();
+    }
+
+    /// There is nothing more to read. Any other reason comes first, as it may leave batches undone.
+    pub fn exhaust(&self, reason: String) {
+        self.exhausted.get_or_init(|| reason);
         self.closing.cancel();
     }
 
@@ -164,7 +171,8 @@ impl Step {
         tokio::join!(biased; awaiting_sinks, reading, dispatching);
         timeout(SINK_CLOSE_TIMEOUT, outlets.join_all()).await.ok();
 
-        match (control.failed.get(), control.clean.get()) {
+        let clean = control.clean.get().or(control.exhausted.get());
+        match (control.failed.get(), clean) {
             (None, Some(reason)) => Ending::Clean(reason.clone()),
             (Some(cause), _) => Ending::Failed(cause.clone()),
             (None, None) => Ending::Failed("a sink went away without a reason".to_owned()),

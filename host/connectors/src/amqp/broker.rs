@@ -124,7 +124,7 @@ impl Broker {
             (_, ErrorKind::ParsingError(_) | ErrorKind::InvalidProtocolVersion(_)) => {
                 Fault::Permanent(format!(
                     "{address} does not answer in AMQP 0-9-1; check the port, and whether it \
-                     needs `amqps://`"
+                     needs TLS (`amqps://`)"
                 ))
             }
             _ => Fault::Passing(format!(
