@@ -1,7 +1,9 @@
 //! Reaching a broker, and what is declared on it.
 
 use lapin::{BasicProperties, types::AMQPValue};
-use weir_tests::{PASSWORD, PKCS12_PASSWORD, Project, Rabbit, Signal, USER, eventually, free_port};
+use weir_tests::{
+    PASSWORD, PKCS12_PASSWORD, Project, Rabbit, Signal, USER, block_on, eventually, free_port,
+};
 
 use crate::{PROBE, TO_STDOUT, amqp_step, project, table, text};
 
@@ -104,7 +106,15 @@ fn without_a_queue_a_temporary_one_is_bound_and_then_goes() {
     );
     let mut weir = step.start();
     weir.until("one arrives", |it| {
-        client.publish("amq.topic", "temporary", b"", Default::default());
+        // Unconfirmed: one that meets the queue as it goes is turned away.
+        let (exchange, key) = ("amq.topic".into(), "temporary".into());
+        let (options, properties) = Default::default();
+        block_on(
+            client
+                .channel
+                .basic_publish(exchange, key, options, b"", properties),
+        )
+        .unwrap();
         !it.stdout().is_empty()
     });
     let queue = weir.finish().exits(0).stdout;

@@ -13,7 +13,8 @@ use tokio::runtime::Runtime;
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-    RUNTIME.block_on(work)
+    let limited = async { tokio::time::timeout(crate::PATIENCE, work).await };
+    RUNTIME.block_on(limited).expect("the broker answers")
 }
 
 pub struct Client {
@@ -74,7 +75,11 @@ impl Client {
                 ..Default::default()
             };
             let found = channel.queue_declare(queue.into(), passive, Default::default());
-            let found = found.await.ok()?;
+            let found = match found.await {
+                Err(error) if error.to_string().contains("NOT_FOUND") => return None,
+                Err(error) if error.to_string().contains("RESOURCE_LOCKED") => return Some((0, 1)),
+                found => found.unwrap(),
+            };
             channel.close(200, "".into()).await.unwrap();
             Some((
                 found.message_count() as usize,
@@ -100,11 +105,16 @@ impl Client {
             let channel = self.connection.create_channel().await.unwrap();
             let (options, arguments) = Default::default();
             let consumer = channel.basic_consume(queue.into(), "".into(), options, arguments);
-            let deliveries = consumer.await.unwrap().take(count).map(Result::unwrap);
-            let deliveries: Vec<Delivery> = deliveries.collect().await;
-            // Any that arrived after these go back.
-            let all = BasicAckOptions { multiple: true };
-            channel.basic_ack(count as u64, all).await.unwrap();
+            let mut consumer = consumer.await.unwrap();
+            let mut deliveries = Vec::new();
+            // Any that arrive after these go back.
+            for tag in 1..=count {
+                deliveries.push(consumer.next().await.unwrap().unwrap());
+                if tag % 1000 == 0 || tag == count {
+                    let all = BasicAckOptions { multiple: true };
+                    channel.basic_ack(tag as u64, all).await.unwrap();
+                }
+            }
             channel.close(200, "".into()).await.unwrap();
             deliveries
         })

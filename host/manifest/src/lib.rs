@@ -17,8 +17,8 @@ pub use fields::{DecimalSeparator, FieldRule, FieldType};
 pub use problem::{Key, Problem, suggest};
 pub use report::Severity;
 pub use step::{
-    Abort, Ack, Allow, Batch, Child, Downstream, Errors, Instance, Manifest, Source, Stop, Target,
-    Then,
+    Abort, Ack, Allow, Batch, Child, Discard, Downstream, Errors, Instance, Manifest, Source, Stop,
+    Target, Then,
 };
 pub use tls::{Tls, TlsVersion};
 pub use values::{

@@ -78,8 +78,12 @@ pub enum Target {
     /// End the step.
     Abort(Abort),
     /// Drop the records.
-    Discard {},
+    Discard(Discard),
 }
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Discard {}
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

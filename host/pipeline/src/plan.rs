@@ -127,7 +127,7 @@ impl Planner<'_> {
                 let to = format!("child `{}`", config.name());
                 return Ok((Route { layout, to }, None));
             }
-            Target::Discard {} => ("discard".to_owned(), Leaf::Discard),
+            Target::Discard(_) => ("discard".to_owned(), Leaf::Discard),
             Target::Abort(config) => {
                 let config = config.clone();
                 let to = format!("abort after {} records", config.after.0);
