@@ -1,5 +1,8 @@
 //! The workload with no host and no sandbox around it.
 
+#[path = "../../guests/examples/workload/src/lib.rs"]
+mod workload;
+
 use std::{
     fs::File,
     hint::black_box,

@@ -6,6 +6,7 @@ mod amqp_outages;
 mod amqp_sink;
 mod amqp_topology;
 mod commands;
+mod docs;
 mod files;
 mod sandbox;
 mod sdk;

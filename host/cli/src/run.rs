@@ -75,30 +75,28 @@ async fn run_step(
 }
 
 fn summarize(ending: &Ending, totals: Totals, started: Instant, format: LogFormat) {
-    let (outcome, reason) = match ending {
-        Ending::Clean(reason) => ("clean", reason),
-        Ending::Failed(cause) => {
+    let elapsed = started.elapsed();
+    let (outcome, reason) = match (ending, format) {
+        (Ending::Clean(reason), LogFormat::Plain) => {
+            return tracing::info!("ended after {elapsed:.2?} ({totals}): {reason}");
+        }
+        (Ending::Failed(cause), LogFormat::Plain) => {
+            return tracing::error!("failed after {elapsed:.2?} ({totals}): {cause}");
+        }
+        (Ending::Clean(reason), LogFormat::Json) => ("clean", reason),
+        (Ending::Failed(cause), LogFormat::Json) => {
             tracing::error!("{cause}");
             ("failed", cause)
         }
     };
-    let elapsed = started.elapsed();
-    match (format, ending) {
-        (LogFormat::Plain, Ending::Clean(_)) => {
-            tracing::info!("ended after {elapsed:.2?} ({reason}): {totals}");
-        }
-        (LogFormat::Plain, Ending::Failed(_)) => {
-            tracing::info!("failed after {elapsed:.2?}: {totals}");
-        }
-        (LogFormat::Json, _) => tracing::info!(
-            outcome,
-            reason,
-            read = totals.read,
-            emitted = totals.emitted,
-            filtered = totals.filtered,
-            failed = totals.failed,
-            seconds = elapsed.as_secs_f64(),
-            "summary"
-        ),
-    }
+    tracing::info!(
+        outcome,
+        reason,
+        read = totals.read,
+        emitted = totals.emitted,
+        filtered = totals.filtered,
+        failed = totals.failed,
+        seconds = elapsed.as_secs_f64(),
+        "summary"
+    );
 }

@@ -38,20 +38,14 @@ pub fn readings(Json(reading): Json<Reading>) -> Option<Json<Converted>> {
     })
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn convert(celsius: f64) -> Option<String> {
+#[test]
+fn converts_a_warm_reading_and_drops_a_cold_one() {
+    let convert = |celsius: f64| {
         let message = format!(r#"{{"id":5,"sensor":"s","celsius":{celsius},"site":"p-3","ts":7}}"#);
         let converted = readings(Json(serde_json::from_str(&message).unwrap()))?;
-        Some(serde_json::to_string(&converted.0).unwrap())
-    }
-
-    #[test]
-    fn converts_a_warm_reading_and_drops_a_cold_one() {
-        let expected = r#"{"id":5,"sensor":"s","fahrenheit":50.0,"site":"P-3","ts":7}"#;
-        assert_eq!(convert(10.0).as_deref(), Some(expected));
-        assert_eq!(convert(9.99), None);
-    }
+        serde_json::to_string(&converted.0).ok()
+    };
+    let expected = r#"{"id":5,"sensor":"s","fahrenheit":50.0,"site":"P-3","ts":7}"#;
+    assert_eq!(convert(10.0).as_deref(), Some(expected));
+    assert_eq!(convert(9.99), None);
 }
