@@ -44,8 +44,8 @@ pub mod bindings {
         pub_export_macro: true,
     });
 
+    pub use self::weir::child::records;
     pub use exports::weir::child::child_transformation as contract;
-    pub use weir::child::records;
 }
 
 /// What the macros expand to. It may change with any version of the SDK.
