@@ -66,7 +66,9 @@ fn every_manifest_key_is_documented() {
     let (mut keys, manual) = (BTreeSet::new(), manual());
     collect(&schema, &mut keys);
     assert!(keys.len() > 50);
-    let spellings = |key: &str| [format!("`{key}`"), format!(".{key}`"), format!("[{key}]")];
-    keys.retain(|key| !spellings(key).iter().any(|it| manual.contains(it)));
+    let quoted = manual.split('`').skip(1).step_by(2);
+    let words = quoted.flat_map(|it| it.split(|c: char| !c.is_alphanumeric() && c != '_'));
+    let words: BTreeSet<&str> = words.collect();
+    keys.retain(|key| !words.contains(key.as_str()));
     assert!(keys.is_empty(), "{keys:?}");
 }
