@@ -165,14 +165,14 @@ fn a_second_signal_or_the_end_of_the_grace_leaves_the_rest_in_the_queue() {
 }
 
 #[test]
-fn a_crash_leaves_its_batch_and_the_later_ones_in_the_queue() {
+fn a_crash_leaves_its_message_and_the_later_ones_in_the_queue() {
     let (step, client) = relay("crash", 40, "does = 'panic', on = '<15>'", TENS);
     step.run()
         .exits(1)
-        .says("messages 11 to 20")
+        .says("message 16: child `probe` crashed")
         .says("the probe gave up");
-    assert_eq!(client.drain_texts("crash.out"), numbered(0..10));
-    assert_eq!(client.drain_texts("crash"), numbered(10..40));
+    assert_eq!(client.drain_texts("crash.out"), numbered(0..15));
+    assert_eq!(client.drain_texts("crash"), numbered(15..40));
 }
 
 #[test]

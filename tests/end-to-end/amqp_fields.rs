@@ -6,7 +6,7 @@ use weir_tests::{Finished, Rabbit, USER};
 
 use crate::{TO_AMQP, TO_STDOUT, amqp_step, table, text};
 
-fn every_property() -> BasicProperties {
+pub fn every_property() -> BasicProperties {
     BasicProperties::default()
         .with_app_id("app".into())
         .with_cluster_id("cluster".into())
@@ -159,4 +159,20 @@ fn a_message_older_than_max_wait_fails_and_a_young_one_passes() {
         TO_STDOUT,
     );
     young.exits(0).prints("body\n");
+}
+
+#[test]
+fn a_batch_closes_before_its_messages_grow_too_old() {
+    let client = Rabbit::shared().client();
+    client.declare("hurried", table([]));
+    client.fill("hurried", &["one"]);
+    let sink = format!("{TO_STDOUT}\n[batch]\nduration = '1h'");
+    let step = amqp_step(
+        Rabbit::shared(),
+        "queue = 'hurried'\nmax_wait = '6s'",
+        "",
+        &sink,
+    );
+    step.start()
+        .until("it is through", |it| it.stdout() == "one\n");
 }

@@ -78,3 +78,14 @@ fn nothing_is_read_while_the_sink_cannot_be_reached() {
     weir.end_with(Signal::TERM).exits(0).says("read 0");
     assert_eq!(client.drain_texts("waiting"), numbered(0..5));
 }
+
+#[test]
+fn a_timed_run_that_never_connects_has_failed() {
+    let port = weir_tests::free_port();
+    let nowhere = format!("type = 'amqp'\nhost = '127.0.0.1'\nport = {port}\nqueue = 'q'");
+    let step = crate::project(&format!(
+        "[source]\n{nowhere}\n[child]\ncomponent = 'probe.wasm'\n\
+         [[downstream]]\ntype = 'discard'\n[stop]\nafter = '300ms'"
+    ));
+    step.run().exits(1).says("never reached its source");
+}

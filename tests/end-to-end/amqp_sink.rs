@@ -126,6 +126,20 @@ fn a_record_that_amqp_cannot_carry_fails_alone() {
 }
 
 #[test]
+fn a_property_that_the_broker_would_refuse_fails_its_record_alone() {
+    let input =
+        "{\"user\":\"stranger\"}\n{\"reply\":\"amq.rabbitmq.reply-to\"}\n{\"user\":\"weir\"}";
+    let sink = format!(
+        "queue = 'users'\nproperties = {{ user_id = {{ field = 'user' }}, reply_to = {{ field = 'reply' }} }}\n{SKIP}"
+    );
+    let done = publish(input, "user = 'string'\nreply = 'string'", &sink)
+        .run()
+        .exits(0);
+    done.says("emitted 1, filtered 0, failed 2")
+        .never_says("stranger");
+}
+
+#[test]
 fn a_full_queue_holds_the_step_back_without_loss_or_duplicate() {
     let client = Rabbit::shared().client();
     let sink = "queue = 'full'\narguments = { x-max-length = 20, x-overflow = 'reject-publish' }";

@@ -8,10 +8,11 @@ use weir_tests::repository;
 use crate::project;
 
 /// Other tests run each of these.
-const EXAMPLES: [&str; 5] = [
+const EXAMPLES: [&str; 6] = [
     "guests/examples/alerts/alerts.toml",
     "guests/examples/alerts/src/lib.rs",
     "guests/examples/totals/src/lib.rs",
+    "guests/examples/workload/kafka.toml",
     "guests/examples/workload/rabbitmq.toml",
     "guests/rust/sdk/src/lib.rs",
 ];

@@ -91,6 +91,10 @@ fn without_fields_a_table_gives_its_columns() {
     ] {
         copy("format = 'csv'", input).exits(0).prints(record);
     }
+    let unnamed = copy("format = 'csv'", "a,b,\n1,2,3\n4,5,6\n")
+        .exits(1)
+        .prints("");
+    unnamed.says("line 2: it has 3 cells");
     copy("format = 'csv'", "a,b\n").exits(0).prints("");
     copy(TYPED, "").exits(0).prints("");
 }
@@ -203,4 +207,16 @@ fn a_sink_that_cannot_work_consumes_nothing() {
         .exits(1)
         .says("cannot write")
         .says("read 0");
+}
+
+#[test]
+fn a_stop_that_leaves_lines_of_a_pipe_says_so() {
+    let step = file_step("", &format!("{PROBE}\n[stop]\nmessages = 1"));
+    step.write("step.toml", step.read("step.toml").replace("'in'", "'-'"));
+    let mut weir = step.start();
+    weir.feed("one\ntwo\nthree\n");
+    weir.wait()
+        .exits(0)
+        .prints("one\n")
+        .says("at least 2 more lines");
 }

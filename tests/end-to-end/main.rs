@@ -1,4 +1,4 @@
-//! The `weir` binary, run as users run it, with real components and a real RabbitMQ.
+//! The `weir` binary, run as users run it, with real components and real brokers.
 
 mod amqp_delivery;
 mod amqp_fields;
@@ -6,8 +6,12 @@ mod amqp_outages;
 mod amqp_sink;
 mod amqp_topology;
 mod commands;
+mod conformance;
+mod dead_letters;
 mod docs;
 mod files;
+mod kafka_sink;
+mod kafka_source;
 mod sandbox;
 mod sdk;
 
@@ -43,6 +47,10 @@ const TO_AMQP: &str = "type = 'amqp'\nuri = '${URI}'";
 
 fn numbered(range: std::ops::Range<usize>) -> Vec<String> {
     range.map(|number| format!("<{number}>")).collect()
+}
+
+fn bodies(range: std::ops::Range<usize>) -> Vec<Vec<u8>> {
+    numbered(range).into_iter().map(Vec::from).collect()
 }
 
 fn lines(texts: &[String]) -> String {

@@ -72,9 +72,10 @@ fn every_malformed_result_is_refused() {
         ("double-refusal", "string", "twice"),
         ("refused-origin", "string", "both an origin and refused"),
     ] {
+        // Some are sound for a single row, so the batch must not be halved.
         let step = probe(
             &format!("does = '{does}'"),
-            &format!("[fields]\nmessage = '{kind}'"),
+            &format!("[fields]\nmessage = '{kind}'\n[errors]\nisolate = false"),
         );
         step.run()
             .exits(1)

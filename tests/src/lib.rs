@@ -1,9 +1,14 @@
 //! What the end-to-end tests and the benchmark stand on. Everything here panics when it fails.
 
 mod certificates;
+pub mod chaos;
 mod client;
+mod kafka;
 mod project;
+mod proxy;
 mod rabbit;
+mod sasl;
+pub mod systems;
 
 use std::{
     net::TcpListener,
@@ -14,7 +19,9 @@ use std::{
 
 pub use certificates::PKCS12_PASSWORD;
 pub use client::{Client, block_on};
+pub use kafka::Kafka;
 pub use project::{Finished, Project, Running};
+pub use proxy::{Gate, Proxy};
 pub use rabbit::{MAX_MESSAGE_SIZE, PASSWORD, Rabbit, USER};
 pub use rustix::process::Signal;
 

@@ -6,7 +6,7 @@ use weir_pipeline::{Step, records::Field};
 use crate::{Exit, Steps, console::Console, load::plan_all, print};
 
 pub async fn check(steps: &Steps, console: &Console) -> anyhow::Result<Exit> {
-    let Some(steps) = plan_all(steps, console).await? else {
+    let Some(steps) = plan_all(steps, false, console).await? else {
         return Ok(Exit::BadUsage);
     };
     let described = steps.iter().map(|it| describe(&it.name, &it.step));
@@ -84,5 +84,9 @@ fn guarantee(step: &Step) -> [String; 3] {
         Then::Requeue => "A bad message goes back to be delivered again.",
         Then::Skip => "A bad message is logged and dropped.",
     };
-    [delivery.to_owned(), otherwise, bad.to_owned()]
+    let bad = match step.dead_letter() {
+        Some(sink) => format!("A bad message goes whole to {sink}."),
+        None => bad.to_owned(),
+    };
+    [delivery.to_owned(), otherwise, bad]
 }

@@ -32,7 +32,11 @@ pub struct Planned {
 }
 
 /// Reports every step's problem, and gives `None` if there was any.
-pub async fn plan_all(steps: &Steps, console: &Console) -> anyhow::Result<Option<Vec<Planned>>> {
+pub async fn plan_all(
+    steps: &Steps,
+    is_redrive: bool,
+    console: &Console,
+) -> anyhow::Result<Option<Vec<Planned>>> {
     let (manifests, mut all_well) = read_all(&steps.paths, console);
     let instances = manifests.iter().map(|(_, manifest)| {
         manifest.batch.concurrency() as u32 * manifest.children().count() as u32
@@ -52,13 +56,20 @@ pub async fn plan_all(steps: &Steps, console: &Console) -> anyhow::Result<Option
                 step: &name,
                 folder: document.folder(),
                 manifest: &manifest,
+                is_redrive,
             },
             sandbox: &sandbox,
         };
         let report = |severity, problem: &Problem| {
             console.report(severity, &document.report(severity, problem));
         };
-        match (Step::plan(manifest.clone(), &parts).instrument(span.clone())).await {
+        let planning = async {
+            match is_redrive {
+                true => Step::plan_redrive(manifest.clone(), &name, &parts).await,
+                false => Step::plan(manifest.clone(), &name, &parts).await,
+            }
+        };
+        match planning.instrument(span.clone()).await {
             Ok(step) => {
                 (step.warnings.iter()).for_each(|warning| report(Severity::Warning, warning));
                 planned.push(Planned { name, span, step });
@@ -157,6 +168,10 @@ struct Wiring<'a> {
 impl Parts for Wiring<'_> {
     fn source(&self) -> Result<Box<dyn Source>, Problem> {
         self.context.source()
+    }
+
+    fn dead_letters(&self, target: &Target, key: &Key) -> Result<Box<dyn Source>, Problem> {
+        self.context.dead_letters(target, key)
     }
 
     async fn child(

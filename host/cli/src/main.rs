@@ -35,13 +35,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run steps until they end
-    Run {
-        #[command(flatten)]
-        steps: Steps,
-        /// How the log on standard error is written
-        #[arg(long, value_enum, default_value_t, env = "WEIR_LOG_FORMAT")]
-        log_format: LogFormat,
-    },
+    Run(Running),
+    /// Run steps on their dead letters, and remove those that now succeed
+    Redrive(Running),
     /// Check steps without a broker, and print their fields and delivery guarantee
     Check {
         #[command(flatten)]
@@ -51,6 +47,15 @@ enum Command {
     Schema,
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+struct Running {
+    #[command(flatten)]
+    steps: Steps,
+    /// How the log on standard error is written
+    #[arg(long, value_enum, default_value_t, env = "WEIR_LOG_FORMAT")]
+    log_format: LogFormat,
 }
 
 #[derive(Args)]
@@ -72,10 +77,8 @@ enum Exit {
 
 fn main() -> ExitCode {
     let exit = match Cli::parse().command {
-        Command::Run { steps, log_format } => {
-            let console = Console::start(log_format);
-            console.conclude(block_on(run::run(&steps, &console)))
-        }
+        Command::Run(running) => running.run(false),
+        Command::Redrive(running) => running.run(true),
         Command::Check { steps } => {
             let console = Console::start(LogFormat::Plain);
             console.conclude(block_on(check::check(&steps, &console)))
@@ -88,6 +91,13 @@ fn main() -> ExitCode {
         }
     };
     ExitCode::from(exit as u8)
+}
+
+impl Running {
+    fn run(self, is_redrive: bool) -> Exit {
+        let console = Console::start(self.log_format);
+        console.conclude(block_on(run::run(&self.steps, is_redrive, &console)))
+    }
 }
 
 fn block_on(command: impl Future<Output = anyhow::Result<Exit>>) -> anyhow::Result<Exit> {

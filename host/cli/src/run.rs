@@ -1,4 +1,4 @@
-//! `weir run`.
+//! `weir run` and `weir redrive`.
 
 use std::time::Instant;
 
@@ -17,8 +17,8 @@ use crate::{
     load::{Planned, plan_all},
 };
 
-pub async fn run(steps: &Steps, console: &Console) -> anyhow::Result<Exit> {
-    let Some(steps) = plan_all(steps, console).await? else {
+pub async fn run(steps: &Steps, is_redrive: bool, console: &Console) -> anyhow::Result<Exit> {
+    let Some(steps) = plan_all(steps, is_redrive, console).await? else {
         return Ok(Exit::BadUsage);
     };
     let mut interrupt = signal(SignalKind::interrupt())?;

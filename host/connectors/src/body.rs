@@ -26,6 +26,9 @@ impl Body {
         layout: &Layout,
         key: &Key,
     ) -> Result<Self, Problem> {
+        if layout.is_dead_letter {
+            return Ok(Self::Raw(0));
+        }
         let named = field.map(|name| layout.require(&name.field, &key.join("body")));
         let named = named.transpose()?;
         // A kept `message` must not stand in for what the child made.

@@ -6,7 +6,9 @@ mod amqp;
 mod body;
 #[cfg(feature = "file")]
 mod file;
-#[cfg(feature = "amqp")]
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(any(feature = "amqp", feature = "kafka"))]
 mod setting;
 #[cfg(feature = "tls")]
 mod tls;
@@ -23,6 +25,8 @@ pub struct Context<'a> {
     /// What the manifest's paths are relative to.
     pub folder: &'a Path,
     pub manifest: &'a Manifest,
+    /// The source will not be read, and need not be there.
+    pub is_redrive: bool,
 }
 
 impl Context<'_> {
@@ -33,6 +37,8 @@ impl Context<'_> {
             manifest::Source::File(config) => file::source(config, &key, self),
             #[cfg(feature = "amqp")]
             manifest::Source::Amqp(config) => amqp::source(config, &key, self),
+            #[cfg(feature = "kafka")]
+            manifest::Source::Kafka(config) => kafka::source(config, &key, self),
             #[allow(unreachable_patterns, reason = "reachable without some feature")]
             _ => Err(left_out(&key)),
         }
@@ -44,6 +50,21 @@ impl Context<'_> {
             Target::File(config) => file::sink(config, key, layout, self),
             #[cfg(feature = "amqp")]
             Target::Amqp(config) => amqp::sink(config, key, layout, self),
+            #[cfg(feature = "kafka")]
+            Target::Kafka(config) => kafka::sink(config, key, layout, self),
+            _ => Err(left_out(key)),
+        }
+    }
+
+    /// Reads back what was sent to `to`.
+    pub fn dead_letters(self, to: &Target, key: &Key) -> Result<Box<dyn Source>, Problem> {
+        match to {
+            #[cfg(feature = "file")]
+            Target::File(config) => file::dead_letters(config, key, self),
+            #[cfg(feature = "amqp")]
+            Target::Amqp(config) => amqp::dead_letters(config, key, self),
+            #[cfg(feature = "kafka")]
+            Target::Kafka(config) => kafka::dead_letters(config, key, self),
             _ => Err(left_out(key)),
         }
     }

@@ -34,10 +34,12 @@ impl Client {
         };
         #[expect(deprecated, reason = "the alternative, aws-lc, is a long C build")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(files.authorities(tls)?);
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(versions)
             .map_err(|error| key.problem(error.to_string()))?
-            .with_root_certificates(files.authorities(tls)?);
+            .with_root_certificates(roots);
         let config = match files.identity(tls)? {
             None => builder.with_no_client_auth(),
             Some((chain, private_key)) => builder
@@ -54,13 +56,53 @@ impl Client {
     }
 }
 
+/// The same files for a client that wants them as PEM text.
+#[cfg(feature = "kafka")]
+pub(crate) struct Pem {
+    pub authorities: String,
+    /// The chain and its key.
+    pub identity: Option<(String, String)>,
+}
+
+#[cfg(feature = "kafka")]
+impl Pem {
+    pub fn plan(tls: &Tls, folder: &Path, key: &Key) -> Result<Self, Problem> {
+        let files = Files { folder, key };
+        for (name, is_set) in [
+            ("server_name", tls.server_name.is_some()),
+            ("min_version", tls.min_version.is_some()),
+        ] {
+            if is_set {
+                return Err(files
+                    .problem(name, &format!("this connector has no `{name}`"))
+                    .fix("remove it"));
+            }
+        }
+        let encode = |label: &str, der: &[u8]| pem::encode(&pem::Pem::new(label, der));
+        let chain =
+            |all: Vec<CertificateDer>| all.iter().map(|it| encode("CERTIFICATE", it)).collect();
+        let identity = files.identity(tls)?.map(|(certificates, private_key)| {
+            let label = match private_key {
+                PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+                PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+                _ => "PRIVATE KEY",
+            };
+            (chain(certificates), encode(label, private_key.secret_der()))
+        });
+        Ok(Self {
+            authorities: chain(files.authorities(tls)?),
+            identity,
+        })
+    }
+}
+
 struct Files<'a> {
     folder: &'a Path,
     key: &'a Key,
 }
 
 impl Files<'_> {
-    fn authorities(&self, tls: &Tls) -> Result<RootCertStore, Problem> {
+    fn authorities(&self, tls: &Tls) -> Result<Vec<CertificateDer<'static>>, Problem> {
         let certificates = match (&tls.ca, &tls.ca_password) {
             (None, None) => rustls_native_certs::load_native_certs().certs,
             (None, Some(_)) => return Err(self.needs("ca_password", "ca")),
@@ -75,14 +117,12 @@ impl Files<'_> {
                 trusted.map(|one| one.as_der().to_vec().into()).collect()
             }
         };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates);
-        if roots.is_empty() {
+        if certificates.is_empty() {
             return Err(self
                 .problem("ca", "there is no certificate authority to trust")
                 .fix("set `tls.ca` to the PEM file of the one that signed the server"));
         }
-        Ok(roots)
+        Ok(certificates)
     }
 
     fn identity(&self, tls: &Tls) -> Result<Option<Identity>, Problem> {

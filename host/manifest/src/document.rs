@@ -89,8 +89,8 @@ fn nest_connectors(root: &mut Spanned<DeValue<'_>>) -> Result<(), Problem> {
     let DeValue::Table(root) = root.get_mut() else {
         return Ok(());
     };
-    if let Some(source) = root.get_mut("source") {
-        nest_under_type(source)?;
+    for name in ["source", "dead_letter"] {
+        root.get_mut(name).map_or(Ok(()), nest_under_type)?;
     }
     let Some(downstream) = root.get_mut("downstream") else {
         return Ok(());

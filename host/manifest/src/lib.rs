@@ -4,6 +4,7 @@ pub mod amqp;
 mod document;
 mod fields;
 pub mod file;
+pub mod kafka;
 mod problem;
 mod report;
 mod step;

@@ -65,7 +65,7 @@ fn mask_secrets(text: &str) -> String {
             in_env = line.contains(".env]");
         }
         match secret_in(line, in_env) {
-            Some(secret) if !line[secret.clone()].contains("${") => {
+            Some(secret) if !is_variable(&line[secret.clone()]) => {
                 masked.push_str(&line[..secret.start]);
                 masked.push_str(&"*".repeat(secret.len()));
                 masked.push_str(&line[secret.end..]);
@@ -76,15 +76,25 @@ fn mask_secrets(text: &str) -> String {
     masked
 }
 
+/// Whether `value` only names a variable, with no default.
+fn is_variable(value: &str) -> bool {
+    let name = value.trim_matches(['"', '\'']).strip_prefix("${");
+    name.and_then(|name| name.strip_suffix('}'))
+        .is_some_and(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))
+}
+
 fn secret_in(line: &str, in_env: bool) -> Option<Range<usize>> {
     let after = |from: usize, mark: &str| Some(from + line[from..].find(mark)? + mark.len());
     let in_uri = || {
-        let start = after(after(0, "://")?, ":")?;
+        let start = after(after(0, ":")?, ":")?;
         Some(start..start + line[start..].rfind('@')?)
     };
-    // `pas` is a prefix, so that a misspelt key hides its value as well.
+    // Parts of words, so that a misspelt key hides its value as well.
     let lower = line.to_ascii_lowercase();
-    let keys = ["pas", "env ", "env=", "env."].map(|key| lower.find(key));
+    let keys = [
+        "passw", "pasw", "pass ", "pwd", "secret", "ssl.key", "env ", "env=", "env.",
+    ]
+    .map(|key| lower.find(key));
     let key = keys.into_iter().flatten().chain(in_env.then_some(0)).min();
     let assigned = || {
         let start = after(key?, "=")?;

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Count, FieldRule, FieldType, Period, Secret, Shorthand, Size, amqp, file};
+use crate::{Count, FieldRule, FieldType, Period, Secret, Shorthand, Size, amqp, file, kafka};
 
 /// One Weir step: a source, a child transformation, and where its results go.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -26,6 +26,8 @@ pub struct Manifest {
     pub downstream: Vec<Downstream>,
     #[serde(default)]
     pub errors: Errors,
+    /// A sink for the messages that fail, each kept whole with the reason.
+    pub dead_letter: Option<Target>,
     #[serde(default)]
     pub stop: Stop,
 }
@@ -50,6 +52,8 @@ pub enum Source {
     File(file::FileSource),
     /// A queue of an AMQP 0-9-1 broker such as RabbitMQ.
     Amqp(Box<amqp::AmqpSource>),
+    /// Topics of a Kafka cluster, read as a consumer group.
+    Kafka(Box<kafka::KafkaSource>),
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -73,6 +77,8 @@ pub enum Target {
     File(file::FileSink),
     /// Publish to an AMQP 0-9-1 broker such as RabbitMQ.
     Amqp(Box<amqp::AmqpSink>),
+    /// Produce to a Kafka topic.
+    Kafka(Box<kafka::KafkaSink>),
     /// Run a further child on the records.
     Child(Box<Child>),
     /// End the step.
@@ -266,7 +272,13 @@ pub struct Errors {
     pub attempts: Count,
     /// The wait before the second try. It doubles each time, up to a minute.
     pub backoff: Period,
+    /// What becomes of a bad message that no `dead_letter` takes.
     pub then: Then,
+    /// Run parts of a batch that crashes, to find the rows at fault. Otherwise all of it is bad.
+    pub isolate: bool,
+    /// Fail the step when the child crashes on this many messages with none working between them;
+    /// 0 is never.
+    pub max_crashes: Count,
     /// How long to keep trying a source that has not answered once; 0 is for ever.
     pub first_connect: Period,
 }
@@ -277,6 +289,8 @@ impl Default for Errors {
             attempts: Count(3),
             backoff: Period::seconds(1),
             then: Then::Stop,
+            isolate: true,
+            max_crashes: Count(5),
             first_connect: Period::seconds(20),
         }
     }

@@ -35,6 +35,14 @@ pub(crate) fn validate(manifest: &Manifest) -> Result<(), Problem> {
             _ => {}
         }
     }
+    if let Some(Target::Child(_) | Target::Abort(_) | Target::Discard(_)) = manifest.dead_letter {
+        let problem = Key::new("dead_letter")
+            .join("type")
+            .problem("dead letters need a sink");
+        return Err(
+            problem.fix("use one such as \"file\"; to drop them, set `errors.then = \"skip\"`")
+        );
+    }
     let attempts = manifest.errors.attempts.0;
     within(&Key::new("errors"), "attempts", attempts, 1..=MAX_ATTEMPTS)?;
     if manifest.stop.grace.limit().is_none() {

@@ -149,6 +149,9 @@ fn an_error_never_shows_a_secret() {
     for keys in [
         "password = 12345678",
         "password = \"12345678",
+        "password = '${UNSET:-12345678}' x",
+        "password = 'ab${12345678'",
+        "uri = amqp:/me:12345678@host",
         "pasword = '12345678'",
         "uri = amqp://me:12345678@host",
         "tls = { password = '12345678', typo = 1 }",

@@ -5,45 +5,70 @@ use std::time::Duration;
 use tokio::time::sleep;
 use weir_manifest::Errors;
 
-use crate::{Child, ChildFailure, Emitted, Outcome, Refusal, fault::doubling, records::Records};
+use crate::{
+    Emitted,
+    failure::Failure,
+    fault::doubling,
+    isolate::{Culprit, Isolation},
+    records::Records,
+    tree::Node,
+};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
-/// Every refusal in the outcome is final.
+pub(crate) struct Attempted {
+    pub outputs: Vec<Emitted>,
+    pub failures: Vec<(usize, Failure)>,
+    pub stop: Option<String>,
+}
+
+/// `index` is the place of `node` in its tree. An error fails the step.
 pub(crate) async fn attempt(
-    child: &dyn Child,
+    (index, node): (usize, &Node),
     input: &Records,
     errors: &Errors,
-) -> Result<Outcome, ChildFailure> {
-    let mut parts: Vec<Vec<Emitted>> = vec![Vec::new(); child.outputs().len()];
-    let mut whole = Outcome::default();
-    // `None` stands for every row, which spares the usual single attempt a copy.
-    let mut pending: Option<Vec<u32>> = None;
+) -> Result<Attempted, String> {
+    let mut parts: Vec<Vec<Emitted>> = vec![Vec::new(); node.child.outputs().len()];
+    let (mut failures, mut stop) = (Vec::new(), None);
+    let mut fail = |row: u32, what: String, attempts: usize| {
+        let reason = format!("child `{}` {what}", node.name);
+        failures.push((
+            row as usize,
+            Failure {
+                reason,
+                attempts,
+                node: index,
+            },
+        ));
+    };
+    let mut pending: Vec<u32> = (0..input.rows() as u32).collect();
     let mut waits = doubling(errors.backoff.0, LONGEST_BACKOFF);
     for attempt in 1..=errors.attempts.0 {
-        let subset = pending.as_deref().map(|rows| input.take(rows));
-        let outcome = transform(child, subset.as_ref().unwrap_or(input)).await?;
-        for (parts, emitted) in parts.iter_mut().zip(outcome.outputs) {
-            parts.push(match &pending {
-                Some(rows) => emitted.traced(Some(rows)),
-                None => emitted,
-            });
+        let isolated = Isolation {
+            node,
+            input,
+            errors,
         }
-        whole.stop = whole.stop.or(outcome.stop);
-
+        .run(pending)
+        .await?;
+        for Culprit { row, failure, runs } in isolated.culprits {
+            fail(row, failure.to_string(), attempt - 1 + runs);
+        }
         let mut again = Vec::new();
-        for mut refusal in outcome.refused {
-            if let Some(rows) = &pending {
-                refusal.row = rows[refusal.row as usize];
+        for outcome in isolated.outcomes {
+            stop = stop.or(outcome.stop);
+            (parts.iter_mut().zip(outcome.outputs)).for_each(|(parts, part)| parts.push(part));
+            for refusal in outcome.refused {
+                match attempt {
+                    _ if refusal.retry && attempt < errors.attempts.0 => again.push(refusal),
+                    1 => fail(refusal.row, format!("refused it: {}", refusal.reason), 1),
+                    _ => {
+                        let what =
+                            format!("refused it: {} (after {attempt} attempts)", refusal.reason);
+                        fail(refusal.row, what, attempt);
+                    }
+                }
             }
-            if refusal.retry && attempt < errors.attempts.0 {
-                again.push(refusal);
-                continue;
-            }
-            if attempt > 1 {
-                refusal.reason = format!("{} (after {attempt} attempts)", refusal.reason);
-            }
-            whole.refused.push(refusal);
         }
         let Some(first) = again.first() else { break };
         let wait = waits.next().unwrap_or(LONGEST_BACKOFF);
@@ -53,32 +78,17 @@ pub(crate) async fn attempt(
             first.reason
         );
         sleep(wait).await;
-        let mut rows: Vec<u32> = again.iter().map(|refusal| refusal.row).collect();
-        rows.sort_unstable();
-        pending = Some(rows);
+        pending = again.iter().map(|refusal| refusal.row).collect();
+        pending.sort_unstable();
     }
-    whole.outputs = parts.into_iter().map(merge).collect();
-    Ok(whole)
+    Ok(Attempted {
+        outputs: parts.into_iter().map(merge).collect(),
+        failures,
+        stop,
+    })
 }
 
-/// A retry of the batch is a retry of each of its rows.
-async fn transform(child: &dyn Child, input: &Records) -> Result<Outcome, ChildFailure> {
-    match child.transform(input).await {
-        Err(ChildFailure::Retry(reason)) => Ok(Outcome {
-            refused: (0..input.rows() as u32)
-                .map(|row| Refusal {
-                    row,
-                    retry: true,
-                    reason: reason.clone(),
-                })
-                .collect(),
-            ..Outcome::default()
-        }),
-        result => result,
-    }
-}
-
-/// Joins the records of several attempts, in the order of the rows they came from.
+/// Joins the records of several runs, in the order of the rows they came from.
 fn merge(mut parts: Vec<Emitted>) -> Emitted {
     parts.retain(|part| part.records.rows() > 0);
     if parts.len() <= 1 {

@@ -69,6 +69,12 @@ impl Batcher {
         if self.parts.is_empty() {
             self.deadline = self.limits.duration.map(|wait| Instant::now() + wait);
         }
+        // Waiting for company must not be what makes a message too old.
+        if let Some(&expiry) = part.deadlines.iter().min() {
+            let now = Instant::now();
+            let halfway = now + expiry.saturating_duration_since(now) / 2;
+            self.deadline = Some(self.deadline.map_or(halfway, |it| it.min(halfway)));
+        }
         self.count += part.count();
         self.bytes += part.records.bytes();
         self.parts.push(part);
@@ -122,7 +128,7 @@ mod tests {
         Messages {
             records: Records::new(lengths.len(), vec![column]),
             defects: defects(&positions),
-            positions,
+            positions: positions.into_iter().map(Into::into).collect(),
             deadlines: Vec::new(),
         }
     }

@@ -8,9 +8,19 @@ use crate::records::{Field, Records};
 pub trait Child: Send + Sync {
     fn outputs(&self) -> &[Output];
 
+    /// Identifies the component, such as `sha256:9f86...`.
+    fn digest(&self) -> &str;
+
     /// `input` has at least one row. The outcome is valid: it matches [`Self::outputs`], its
     /// origins and refusals are rows of `input`, and no row is both or is refused twice.
-    async fn transform(&self, input: &Records) -> Result<Outcome, ChildFailure>;
+    async fn transform(&self, input: &Records, purpose: Purpose) -> Result<Outcome, ChildFailure>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Delivery,
+    /// To find the rows that crash it. The run must leave no state behind, and is not logged.
+    Trial,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +34,16 @@ pub struct Outcome {
     pub outputs: Vec<Emitted>,
     pub refused: Vec<Refusal>,
     pub stop: Option<String>,
+}
+
+impl Outcome {
+    /// Restates it in terms of the rows that the input was taken from.
+    pub(crate) fn traced(mut self, rows: &[u32]) -> Self {
+        (self.refused.iter_mut()).for_each(|it| it.row = rows[it.row as usize]);
+        let outputs = self.outputs.into_iter();
+        self.outputs = outputs.map(|it| it.traced(Some(rows))).collect();
+        self
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -56,11 +76,17 @@ pub struct Refusal {
 pub enum ChildFailure {
     #[error("asked for a retry: {0}")]
     Retry(String),
-    #[error("found the batch invalid: {0}")]
+    #[error("found its input invalid: {0}")]
     Invalid(String),
     #[error("aborted: {0}")]
     Abort(String),
     /// A trap, a limit passed, or a malformed result.
     #[error("crashed: {0}")]
     Crash(String),
+}
+
+impl ChildFailure {
+    pub(crate) fn is_crash(&self) -> bool {
+        matches!(self, Self::Crash(_))
+    }
 }

@@ -5,36 +5,27 @@ use std::{
     sync::Arc,
 };
 
-use futures::{
-    StreamExt,
-    future::BoxFuture,
-    stream::{FuturesOrdered, FuturesUnordered},
-};
+use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::{
     runtime::Handle,
-    sync::{
-        mpsc::{UnboundedReceiver, UnboundedSender},
-        oneshot,
-    },
+    sync::mpsc::{UnboundedReceiver, UnboundedSender},
     task::JoinSet,
 };
 use tracing::Instrument;
-use weir_manifest::{Abort, Then};
+use weir_manifest::Abort;
 
 use crate::{
-    Ending, Stats, Totals, Verdict,
+    Ending, Messages, Stats, Totals,
+    delivery::{Delivered, Delivery, Policy},
     intake::Batch,
-    ledger::{Receipt, Run, Settlement},
+    ledger::{Receipt, Settlement},
     outlet::Shipment,
     step::Control,
-    tree::{Failures, Results, Tree},
+    tree::{Results, Tree},
 };
 
 /// No batch is started while this much of the results waits for a sink.
 const MAX_UNDELIVERED_BYTES: usize = 32 << 20;
-
-/// Each batch logs this many of its failed messages, and counts the rest.
-const LOGGED_FAILURES: usize = 10;
 
 /// A downstream that is not a child.
 pub(crate) enum Leaf<S = UnboundedSender<Shipment>> {
@@ -54,8 +45,7 @@ pub(crate) struct Dispatch<'a> {
     pub ordered: bool,
     /// Batches in hand cannot go back to the source, so a clean stop must finish them.
     pub finishes_all: bool,
-    /// What the source's positions count.
-    pub position: &'static str,
+    pub policy: Arc<Policy>,
     pub progress: Progress,
 }
 
@@ -64,7 +54,7 @@ pub(crate) struct Progress {
     working: JoinSet<Worked>,
     /// Finished work that waits for an earlier batch.
     waiting: BTreeMap<u64, Worked>,
-    delivering: FuturesUnordered<BoxFuture<'static, Option<Delivered>>>,
+    delivering: FuturesUnordered<BoxFuture<'static, Option<(Receipt, usize, Delivered)>>>,
     /// Batches started and not settled.
     open: BTreeSet<u64>,
     /// One past the latest batch handed to the sinks.
@@ -76,20 +66,9 @@ pub(crate) struct Progress {
 
 struct Worked {
     receipt: Receipt,
-    positions: Vec<u64>,
+    messages: Messages,
     results: Result<Results, String>,
     bytes: usize,
-}
-
-struct Delivered {
-    receipt: Receipt,
-    positions: Vec<u64>,
-    failures: Failures,
-    /// Whether any record came of each message.
-    fruitful: Vec<bool>,
-    emitted: usize,
-    bytes: usize,
-    abort: Option<String>,
 }
 
 impl Dispatch<'_> {
@@ -118,7 +97,7 @@ impl Dispatch<'_> {
                     None => more = false,
                 },
                 Some(delivered) = progress.delivering.next() => match delivered {
-                    Some(delivered) => self.settle(delivered),
+                    Some((receipt, bytes, delivered)) => self.settle(receipt, bytes, delivered),
                     // The sink has failed for good, and said so.
                     None => return,
                 },
@@ -135,7 +114,7 @@ impl Dispatch<'_> {
             Worked {
                 bytes: leaves.map(|leaf| leaf.records.bytes()).sum(),
                 receipt,
-                positions: messages.positions,
+                messages,
                 results,
             }
         };
@@ -166,10 +145,10 @@ impl Dispatch<'_> {
             Err(cause) => {
                 self.progress.open.remove(&sequence);
                 self.stats.add(Totals {
-                    failed: worked.positions.len() as u64,
+                    failed: worked.messages.count() as u64,
                     ..Totals::default()
                 });
-                let batch = self.name_batch(&worked.positions);
+                let batch = self.policy.name_batch(&worked.messages);
                 return self.fail(sequence, format!("{batch}: {cause}"));
             }
         };
@@ -177,130 +156,49 @@ impl Dispatch<'_> {
             self.stop(reason);
         }
 
-        let count = worked.positions.len();
-        let mut delivered = Delivered {
-            receipt: worked.receipt,
-            positions: worked.positions,
-            failures: results.failures,
-            fruitful: vec![false; count],
-            emitted: 0,
-            bytes: worked.bytes,
-            abort: None,
-        };
-        let mut confirms = FuturesOrdered::new();
+        let stops = self.tree.stops_at_failure && results.failures.first_row().is_some();
+        let mut delivery = Delivery::new(worked.messages, results.failures);
         for (index, emitted) in results.leaves.into_iter().enumerate() {
             let rows = emitted.records.rows();
             if rows == 0 {
                 continue;
             }
-            match &emitted.origins {
-                Some(rows) => rows
-                    .iter()
-                    .for_each(|&row| delivered.fruitful[row as usize] = true),
-                None => delivered.fruitful.fill(true),
-            }
-            let counts = self.tree.is_first_leaf_of_its_output(index);
-            delivered.emitted += if counts { rows } else { 0 };
+            let mut outlet = None;
             match &mut self.leaves[index] {
                 Leaf::Discard => {}
+                Leaf::Sink(shipments) => outlet = Some(shipments.clone()),
                 Leaf::Abort { config, reached } => {
                     *reached += rows;
                     if *reached >= config.after.0 {
                         let default = || format!("{reached} records reached `abort`");
                         let reason = config.message.clone().unwrap_or_else(default);
                         match config.error {
-                            true => delivered.abort = Some(format!("aborted: {reason}")),
+                            true => delivery.abort = Some(format!("aborted: {reason}")),
                             false => self.stop(reason),
                         }
                     }
                 }
-                Leaf::Sink(shipments) => {
-                    let (confirm, confirmed) = oneshot::channel();
-                    let records = emitted.records;
-                    shipments.send(Shipment { records, confirm }).ok();
-                    let origins = emitted.origins;
-                    confirms.push_back(async move { (confirmed.await.ok(), origins, counts) });
-                }
             }
+            let counts = self.tree.is_first_leaf_of_its_output(index);
+            delivery.add(emitted, outlet.as_ref(), counts);
         }
-        if delivered.abort.is_some() || self.stops_at(&delivered.failures).is_some() {
+        if stops || delivery.abort.is_some() {
             self.cut_off(sequence);
         }
-        self.progress.delivering.push(Box::pin(async move {
-            while let Some((refused, origins, counts)) = confirms.next().await {
-                let refused = refused?;
-                delivered.emitted -= if counts { refused.len() } else { 0 };
-                let failures = &mut delivered.failures;
-                failures.add_traced(refused, origins.as_deref(), count);
-            }
-            Some(delivered)
-        }));
+        let (policy, receipt, bytes) = (self.policy.clone(), worked.receipt, worked.bytes);
+        let finishing = async move { Some((receipt, bytes, delivery.finish(&policy).await?)) };
+        self.progress.delivering.push(Box::pin(finishing));
     }
 
-    fn settle(&mut self, mut delivered: Delivered) {
-        let sequence = delivered.receipt.sequence();
+    fn settle(&mut self, receipt: Receipt, bytes: usize, delivered: Delivered) {
+        let sequence = receipt.sequence();
         self.progress.open.remove(&sequence);
-        self.progress.undelivered_bytes -= delivered.bytes;
-        let mut failed = delivered.failures.0.len();
-        let mut done = delivered.positions.len();
-        if let Some(row) = self.stops_at(&delivered.failures) {
-            let reason = delivered.failures.0.remove(&row).unwrap_or_default();
-            let message = format!("{} {}", self.position, delivered.positions[row]);
-            let fix = "fix the cause, or set `errors.then` to go on past such messages";
-            self.fail(sequence, format!("{message}: {reason}; {fix}"));
-            delivered.failures.0.clear();
-            (failed, done) = (1, row);
+        self.progress.undelivered_bytes -= bytes;
+        if let Some(cause) = delivered.failure {
+            self.fail(sequence, cause);
         }
-        if let Some(reason) = delivered.abort.take() {
-            self.fail(sequence, reason);
-            delivered.failures.0.clear();
-            done = 0;
-        }
-        let filtered = (0..done)
-            .filter(|row| !delivered.fruitful[*row] && !delivered.failures.0.contains_key(row));
-        self.stats.add(Totals {
-            read: 0,
-            emitted: delivered.emitted as u64,
-            filtered: filtered.count() as u64,
-            failed: failed as u64,
-        });
-        let runs = self.verdicts(&delivered, done);
-        self.settlements.send(delivered.receipt.settle(runs)).ok();
-    }
-
-    /// The verdicts on the first `done` messages, logging those that failed.
-    fn verdicts(&self, delivered: &Delivered, done: usize) -> Vec<Run> {
-        let (verdict, fate) = match self.tree.errors.then {
-            Then::Reject => (Verdict::Reject, "rejected"),
-            Then::Requeue => (Verdict::Requeue, "requeued"),
-            Then::Skip | Then::Stop => (Verdict::Acknowledge, "skipped"),
-        };
-        let failures = &delivered.failures.0;
-        for (&row, reason) in failures.iter().take(LOGGED_FAILURES) {
-            let position = delivered.positions[row];
-            tracing::warn!("{fate} {} {position}: {reason}", self.position);
-        }
-        if failures.len() > LOGGED_FAILURES {
-            tracing::warn!(
-                "{fate} {} more of that batch",
-                failures.len() - LOGGED_FAILURES
-            );
-        }
-        let mut runs = Vec::new();
-        let mut next = 0;
-        for &row in failures.keys() {
-            Run::append(&mut runs, row - next, Verdict::Acknowledge);
-            Run::append(&mut runs, 1, verdict);
-            next = row + 1;
-        }
-        Run::append(&mut runs, done - next, Verdict::Acknowledge);
-        runs
-    }
-
-    fn stops_at(&self, failures: &Failures) -> Option<usize> {
-        failures
-            .first_row()
-            .filter(|_| self.tree.errors.then == Then::Stop)
+        self.stats.add(delivered.totals);
+        self.settlements.send(receipt.settle(delivered.runs)).ok();
     }
 
     /// Every batch up to the latest one released is finished, so that all that was delivered can
@@ -320,12 +218,5 @@ impl Dispatch<'_> {
     fn cut_off(&mut self, sequence: u64) {
         let last = self.progress.last.get_or_insert(sequence);
         *last = sequence.min(*last);
-    }
-
-    fn name_batch(&self, positions: &[u64]) -> String {
-        match positions {
-            [first, .., last] => format!("{}s {first} to {last}", self.position),
-            _ => format!("{} {}", self.position, positions[0]),
-        }
     }
 }

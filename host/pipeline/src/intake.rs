@@ -60,6 +60,7 @@ impl Intake<'_> {
                 Some(Err(cause)) => break control.end(Ending::Failed(cause)),
                 None => break,
             };
+            control.source_ready.cancel();
             let Err(fault) = self.consume(subscription, &mut reconnect).await else {
                 break;
             };

@@ -2,20 +2,25 @@
 //!
 //! [`Step::plan`] checks a manifest against its source, children and sinks. In [`Step::run`],
 //! `intake` reads and batches, `tree` runs the children on each batch, `dispatch` keeps the
-//! results in order, an `outlet` delivers them to each sink, and `ledger` says what may then be
-//! acknowledged.
+//! results in order, an `outlet` delivers them to each sink, `delivery` dead-letters what
+//! failed, and `ledger` says what may then be acknowledged.
 
 mod attempt;
 mod batcher;
 mod child;
+mod dead_letter;
+mod delivery;
 mod dispatch;
+mod failure;
 mod fault;
 mod fields;
 mod intake;
+mod isolate;
 mod ledger;
 mod outlet;
 mod plan;
 pub mod records;
+mod redrive;
 mod sink;
 mod source;
 mod stats;
@@ -25,11 +30,11 @@ mod testing;
 mod tree;
 mod window;
 
-pub use child::{Child, ChildFailure, Emitted, Outcome, Output, Refusal};
+pub use child::{Child, ChildFailure, Emitted, Outcome, Output, Purpose, Refusal};
 pub use fault::{Fault, RowFailure};
 pub use plan::{Parts, Route};
 pub use sink::{Layout, Sink, Writer};
-pub use source::{Demand, Messages, Offer, Source, Subscription, Verdict};
+pub use source::{Demand, Messages, Offer, Position, Source, Subscription, Verdict};
 pub use stats::{Stats, Totals};
 pub use step::{Ending, Step};
 pub use window::Limits;

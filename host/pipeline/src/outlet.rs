@@ -1,6 +1,9 @@
 //! Delivers records to one sink, in the order given, through any number of outages.
 
-use tokio::sync::{mpsc::UnboundedReceiver, oneshot};
+use tokio::sync::{
+    mpsc::{UnboundedReceiver, UnboundedSender},
+    oneshot,
+};
 
 use crate::{RowFailure, Sink, Writer, fault::Reconnect, records::Records};
 
@@ -8,6 +11,18 @@ pub(crate) struct Shipment {
     pub records: Records,
     /// Gets the records that the sink refused, once all the others are safe.
     pub confirm: oneshot::Sender<Vec<RowFailure>>,
+}
+
+impl Shipment {
+    /// The future gives `None` if the sink has failed for good, which it reports itself.
+    pub fn send(
+        records: Records,
+        outlet: &UnboundedSender<Self>,
+    ) -> impl Future<Output = Option<Vec<RowFailure>>> + use<> {
+        let (confirm, confirmed) = oneshot::channel();
+        outlet.send(Self { records, confirm }).ok();
+        async { confirmed.await.ok() }
+    }
 }
 
 pub(crate) struct Outlet {
@@ -36,7 +51,7 @@ impl Outlet {
         let mut group = Vec::new();
         while shipments.recv_many(&mut group, usize::MAX).await > 0 {
             let records = Records::concat(group.iter().map(|shipment| &shipment.records));
-            let refused = loop {
+            let mut refused = loop {
                 match writer.write(&records).await {
                     Ok(refused) => break refused,
                     Err(fault) => {
@@ -47,6 +62,9 @@ impl Outlet {
                 }
             };
             self.reconnect.working();
+            for failure in &mut refused {
+                failure.reason += &format!(" ({})", self.sink.description());
+            }
             confirm(group.drain(..), refused);
         }
         writer.close().await;

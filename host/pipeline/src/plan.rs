@@ -9,6 +9,7 @@ use weir_manifest::{
 
 use crate::{
     Child, Demand, Layout, Limits, Offer, Output, Sink, Source, Step,
+    dead_letter::Scribe,
     dispatch::Leaf,
     fields::Decoder,
     records::Field,
@@ -19,6 +20,10 @@ use crate::{
 #[async_trait]
 pub trait Parts: Sync {
     fn source(&self) -> Result<Box<dyn Source>, Problem>;
+
+    /// Reads, as the binary field `message`, what `[dead_letter]` holds now, and then ends. It has
+    /// no other field if a message is all that it holds.
+    fn dead_letters(&self, target: &Target, key: &Key) -> Result<Box<dyn Source>, Problem>;
 
     async fn child(
         &self,
@@ -39,8 +44,16 @@ pub struct Route {
 
 impl Step {
     /// Connects to nothing and consumes nothing.
-    pub async fn plan(manifest: Manifest, parts: &dyn Parts) -> Result<Self, Problem> {
-        let source = parts.source()?;
+    pub async fn plan(manifest: Manifest, name: &str, parts: &dyn Parts) -> Result<Self, Problem> {
+        Self::plan_from(parts.source()?, manifest, name, parts).await
+    }
+
+    pub(crate) async fn plan_from(
+        source: Box<dyn Source>,
+        manifest: Manifest,
+        name: &str,
+        parts: &dyn Parts,
+    ) -> Result<Self, Problem> {
         let offer = source.offer();
         check_then(&manifest, offer)?;
         let mut warnings = Vec::new();
@@ -56,6 +69,8 @@ impl Step {
                 nodes: Vec::new(),
                 leaves: Vec::new(),
                 errors: manifest.errors.clone(),
+                stops_at_failure: manifest.errors.then == Then::Stop
+                    && manifest.dead_letter.is_none(),
             },
         };
         planner
@@ -74,6 +89,10 @@ impl Step {
         }
         warnings.extend(planner.unread_outputs());
 
+        let dead_letter = manifest.dead_letter.as_ref();
+        let dead_letter = dead_letter.map(|target| planner.dead_letter(target, name));
+        let dead_letter = dead_letter.transpose()?;
+
         let tree = planner.tree;
         let wanted = manifest.stop.messages.limit().unwrap_or(usize::MAX);
         Ok(Self {
@@ -90,6 +109,7 @@ impl Step {
             source,
             tree,
             leaves,
+            dead_letter,
         })
     }
 }
@@ -145,6 +165,20 @@ impl Planner<'_> {
         Ok((Route { layout, to }, Some(leaf)))
     }
 
+    fn dead_letter(
+        &mut self,
+        target: &Target,
+        step: &str,
+    ) -> Result<(Box<dyn Sink>, Scribe), Problem> {
+        let key = Key::new("dead_letter");
+        let sink = self.parts.sink(target, &key, &Scribe::layout())?;
+        if sink.description() == self.offer.description {
+            let problem = key.problem("dead letters would go back into the source");
+            return Err(problem.fix("give them a place of their own"));
+        }
+        Ok((sink, Scribe::new(step, self.offer, &mut self.tree)))
+    }
+
     async fn add_node(
         &mut self,
         config: &manifest::Child,
@@ -163,6 +197,7 @@ impl Planner<'_> {
             name,
             child: self.parts.child(config, key, input).await?,
             max_result: config.max_result,
+            health: Default::default(),
             feed,
         });
         Ok(())
@@ -175,6 +210,7 @@ impl Planner<'_> {
             own: fields.len(),
             fields: fields.clone(),
             native: self.offer.native.clone(),
+            is_dead_letter: false,
         };
         let mut kept = Vec::new();
         for (index, name) in to.keep.iter().enumerate() {

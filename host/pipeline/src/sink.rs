@@ -42,6 +42,8 @@ pub struct Layout {
     pub own: usize,
     /// The source's [`crate::Offer::native`] fields.
     pub native: Vec<Field>,
+    /// The records are dead letters: their one field is a line of JSON, to be sent as it is.
+    pub is_dead_letter: bool,
 }
 
 impl Layout {

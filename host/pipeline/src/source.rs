@@ -1,11 +1,13 @@
 //! What a connector implements to be a source.
 
+use std::{fmt, sync::Arc};
+
 use async_trait::async_trait;
 use tokio::time::Instant;
 
 use crate::{
     Fault, RowFailure,
-    records::{Field, Records},
+    records::{ColumnBuilder, Field, Records, Value},
 };
 
 #[async_trait]
@@ -14,6 +16,12 @@ pub trait Source: Send {
 
     /// Called again after a passing fault.
     async fn connect(&mut self, demand: &Demand) -> Result<Box<dyn Subscription>, Fault>;
+
+    /// Makes `fields` again from the [`Offer::original`] fields that dead letters kept, and lists
+    /// the rows for which it cannot.
+    fn revive(&self, original: &Records, fields: &[Field]) -> (Records, Vec<RowFailure>) {
+        (self.offer().pick(original, fields), Vec::new())
+    }
 }
 
 /// One connection. Dropping it gives back every message that was not settled.
@@ -45,6 +53,8 @@ pub struct Offer {
     pub fields: Vec<Field>,
     /// Metadata in the connector's own encoding, which only its own sink asks for.
     pub native: Vec<Field>,
+    /// All that a dead letter needs to keep a message whole.
+    pub original: Vec<Field>,
     /// Names that stand for several fields in `keep`.
     pub groups: Vec<(String, Vec<String>)>,
     /// What the child gets when there is no `[fields]`.
@@ -53,7 +63,7 @@ pub struct Offer {
     pub members: bool,
     /// Advice for someone who names a field that is not there.
     pub hint: Option<&'static str>,
-    /// What [`Messages::positions`] counts, such as "line".
+    /// What [`Position::number`] counts, such as "line".
     pub position: &'static str,
     pub max_unsettled: Option<usize>,
     /// Whether [`Verdict::Reject`] and [`Verdict::Requeue`] mean anything.
@@ -63,6 +73,42 @@ pub struct Offer {
     pub unsettled: &'static str,
     /// An unsettled message is gone once the step ends.
     pub volatile: bool,
+}
+
+impl Offer {
+    /// The columns of `fields` among those of [`Self::original`]. Any other is null.
+    pub fn pick(&self, original: &Records, fields: &[Field]) -> Records {
+        let rows = original.rows();
+        let column = |field: &Field| match self.original.iter().position(|it| it == field) {
+            Some(at) => original.columns()[at].clone(),
+            None => ColumnBuilder::collect(field.kind, (0..rows).map(|_| Value::Null)),
+        };
+        Records::new(rows, fields.iter().map(column).collect())
+    }
+}
+
+/// Where a message stands in its source, to name it by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub number: u64,
+    /// What it is numbered within, such as "`readings` partition 2".
+    pub within: Option<Arc<str>>,
+}
+
+impl From<u64> for Position {
+    fn from(number: u64) -> Self {
+        let within = None;
+        Self { number, within }
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.within {
+            Some(within) => write!(f, "{} of {within}", self.number),
+            None => self.number.fmt(f),
+        }
+    }
 }
 
 /// What the step wants of its source.
@@ -76,8 +122,7 @@ pub struct Demand {
 #[derive(Clone, Debug, Default)]
 pub struct Messages {
     pub records: Records,
-    /// Where each message stands in the source, to name it in errors.
-    pub positions: Vec<u64>,
+    pub positions: Vec<Position>,
     /// When each message is too old to process. Empty when there is no limit.
     pub deadlines: Vec<Instant>,
     /// Messages that the source could not make into fields.

@@ -7,7 +7,10 @@ use std::{
 
 use tokio::{
     runtime::Handle,
-    sync::{mpsc::unbounded_channel, oneshot},
+    sync::{
+        mpsc::{UnboundedSender, unbounded_channel},
+        oneshot,
+    },
     task::JoinSet,
     time::{Instant, sleep, timeout},
 };
@@ -18,9 +21,11 @@ use weir_manifest::{Ack, Manifest, Problem, Stop};
 use crate::{
     Demand, Limits, Offer, Route, Sink, Source, Stats,
     batcher::Batcher,
+    dead_letter::Scribe,
+    delivery::Policy,
     dispatch::{Dispatch, Leaf},
     intake::{Intake, until},
-    outlet::Outlet,
+    outlet::{Outlet, Shipment},
     records::Field,
     tree::Tree,
 };
@@ -41,6 +46,7 @@ pub struct Step {
     pub(crate) demand: Demand,
     pub(crate) tree: Tree,
     pub(crate) leaves: Vec<Leaf<Box<dyn Sink>>>,
+    pub(crate) dead_letter: Option<(Box<dyn Sink>, Scribe)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,6 +66,8 @@ impl Ending {
 pub(crate) struct Control {
     /// Every sink has connected once. Until then nothing is read.
     pub sinks_ready: CancellationToken,
+    /// The source has connected once.
+    pub source_ready: CancellationToken,
     /// Read no more.
     pub closing: CancellationToken,
     /// Finish within `stop.grace`.
@@ -97,7 +105,12 @@ impl Control {
             () = self.pressed.cancelled() => {}
             () = shutdown.cancelled() => self.end(Ending::clean("it was told to stop")),
             () = until(stop.after.limit().map(|after| Instant::now() + after)) => {
-                self.end(Ending::clean(format!("it ran for {}", stop.after)));
+                let reason = format!("it ran for {}", stop.after);
+                self.end(match (self.source_ready.is_cancelled(), self.sinks_ready.is_cancelled()) {
+                    (true, true) => Ending::Clean(reason),
+                    (false, _) => Ending::Failed(format!("{reason}, and never reached its source")),
+                    (_, false) => Ending::Failed(format!("{reason}, and never reached a sink")),
+                });
             }
         }
         sleep(stop.grace.0 / 2).await;
@@ -115,6 +128,13 @@ impl Step {
         self.source.offer()
     }
 
+    /// Where dead letters go, for people.
+    pub fn dead_letter(&self) -> Option<String> {
+        self.dead_letter
+            .as_ref()
+            .map(|(sink, _)| sink.description())
+    }
+
     /// Children run on `workers`, so that a busy one delays no connection's heartbeat.
     pub async fn run(mut self, workers: Handle, shutdown: CancellationToken) -> Ending {
         let control = Arc::new(Control::default());
@@ -124,8 +144,15 @@ impl Step {
             errors,
             ..
         } = &self.manifest;
-        let mut outlets = JoinSet::new();
-        let (leaves, connections) = start_outlets(self.leaves, &control, &mut outlets);
+        let (mut outlets, mut connections) = (JoinSet::new(), Vec::new());
+        let mut start = |sink| start_outlet(sink, &control, &mut outlets, &mut connections);
+        let leaves = self.leaves.into_iter().map(|leaf| match leaf {
+            Leaf::Discard => Leaf::Discard,
+            Leaf::Abort { config, reached } => Leaf::Abort { config, reached },
+            Leaf::Sink(sink) => Leaf::Sink(start(sink)),
+        });
+        let leaves = leaves.collect();
+        let dead_letter = self.dead_letter.map(|(sink, scribe)| (start(sink), scribe));
         let (batches, batches_to_run) = unbounded_channel();
         let (settlements, settlements_to_record) = unbounded_channel();
 
@@ -140,7 +167,11 @@ impl Step {
             concurrency: self.limits.concurrency,
             ordered: batch.ordered,
             finishes_all: batch.ack == Ack::Received || offer.volatile,
-            position: offer.position,
+            policy: Arc::new(Policy {
+                dead_letter,
+                errors: errors.clone(),
+                position: offer.position,
+            }),
             progress: Default::default(),
         };
         let intake = Intake {
@@ -180,29 +211,22 @@ impl Step {
     }
 }
 
-/// Also returns a signal of each sink's first connection.
-fn start_outlets(
-    leaves: Vec<Leaf<Box<dyn Sink>>>,
+/// `connections` gets a signal of the sink's first connection.
+fn start_outlet(
+    sink: Box<dyn Sink>,
     control: &Arc<Control>,
     outlets: &mut JoinSet<()>,
-) -> (Vec<Leaf>, Vec<oneshot::Receiver<()>>) {
-    let mut connections = Vec::new();
-    let leaves = leaves.into_iter().map(|leaf| match leaf {
-        Leaf::Discard => Leaf::Discard,
-        Leaf::Abort { config, reached } => Leaf::Abort { config, reached },
-        Leaf::Sink(sink) => {
-            let (shipments, to_write) = unbounded_channel();
-            let (connected, connection) = oneshot::channel();
-            connections.push(connection);
-            let control = control.clone();
-            let outlet = async move {
-                if let Err(cause) = Outlet::new(sink).run(connected, to_write).await {
-                    control.end(Ending::Failed(cause));
-                }
-            };
-            outlets.spawn(outlet.in_current_span());
-            Leaf::Sink(shipments)
+    connections: &mut Vec<oneshot::Receiver<()>>,
+) -> UnboundedSender<Shipment> {
+    let (shipments, to_write) = unbounded_channel();
+    let (connected, connection) = oneshot::channel();
+    connections.push(connection);
+    let control = control.clone();
+    let outlet = async move {
+        if let Err(cause) = Outlet::new(sink).run(connected, to_write).await {
+            control.end(Ending::Failed(cause));
         }
-    });
-    (leaves.collect(), connections)
+    };
+    outlets.spawn(outlet.in_current_span());
+    shipments
 }

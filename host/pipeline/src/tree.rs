@@ -2,16 +2,18 @@
 //!
 //! Nothing is delivered until all children are done, so a batch that fails here leaves no trace.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use arrow_array::UInt32Array;
 use tokio::time::Instant;
-use weir_manifest::{Errors, Size, Then};
+use weir_manifest::{Errors, Size};
 
 use crate::{
-    Child, ChildFailure, Emitted, Messages, RowFailure,
+    Child, Emitted, Messages, RowFailure,
     attempt::attempt,
+    failure::{Failure, Failures},
     fields::Decoder,
+    isolate::Health,
     records::{Column, Records},
 };
 
@@ -24,12 +26,15 @@ pub(crate) struct Tree {
     /// One for each downstream that is not a child.
     pub leaves: Vec<Feed>,
     pub errors: Errors,
+    /// A bad message ends the step, so nothing after it is to be delivered.
+    pub stops_at_failure: bool,
 }
 
 pub(crate) struct Node {
     pub name: String,
     pub child: Arc<dyn Child>,
     pub max_result: Size,
+    pub health: Health,
     /// `None` for the step's own child.
     pub feed: Option<Feed>,
 }
@@ -39,37 +44,6 @@ pub(crate) struct Feed {
     pub node: usize,
     pub output: usize,
     pub kept: Vec<usize>,
-}
-
-/// The first reason that each failed message of a batch failed for, by row.
-#[derive(Debug, Default)]
-pub(crate) struct Failures(pub BTreeMap<usize, String>);
-
-impl Failures {
-    pub fn add(&mut self, failures: impl IntoIterator<Item = RowFailure>) {
-        for failure in failures {
-            self.0.entry(failure.row).or_insert(failure.reason);
-        }
-    }
-
-    /// Fails the messages that failed records came from. An aggregate came from all `count`.
-    pub fn add_traced(&mut self, records: Vec<RowFailure>, origins: Option<&[u32]>, count: usize) {
-        match (origins, records.first()) {
-            (Some(origins), _) => self.add(
-                records
-                    .into_iter()
-                    .map(|record| RowFailure::new(origins[record.row] as usize, record.reason)),
-            ),
-            (None, Some(first)) => {
-                self.add((0..count).map(|row| RowFailure::new(row, &first.reason)));
-            }
-            (None, None) => {}
-        }
-    }
-
-    pub fn first_row(&self) -> Option<usize> {
-        self.0.keys().next().copied()
-    }
 }
 
 #[derive(Debug, Default)]
@@ -85,9 +59,8 @@ impl Tree {
     pub async fn process(&self, messages: &Messages) -> Result<Results, String> {
         let (decoded, undecodable) = self.decoder.decode(&messages.records);
         let mut failures = Failures::default();
-        failures.add(messages.defects.iter().cloned());
-        failures.add(undecodable);
-        failures.add(expired(&messages.deadlines));
+        let unfit = messages.defects.iter().cloned().chain(undecodable);
+        failures.add(unfit.chain(expired(&messages.deadlines)).map(Failure::once));
         loop {
             let rows = self.rows_to_run(messages.count(), &failures);
             let (mut leaves, stop) = self.run(&decoded, &rows, &mut failures).await?;
@@ -116,9 +89,9 @@ impl Tree {
 
     /// A step that stops at a bad message runs only the messages before it.
     fn rows_to_run(&self, count: usize, failures: &Failures) -> Vec<u32> {
-        match (failures.first_row(), self.errors.then) {
+        match (failures.first_row(), self.stops_at_failure) {
             (None, _) => (0..count as u32).collect(),
-            (Some(first), Then::Stop) => (0..first as u32).collect(),
+            (Some(first), true) => (0..first as u32).collect(),
             (Some(_), _) => (0..count as u32)
                 .filter(|&row| !failures.0.contains_key(&(row as usize)))
                 .collect(),
@@ -127,7 +100,7 @@ impl Tree {
 
     fn has_tainted_aggregate(&self, leaves: &[Emitted]) -> bool {
         // A lone child leaves the rows that it refuses out of its aggregates.
-        let trusted = self.nodes.len() == 1 && self.errors.then != Then::Stop;
+        let trusted = self.nodes.len() == 1 && !self.stops_at_failure;
         let is_aggregate = |leaf: &Emitted| leaf.origins.is_none() && leaf.records.rows() > 0;
         !trusted && leaves.iter().any(is_aggregate)
     }
@@ -140,7 +113,7 @@ impl Tree {
     ) -> Result<(Vec<Emitted>, Option<String>), String> {
         let mut outputs: Vec<Vec<Emitted>> = Vec::new();
         let mut stop = None;
-        for node in &self.nodes {
+        for (index, node) in self.nodes.iter().enumerate() {
             let input = match &node.feed {
                 Some(feed) => self.fed(feed, &outputs, decoded)?,
                 None => self.first_input(decoded, rows),
@@ -149,17 +122,9 @@ impl Tree {
                 outputs.push(vec![Emitted::default(); node.child.outputs().len()]);
                 continue;
             }
-            let blame = |failure: ChildFailure| format!("child `{}` {failure}", node.name);
-            let outcome = attempt(&*node.child, &input.records, &self.errors)
-                .await
-                .map_err(blame)?;
-
+            let outcome = attempt((index, node), &input.records, &self.errors).await?;
             let origins = input.origins.as_deref();
-            let refused = outcome.refused.into_iter().map(|refusal| {
-                let reason = format!("child `{}` refused it: {}", node.name, refusal.reason);
-                RowFailure::new(refusal.row as usize, reason)
-            });
-            failures.add_traced(refused.collect(), origins, decoded.rows());
+            failures.add_traced(outcome.failures.into_iter(), origins, decoded.rows());
             let stopped = |reason: String| format!("child `{}` stopped it: {reason}", node.name);
             stop = stop.or(outcome.stop.map(stopped));
             let emitted = outcome.outputs.into_iter();

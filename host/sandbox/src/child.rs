@@ -1,4 +1,4 @@
-//! A loaded child: instantiates it, calls it within its time limit, and explains its failures.
+//! A loaded child: instantiates it, and calls it within its time limit.
 
 use std::{
     path::Path,
@@ -7,18 +7,17 @@ use std::{
 
 use async_trait::async_trait;
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
-use wasmtime::{Store, Trap, component::ResourceTableError};
-use wasmtime_wasi::I32Exit;
+use wasmtime::Store;
 use weir_manifest::{self as manifest, Key, Problem};
 use weir_pipeline::{
-    Child, ChildFailure, Outcome, Output,
+    Child, ChildFailure, Outcome, Output, Purpose,
     records::{Field, Records},
 };
 
 use crate::{
     Sandbox,
     bindings::{self, ChildPre, contract},
-    input,
+    crash, input,
     log::{Log, lock, printable},
     outcome,
     store::{self, State},
@@ -27,6 +26,7 @@ use crate::{
 pub struct WasmChild {
     sandbox: Arc<Sandbox>,
     compiled: ChildPre<State>,
+    digest: String,
     config: manifest::Child,
     setup: contract::Setup,
     log: Arc<Log>,
@@ -54,12 +54,13 @@ impl WasmChild {
         input: &[Field],
     ) -> Result<Self, Problem> {
         let (compiler, path, at) = (sandbox.clone(), folder.join(&config.component), key.clone());
-        let compiled = tokio::task::spawn_blocking(move || compiler.compile(&path, &at))
+        let (compiled, digest) = tokio::task::spawn_blocking(move || compiler.compile(&path, &at))
             .await
             .map_err(|panic| key.problem(format!("the compiler failed: {panic}")))??;
         let mut child = Self {
             sandbox,
             compiled,
+            digest,
             config: config.clone(),
             setup: contract::Setup {
                 step: step.to_owned(),
@@ -77,7 +78,10 @@ impl WasmChild {
                 .problem(format!("child `{}` cannot start: {cause}", config.name()))
         };
         let slot = child.slot().await;
-        let (_, declared) = child.limited(child.start(slot)).await.map_err(problem)?;
+        let (_, declared) = child
+            .limited(child.start(slot, Purpose::Delivery))
+            .await
+            .map_err(problem)?;
         child.outputs = outcome::outputs(&declared).map_err(|error| problem(error.to_string()))?;
         child.declared = declared;
         Ok(child)
@@ -91,13 +95,14 @@ impl WasmChild {
     async fn start(
         &self,
         slot: OwnedSemaphorePermit,
+        purpose: Purpose,
     ) -> wasmtime::Result<(Instance, Vec<contract::Output>)> {
-        let mut store = store::new(&self.sandbox.engine, &self.config, &self.log);
+        let log = (purpose == Purpose::Delivery).then_some(&self.log);
+        let mut store = store::new(&self.sandbox.engine, &self.config, log);
         let exports = self.compiled.instantiate_async(&mut store).await?;
-        let declared = exports
-            .weir_child_child_transformation()
-            .call_init(&mut store, &self.setup)
-            .await?
+        let contract = exports.weir_child_child_transformation();
+        let declared = contract.call_init(&mut store, &self.setup).await;
+        let declared = with_last_words(declared, &store)?
             .map_err(|reason| wasmtime::Error::msg(printable(&reason)))?;
         let instance = Instance {
             store,
@@ -111,17 +116,18 @@ impl WasmChild {
         &self,
         ready: Result<Instance, OwnedSemaphorePermit>,
         batch: &bindings::records::Batch,
+        purpose: Purpose,
     ) -> wasmtime::Result<(Instance, Result<contract::Outcome, contract::Failure>)> {
         let mut instance = match ready {
             Ok(instance) => instance,
-            Err(slot) => match self.start(slot).await? {
+            Err(slot) => match self.start(slot, purpose).await? {
                 (instance, declared) if declared == self.declared => instance,
                 _ => wasmtime::bail!("its `init` declared other outputs than the first time"),
             },
         };
         let contract = instance.exports.weir_child_child_transformation();
-        let answer = contract.call_transform(&mut instance.store, batch).await?;
-        instance.store.data().finish_lines();
+        let answer = contract.call_transform(&mut instance.store, batch).await;
+        let answer = with_last_words(answer, &instance.store)?;
         Ok((instance, answer))
     }
 
@@ -132,32 +138,18 @@ impl WasmChild {
     ) -> Result<T, String> {
         let _ticking = self.sandbox.clock.ticking();
         match timeout(self.config.timeout.0, call).await {
-            Ok(result) => result.map_err(|error| self.explain(&error)),
+            Ok(result) => result.map_err(|error| crash::explain(&error, &self.config)),
             Err(_) => Err(format!(
                 "it ran longer than its `timeout` ({}); raise that, or make batches smaller",
                 self.config.timeout
             )),
         }
     }
+}
 
-    fn explain(&self, error: &wasmtime::Error) -> String {
-        let cause = printable(&error.root_cause().to_string());
-        if let Some(I32Exit(code)) = error.downcast_ref() {
-            format!("it exited with code {code}")
-        } else if let Some(Trap::UnreachableCodeReached) = error.downcast_ref() {
-            "it panicked or aborted (wasm `unreachable`); its last prints may say why".to_owned()
-        } else if let Some(ResourceTableError::Full) = error.downcast_ref() {
-            "it opened too many WASI handles".to_owned()
-        } else if cause.contains("fuel") {
-            // Wasmtime's error for this has no public type.
-            format!(
-                "it returned more than its `max_result` ({}); raise that, or make batches smaller",
-                self.config.max_result
-            )
-        } else {
-            cause
-        }
-    }
+fn with_last_words<T>(result: wasmtime::Result<T>, store: &Store<State>) -> wasmtime::Result<T> {
+    store.data().finish_lines();
+    result.map_err(|error| error.context(store.data().last_words.clone()))
 }
 
 #[async_trait]
@@ -166,18 +158,24 @@ impl Child for WasmChild {
         &self.outputs
     }
 
-    async fn transform(&self, input: &Records) -> Result<Outcome, ChildFailure> {
+    fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    async fn transform(&self, input: &Records, purpose: Purpose) -> Result<Outcome, ChildFailure> {
         if u32::try_from(input.bytes()).is_err() {
             let cause = "the batch is larger than 4 GiB; set `batch.max_bytes`";
             return Err(ChildFailure::Crash(cause.to_owned()));
         }
-        let idle = lock(&self.idle).pop();
+        let reuses =
+            self.config.instance == manifest::Instance::Reuse && purpose == Purpose::Delivery;
+        let idle = reuses.then(|| lock(&self.idle).pop()).flatten();
         let ready = match idle {
             Some(instance) => Ok(instance),
             None => Err(self.slot().await),
         };
         let batch = input::batch(input);
-        let called = self.limited(self.call(ready, &batch)).await;
+        let called = self.limited(self.call(ready, &batch, purpose)).await;
         let (instance, answer) = called.map_err(ChildFailure::Crash)?;
 
         let answer = answer.map_err(|failure| match failure {
@@ -187,7 +185,7 @@ impl Child for WasmChild {
         })?;
         let outcome = outcome::outcome(answer, &self.outputs, input.rows(), self.config.max_result)
             .map_err(|error| ChildFailure::Crash(format!("its result is malformed: {error:#}")))?;
-        if self.config.instance == manifest::Instance::Reuse {
+        if reuses {
             lock(&self.idle).push(instance);
         }
         Ok(outcome)

@@ -2,6 +2,7 @@
 
 mod child;
 mod clock;
+mod crash;
 mod engine;
 mod input;
 mod limits;

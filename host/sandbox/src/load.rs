@@ -2,6 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
+use sha2::{Digest, Sha256};
 use wasmtime::component::Component;
 use weir_manifest::{Key, Problem, Size};
 
@@ -16,8 +17,14 @@ const MAGIC: &[u8] = b"\0asm";
 const COMPONENT_LAYER: [u8; 2] = [1, 0];
 
 impl Sandbox {
-    /// Blocks while it compiles. Only WebAssembly is accepted, never precompiled native code.
-    pub(crate) fn compile(&self, path: &Path, key: &Key) -> Result<ChildPre<State>, Problem> {
+    /// Also gives its digest. Blocks while it compiles.
+    ///
+    /// Only WebAssembly is accepted, never precompiled native code.
+    pub(crate) fn compile(
+        &self,
+        path: &Path,
+        key: &Key,
+    ) -> Result<(ChildPre<State>, String), Problem> {
         let key = key.join("component");
         let problem = |what: &str| key.problem(format!("`{}` {}", path.display(), printable(what)));
         let build = "build the child with `cargo build --release --target wasm32-wasip2`";
@@ -62,8 +69,9 @@ impl Sandbox {
             problem(&format!("needs something that Weir does not give: {error}"))
                 .fix("a child may import only WASI 0.2, without wasi:http")
         })?;
-        ChildPre::new(linked).map_err(|error| {
+        let compiled = ChildPre::new(linked).map_err(|error| {
             problem(&format!("does not fit `{INTERFACE}`: {error:#}")).fix(contract)
-        })
+        })?;
+        Ok((compiled, format!("sha256:{:x}", Sha256::digest(&bytes))))
     }
 }

@@ -16,6 +16,8 @@ use wasmtime_wasi::{
     p2::{OutputStream, Pollable, StreamResult},
 };
 
+use crate::crash::LastWords;
+
 const MAX_LINE_BYTES: usize = 2048;
 
 /// The most that a child is invited to write in one call.
@@ -111,26 +113,22 @@ enum Stream {
 /// One instance's standard output or error.
 #[derive(Clone)]
 pub(crate) struct Printer {
-    log: Arc<Log>,
+    /// `None` in a trial run.
+    log: Option<Arc<Log>>,
     stream: Stream,
     line: Arc<Mutex<Vec<u8>>>,
+    last_words: LastWords,
 }
 
 impl Printer {
-    pub fn stdout(log: &Arc<Log>) -> Self {
-        Self::new(log, Stream::Out)
-    }
-
-    pub fn stderr(log: &Arc<Log>) -> Self {
-        Self::new(log, Stream::Err)
-    }
-
-    fn new(log: &Arc<Log>, stream: Stream) -> Self {
-        Self {
-            log: log.clone(),
+    /// Standard output, then standard error.
+    pub fn pair(log: Option<&Arc<Log>>, last_words: &LastWords) -> [Self; 2] {
+        [Stream::Out, Stream::Err].map(|stream| Self {
+            log: log.cloned(),
             stream,
             line: Arc::default(),
-        }
+            last_words: last_words.clone(),
+        })
     }
 
     pub fn finish_line(&self) {
@@ -144,7 +142,10 @@ impl Printer {
             let room = MAX_LINE_BYTES - line.len();
             line.extend(&text[..text.len().min(room)]);
             if text.len() < piece.len() && !line.is_empty() {
-                self.log.line(&line, self.stream);
+                if let Stream::Err = self.stream {
+                    self.last_words.note(&line);
+                }
+                self.log.iter().for_each(|log| log.line(&line, self.stream));
                 line.clear();
             }
         }

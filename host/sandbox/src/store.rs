@@ -7,6 +7,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use weir_manifest::Child;
 
 use crate::{
+    crash::LastWords,
     limits::Budget,
     log::{Log, Printer},
 };
@@ -20,6 +21,7 @@ pub(crate) struct State {
     table: ResourceTable,
     budget: Budget,
     printers: [Printer; 2],
+    pub last_words: LastWords,
 }
 
 impl State {
@@ -44,8 +46,9 @@ impl Drop for State {
     }
 }
 
-pub(crate) fn new(engine: &Engine, config: &Child, log: &Arc<Log>) -> Store<State> {
-    let printers = [Printer::stdout(log), Printer::stderr(log)];
+pub(crate) fn new(engine: &Engine, config: &Child, log: Option<&Arc<Log>>) -> Store<State> {
+    let last_words = LastWords::default();
+    let printers = Printer::pair(log, &last_words);
     let mut wasi = WasiCtx::builder();
     wasi.stdout(printers[0].clone())
         .stderr(printers[1].clone())
@@ -66,6 +69,7 @@ pub(crate) fn new(engine: &Engine, config: &Child, log: &Arc<Log>) -> Store<Stat
             table,
             budget: Budget::new(config.memory),
             printers,
+            last_words,
         },
     );
     store.limiter(|state| &mut state.budget);

@@ -71,6 +71,10 @@ impl Broker {
         }
     }
 
+    pub fn username(&self) -> &str {
+        &self.uri.authority.userinfo.username
+    }
+
     /// Limits `setup`, which connects and declares, since a broker may accept and stay silent.
     pub async fn in_time<T>(
         &self,
@@ -101,7 +105,7 @@ impl Broker {
     }
 
     fn explain(&self, error: &lapin::Error) -> Fault {
-        let (address, user) = (self.address(), &self.uri.authority.userinfo.username);
+        let (address, user) = (self.address(), self.username());
         match (refusal(error), error.kind()) {
             (Some((ACCESS_REFUSED, _)), _) => Fault::Permanent(format!(
                 "the broker at {address} refused the login of user `{user}`; check `username` \
@@ -191,6 +195,10 @@ pub(super) fn fault(error: lapin::Error) -> Fault {
     let is_denied = matches!(refusal(&error), Some((ACCESS_REFUSED, _)));
     match describe(&error) {
         cause if is_denied => Fault::Permanent(format!("{cause}; check the user's permissions")),
+        // It would come again on every connection, and has no tag to be rejected by.
+        cause if matches!(error.kind(), ErrorKind::ParsingError(_)) => {
+            Fault::Permanent(format!("{cause}; take it out of the queue"))
+        }
         cause => Fault::Passing(cause),
     }
 }
@@ -203,9 +211,11 @@ fn describe(error: &lapin::Error) -> String {
             "the connection was closed".to_owned()
         }
         // Its text could quote a message.
-        (_, ErrorKind::ParsingError(_)) => "the broker sent a frame that cannot be read, such as \
-                                            one with a routing key that is not UTF-8"
-            .to_owned(),
+        (_, ErrorKind::ParsingError(_)) => {
+            "the next message cannot be read: its headers are nested \
+                                            too deeply, or a name in it is not UTF-8"
+                .to_owned()
+        }
         _ => error.to_string(),
     }
 }

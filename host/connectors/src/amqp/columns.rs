@@ -7,7 +7,8 @@ use weir_pipeline::{
     records::{Column, ColumnBuilder, Field, FieldType, Value},
 };
 
-use super::{envelope, headers, properties};
+use super::{envelope, headers, properties, short_string};
+use crate::setting::whole;
 
 #[derive(Clone, Copy)]
 pub(super) enum Part {
@@ -19,7 +20,7 @@ pub(super) enum Part {
     Redelivered,
     Headers,
     Envelope,
-    NativeHeaders,
+    Native,
     Property(Property),
 }
 
@@ -41,6 +42,29 @@ pub(super) fn fields() -> Vec<Field> {
     parts.chain(properties).collect()
 }
 
+/// `envelope` is left out, since it is made of the rest.
+pub(super) fn original() -> Vec<Field> {
+    let plain = fields().into_iter().filter(|it| it.name != "envelope");
+    plain.chain([properties::native()]).collect()
+}
+
+/// The delivery that a row of [`original`] fields came from.
+pub(super) fn delivery<'a>(value: impl Fn(&str) -> Value<'a>) -> Option<Delivery> {
+    let name = |field: &str| short_string(value(field)).ok();
+    let tag = whole(value("delivery_tag"), 0, i64::MAX).ok()? as u64;
+    let redelivered = value("redelivered") == Value::Boolean(true);
+    let body = value("message").to_bytes().into_owned();
+    let mut delivery = Delivery::mock(
+        tag,
+        name("exchange")?,
+        name("routing_key")?,
+        redelivered,
+        body,
+    );
+    delivery.properties = properties::decode(value(&properties::native().name))?;
+    Some(delivery)
+}
+
 pub(super) struct Columns {
     parts: Vec<(Part, Field)>,
     queue: String,
@@ -52,7 +76,7 @@ impl Columns {
         let part = |name: &str| {
             let listed = PARTS.iter().find(|part| part.1 == name).map(|part| part.0);
             let property = || properties::named(name).map(Part::Property);
-            listed.or_else(property).unwrap_or(Part::NativeHeaders)
+            listed.or_else(property).unwrap_or(Part::Native)
         };
         Self {
             parts: fields
@@ -88,13 +112,13 @@ impl Columns {
             Part::DeliveryTag => column.push(Value::Integer(it.delivery_tag as i64)),
             Part::Redelivered => column.push(Value::Boolean(it.redelivered)),
             Part::Envelope => column.push(Value::Json(&envelope::json(it, self.binary)?)),
-            Part::Property(property) => column.push(properties::get(&it.properties, property)?),
+            Part::Property(property) => column.push(properties::get(&it.properties, property)),
             Part::Headers => {
                 let pairs = table.into_iter().flatten();
                 column.push_pairs(pairs.map(|(name, it)| (name.as_str(), headers::bytes(it))));
             }
-            Part::NativeHeaders => {
-                let encoded = table.and_then(headers::encode);
+            Part::Native => {
+                let encoded = properties::encode(&it.properties);
                 column.push(encoded.as_deref().map_or(Value::Null, Value::Binary));
             }
         }

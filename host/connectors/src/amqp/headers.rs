@@ -2,27 +2,13 @@
 
 use std::borrow::Cow;
 
-use lapin::types::{
-    AMQPValue, FieldTable, generation::gen_field_table, parsing::parse_field_table,
-};
+use lapin::types::{AMQPValue, FieldTable};
 use serde_json::json;
 use weir_manifest::{Constant, Key, Problem};
 use weir_pipeline::records::Value;
 
 use super::name;
 use crate::setting::constant_value;
-
-/// The native field that holds the header table as AMQP encodes it, types and all.
-pub(super) const NATIVE: &str = "amqp_headers";
-
-pub(super) fn encode(table: &FieldTable) -> Option<Vec<u8>> {
-    let written = gen_field_table(table)(Vec::new().into());
-    written.ok().map(|context| context.write)
-}
-
-pub(super) fn decode(bytes: &[u8]) -> Option<FieldTable> {
-    parse_field_table(bytes).ok().map(|(_, table)| table)
-}
 
 /// A header's value as a pair holds it: text and bytes as they are, anything else as JSON.
 pub(super) fn bytes(value: &AMQPValue) -> Option<Cow<'_, [u8]>> {

@@ -14,7 +14,10 @@ use lapin::types::ShortString;
 use weir_manifest::{Key, Problem};
 use weir_pipeline::records::Value;
 
-pub(crate) use self::{sink::sink, source::source};
+pub(crate) use self::{
+    sink::sink,
+    source::{dead_letters, source},
+};
 
 /// An error finishes a sentence about the value.
 fn short_string(value: Value<'_>) -> Result<ShortString, String> {

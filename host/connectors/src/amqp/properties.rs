@@ -1,10 +1,15 @@
 //! The properties of a message, as fields. An error finishes a sentence about the value.
 
-use lapin::{BasicProperties, types::ShortString};
+use lapin::{
+    BasicProperties,
+    protocol::basic::{gen_properties, parse_properties},
+    types::ShortString,
+};
 use weir_manifest::amqp::Property;
-use weir_pipeline::records::{FieldType, Value};
+use weir_pipeline::records::{Field, FieldType, Value};
 
 use super::short_string;
+use crate::setting::whole;
 
 const MICROS: i64 = 1_000_000;
 
@@ -27,6 +32,22 @@ pub(super) const ALL: [(Property, &str); 13] = [
     (Property::Timestamp, "timestamp"),
 ];
 
+/// The native field that holds all properties as AMQP encodes them, typed headers included.
+pub(super) fn native() -> Field {
+    Field::new("amqp_properties", FieldType::Binary)
+}
+
+pub(super) fn encode(all: &BasicProperties) -> Option<Vec<u8>> {
+    let written = gen_properties(all)(Vec::new().into());
+    written.ok().map(|context| context.write)
+}
+
+pub(super) fn decode(value: Value<'_>) -> Option<BasicProperties> {
+    parse_properties(&value.to_bytes()[..])
+        .ok()
+        .map(|(_, all)| all)
+}
+
 pub(super) fn named(name: &str) -> Option<Property> {
     ALL.iter().find(|it| it.1 == name).map(|it| it.0)
 }
@@ -44,17 +65,12 @@ pub(super) fn kind(property: Property) -> FieldType {
     }
 }
 
-pub(super) fn get(all: &BasicProperties, property: Property) -> Result<Value<'_>, String> {
+pub(super) fn get(all: &BasicProperties, property: Property) -> Value<'_> {
     fn text(value: &Option<ShortString>) -> Option<Value<'_>> {
         value.as_ref().map(|text| Value::String(text.as_str()))
     }
     let small = |value: &Option<u8>| value.map(|number| Value::Integer(number.into()));
-    let time = |seconds: u64| {
-        let micros = i64::try_from(seconds)
-            .ok()
-            .and_then(|it| it.checked_mul(MICROS));
-        micros.ok_or("is too large to be seconds since 1970")
-    };
+    let micros = |seconds: u64| i64::try_from(seconds).ok()?.checked_mul(MICROS);
     let value = match property {
         Property::AppId => text(all.app_id()),
         Property::ClusterId => text(all.cluster_id()),
@@ -68,9 +84,9 @@ pub(super) fn get(all: &BasicProperties, property: Property) -> Result<Value<'_>
         Property::ReplyTo => text(all.reply_to()),
         Property::Type => text(all.kind()),
         Property::UserId => text(all.user_id()),
-        Property::Timestamp => all.timestamp().map(time).transpose()?.map(Value::Timestamp),
+        Property::Timestamp => all.timestamp().and_then(micros).map(Value::Timestamp),
     };
-    Ok(value.unwrap_or(Value::Null))
+    value.unwrap_or(Value::Null)
 }
 
 /// A null leaves the property as it was.
@@ -100,13 +116,6 @@ pub(super) fn set(
         Property::UserId => all.with_user_id(text()?),
         Property::Timestamp => all.with_timestamp(seconds(value)?),
     })
-}
-
-fn whole(value: Value<'_>, least: i64, most: i64) -> Result<i64, String> {
-    let number = String::from_utf8_lossy(&value.to_bytes()).parse().ok();
-    number
-        .filter(|number| (least..=most).contains(number))
-        .ok_or_else(|| format!("is not a whole number from {least} to {most}"))
 }
 
 fn seconds(value: Value<'_>) -> Result<u64, String> {

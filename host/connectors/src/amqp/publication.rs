@@ -7,16 +7,19 @@ use lapin::{
     types::{FieldTable, ShortString},
 };
 use weir_manifest::{
-    Constant, Key, Problem, Setting,
+    Constant, Key, Problem,
     amqp::{AmqpSink, Property},
 };
 use weir_pipeline::{
     Layout,
-    records::{Field, FieldType, Records, Value},
+    records::{FieldType, Records, Value},
 };
 
 use super::{headers, name, properties, short_string, topology::Topology};
-use crate::{body::Body, setting::Supply};
+use crate::{
+    body::Body,
+    setting::{Headers, Supply},
+};
 
 const PERSISTENT: u8 = 2;
 const TRANSIENT: u8 = 1;
@@ -32,11 +35,9 @@ pub(super) struct Publication<'a> {
 
 pub(super) struct Template {
     routing_key: Supply,
-    /// Columns of pairs that all become headers.
-    header_columns: Vec<usize>,
-    /// The source's own header table, if the sink asks for it, and its column.
-    pub native: Option<(Field, usize)>,
-    headers: Vec<(ShortString, Supply)>,
+    headers: Headers,
+    /// The column of the source's own encoding of the properties, if the sink asks for it.
+    pub native: Option<usize>,
     defaults: BasicProperties,
     /// Later ones win.
     properties: Vec<(Property, Supply)>,
@@ -50,12 +51,11 @@ impl Template {
         layout: &Layout,
         key: &Key,
     ) -> Result<Self, Problem> {
-        let native = layout.native.iter().find(|it| it.name == headers::NATIVE);
+        let is_from_amqp = layout.native.contains(&properties::native());
         // Another source's `type` or `priority` is data, not an AMQP property.
-        let kept = |name: &str| layout.kept(name).filter(|_| native.is_some());
-        let is_pairs = |&column: &usize| layout.fields[column].kind == FieldType::Pairs;
-        let kept_headers = layout.kept("headers").filter(is_pairs);
-        let mut metadata = Vec::from_iter(kept_headers.into_iter().chain(kept("routing_key")));
+        let kept = |name: &str| layout.kept(name).filter(|_| is_from_amqp);
+        let headers = Headers::plan(&config.headers, layout, key)?;
+        let mut metadata = Vec::from_iter(headers.kept.into_iter().chain(kept("routing_key")));
 
         let mut properties = Vec::new();
         for (property, name) in properties::ALL {
@@ -73,27 +73,12 @@ impl Template {
             properties.push((property, supply));
         }
 
-        let mut header_columns = Vec::from_iter(kept_headers);
-        let mut headers = Vec::new();
-        for (text, setting) in &config.headers {
+        for (text, _) in &headers.named {
             let key = key.join("headers").join(text);
-            match setting {
-                Setting::Constant(Constant::Text(field))
-                    if text == "field" && config.headers.len() == 1 =>
-                {
-                    let column = Some(layout.require(field, &key)?).filter(is_pairs);
-                    header_columns.push(column.ok_or_else(|| {
-                        key.problem(format!("`{field}` is not a field of pairs"))
-                            .fix(format!(
-                                "for one header, write `{field} = {{ field = \"{field}\" }}`"
-                            ))
-                    })?);
-                }
-                _ if ROUTING_HEADERS.contains(&text.as_str()) => {
-                    let problem = key.problem("RabbitMQ keeps this header for a list of routes");
-                    return Err(problem.fix("add a `[[downstream]]` for each route"));
-                }
-                _ => headers.push((name(text, &key)?, Supply::plan(setting, layout, &key)?)),
+            name(text, &key)?;
+            if ROUTING_HEADERS.contains(&text.as_str()) {
+                let problem = key.problem("RabbitMQ keeps this header for a list of routes");
+                return Err(problem.fix("add a `[[downstream]]` for each route"));
             }
         }
 
@@ -110,14 +95,13 @@ impl Template {
             TRANSIENT
         };
         let mut defaults = BasicProperties::default().with_delivery_mode(mode);
-        if !matches!(body, Body::Raw(at) if layout.fields[at].kind != FieldType::Json) {
+        let is_raw = matches!(body, Body::Raw(at) if layout.fields[at].kind != FieldType::Json);
+        if !is_raw || layout.is_dead_letter {
             defaults = defaults.with_content_type("application/json".into());
         }
-        let native = native.filter(|_| !header_columns.is_empty());
         Ok(Self {
             routing_key: routing_key(config, topology, kept("routing_key"), layout, key)?,
-            header_columns,
-            native: native.map(|field| (field.clone(), layout.fields.len())),
+            native: (is_from_amqp && !headers.columns.is_empty()).then_some(layout.fields.len()),
             headers,
             defaults,
             properties,
@@ -146,30 +130,26 @@ impl Template {
     }
 
     fn header_table(&self, records: &Records, row: usize) -> Result<FieldTable, String> {
-        let original = match self.native.as_ref().map(|(_, at)| records.value(*at, row)) {
-            Some(Value::Binary(bytes)) => headers::decode(bytes).unwrap_or_default(),
-            _ => FieldTable::default(),
-        };
-        let mut table = FieldTable::default();
-        for &column in &self.header_columns {
-            let Value::Pairs(pairs) = records.value(column, row) else {
-                continue;
-            };
-            for (text, bytes) in pairs.iter().filter(|it| !ROUTING_HEADERS.contains(&it.0)) {
+        let original = self
+            .native
+            .and_then(|at| properties::decode(records.value(at, row)));
+        let original = original.as_ref().and_then(|all| all.headers().as_ref());
+        let pairs = self.headers.pairs(records, row);
+        let pairs = pairs
+            .filter(|it| !ROUTING_HEADERS.contains(&it.0))
+            .map(|(name, bytes)| {
                 // A pair has no type, so an unchanged one gets back the one that it came with.
-                let typed = original.inner().get(text);
+                let typed = original.and_then(|table| table.inner().get(name));
                 let typed = typed.filter(|it| headers::bytes(it).as_deref() == bytes);
                 let plain = || headers::from_value(bytes.map_or(Value::Null, Value::Binary));
-                let name = short_string(Value::String(text))
-                    .map_err(|cause| format!("the name of one of its headers {cause}"))?;
-                table.insert(name, typed.cloned().unwrap_or_else(plain));
-            }
-        }
-        for (name, supply) in &self.headers {
-            let value = supply.value(records, row);
-            if value != Value::Null {
-                table.insert(name.clone(), headers::from_value(value));
-            }
+                (name, typed.cloned().unwrap_or_else(plain))
+            });
+        let named = self.headers.named(records, row);
+        let mut table = FieldTable::default();
+        for (name, value) in pairs.chain(named.map(|(name, it)| (name, headers::from_value(it)))) {
+            let name = short_string(Value::String(name))
+                .map_err(|cause| format!("the name of one of its headers {cause}"))?;
+            table.insert(name, value);
         }
         Ok(table)
     }

@@ -12,10 +12,7 @@ use std::{
 
 use async_trait::async_trait;
 use futures::{future::maybe_done, poll};
-use lapin::{
-    Channel, Connection, message::Delivery, options::BasicPublishOptions,
-    protocol::basic::gen_properties,
-};
+use lapin::{Channel, Connection, message::Delivery, options::BasicPublishOptions};
 use tokio::time::sleep;
 use weir_manifest::{Key, Problem, Size, amqp::AmqpSink};
 use weir_pipeline::{
@@ -25,6 +22,7 @@ use weir_pipeline::{
 
 use super::{
     broker::{self, Broker, PRECONDITION_FAILED, REPLY_SUCCESS, refusal},
+    properties,
     publication::{Publication, Template},
     topology::Topology,
 };
@@ -79,8 +77,7 @@ impl Sink for Destination {
     }
 
     fn native_fields(&self) -> Vec<Field> {
-        let native = self.0.template.native.iter();
-        native.map(|(field, _)| field.clone()).collect()
+        Vec::from_iter(self.0.template.native.map(|_| properties::native()))
     }
 
     /// A connection of its own, because a memory alarm blocks all that a publisher sends.
@@ -179,7 +176,7 @@ impl Publisher {
         let mut publications = Vec::with_capacity(rows.len());
         for &row in rows {
             let publication = self.settings.template.fill(records, row);
-            match publication.and_then(|it| self.check_size(it)) {
+            match publication.and_then(|it| self.check(it)) {
                 Ok(publication) => publications.push((row, publication)),
                 Err(cause) => {
                     let reason = format!("its record cannot be published: {cause}");
@@ -226,16 +223,25 @@ impl Publisher {
         Ok(answers)
     }
 
-    /// Either kind of excess would close the channel or the connection.
-    fn check_size<'a>(&self, it: Publication<'a>) -> Result<Publication<'a>, String> {
+    /// Each of these would close the channel or the connection.
+    fn check<'a>(&self, it: Publication<'a>) -> Result<Publication<'a>, String> {
         let limit = Size(self.settings.max_message_size.load(Relaxed));
         if it.body.len() > limit.0 {
             return Err(format!("it is larger than `max_message_size` ({limit})"));
         }
+        let user = it.properties.user_id().as_ref();
+        if user.is_some_and(|user| user.as_str() != self.settings.broker.username()) {
+            return Err("its `user_id` is not the sink's `username`".to_owned());
+        }
+        let reply_to = it.properties.reply_to().as_ref();
+        if reply_to.is_some_and(|queue| queue.as_str() == "amq.rabbitmq.reply-to") {
+            return Err(
+                "its `reply_to` asks for a direct reply, which a sink cannot take".to_owned(),
+            );
+        }
         if it.properties.headers().is_some() {
             let frame = Size(self.connection.configuration().frame_max() as usize);
-            let encoded = gen_properties(&it.properties)(Vec::new().into());
-            let length = encoded.map_or(frame.0, |context| context.write.len());
+            let length = properties::encode(&it.properties).map_or(frame.0, |bytes| bytes.len());
             if length + HEADER_FRAME_OVERHEAD > frame.0 {
                 return Err(format!(
                     "its headers do not fit in one AMQP frame ({frame})"

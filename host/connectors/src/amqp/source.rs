@@ -15,18 +15,18 @@ use lapin::{
 use tokio::time::Instant;
 use weir_manifest::{
     Key, Period, Problem,
-    amqp::{AmqpSource, Property},
+    amqp::{AmqpSink, AmqpSource, Property},
 };
 use weir_pipeline::{
-    Demand, Fault, Messages, Offer, Source, Subscription, Verdict,
-    records::{Field, FieldType, Records},
+    Demand, Fault, Messages, Offer, RowFailure, Source, Subscription, Verdict,
+    records::{ColumnBuilder, Field, FieldType, Records, Value},
 };
 
 use super::{
     broker::{Broker, REPLY_SUCCESS, fault},
     columns::{self, Columns},
-    headers, properties,
-    topology::Topology,
+    envelope, properties,
+    topology::{Topology, passive},
 };
 use crate::Context;
 
@@ -40,15 +40,48 @@ pub(crate) fn source(
 ) -> Result<Box<dyn Source>, Problem> {
     let broker = Broker::plan(&config.address(), key, context)?;
     let topology = Topology::plan(&config.topology(), true, key)?;
+    Ok(Box::new(Queue {
+        offer: offer(&broker, &topology),
+        broker,
+        topology,
+        binary: config.binary,
+        max_wait: config.max_wait.and_then(Period::limit),
+        is_redrive: false,
+    }))
+}
+
+pub(crate) fn dead_letters(
+    config: &AmqpSink,
+    key: &Key,
+    context: Context<'_>,
+) -> Result<Box<dyn Source>, Problem> {
+    let broker = Broker::plan(&config.address(), key, context)?;
+    let topology = Topology::plan(&config.topology(), false, key)?;
+    if topology.named_queue().is_none() {
+        let problem = key.problem("a redrive needs the queue that the dead letters reach");
+        return Err(problem.fix("add `queue`"));
+    }
+    Ok(Box::new(Queue {
+        offer: offer(&broker, &topology),
+        broker,
+        topology,
+        binary: false,
+        max_wait: None,
+        is_redrive: true,
+    }))
+}
+
+fn offer(broker: &Broker, topology: &Topology) -> Offer {
     let queue = topology.named_queue();
     let forwarded = properties::ALL.iter().filter(|it| it.0 != Property::UserId);
-    let offer = Offer {
+    Offer {
         description: match queue {
             Some(queue) => format!("queue `{queue}` on {}", broker.address()),
             None => format!("a temporary queue on {}", broker.address()),
         },
         fields: columns::fields(),
-        native: vec![Field::new(headers::NATIVE, FieldType::Binary)],
+        native: vec![properties::native()],
+        original: columns::original(),
         groups: vec![(
             "properties".to_owned(),
             forwarded.map(|it| it.1.to_owned()).collect(),
@@ -64,14 +97,7 @@ pub(crate) fn source(
             None => "is lost, because a temporary queue goes with its connection",
         },
         volatile: queue.is_none(),
-    };
-    Ok(Box::new(Queue {
-        offer,
-        broker,
-        topology,
-        binary: config.binary,
-        max_wait: config.max_wait.and_then(Period::limit),
-    }))
+    }
 }
 
 struct Queue {
@@ -80,6 +106,8 @@ struct Queue {
     topology: Topology,
     binary: bool,
     max_wait: Option<Duration>,
+    /// It ends with the messages that are there when it connects.
+    is_redrive: bool,
 }
 
 #[async_trait]
@@ -95,6 +123,11 @@ impl Source for Queue {
             let channel = connection.create_channel().await.map_err(fault)?;
             let prefetch = demand.prefetch.try_into().unwrap_or(u16::MAX);
             (channel.basic_qos(prefetch, Default::default()).await).map_err(fault)?;
+            let mut left = usize::MAX;
+            if self.is_redrive {
+                let found = channel.queue_declare(queue.clone(), passive(), Default::default());
+                left = found.await.map_err(fault)?.message_count() as usize;
+            }
             let (options, arguments) = Default::default();
             let consumer = channel.basic_consume(queue.clone(), "".into(), options, arguments);
             Ok(Consumption {
@@ -104,10 +137,35 @@ impl Source for Queue {
                 columns: Columns::new(&demand.fields, queue.into(), self.binary),
                 max_wait: self.max_wait,
                 unsettled: VecDeque::new(),
+                left,
                 ended: None,
             })
         };
         Ok(Box::new(self.broker.in_time(subscribe).await?))
+    }
+
+    fn revive(&self, original: &Records, fields: &[Field]) -> (Records, Vec<RowFailure>) {
+        let picked = self.offer.pick(original, fields);
+        let mut columns = picked.columns().to_vec();
+        let mut defects = Vec::new();
+        if let Some(at) = fields.iter().position(|it| it.name == "envelope") {
+            let mut column = ColumnBuilder::new(FieldType::Json, original.rows());
+            for row in 0..original.rows() {
+                let place = |name: &str| self.offer.original.iter().position(|it| it.name == name);
+                let value =
+                    |name: &str| place(name).map_or(Value::Null, |at| original.value(at, row));
+                let delivery =
+                    columns::delivery(value).ok_or("needs metadata that it lacks".to_owned());
+                let json = delivery.and_then(|it| envelope::json(&it, self.binary));
+                column.push(json.as_deref().map_or(Value::Null, Value::Json));
+                defects.extend(
+                    json.err()
+                        .map(|it| RowFailure::new(row, format!("`envelope` {it}"))),
+                );
+            }
+            columns[at] = column.finish();
+        }
+        (Records::new(original.rows(), columns), defects)
     }
 }
 
@@ -119,6 +177,8 @@ struct Consumption {
     max_wait: Option<Duration>,
     /// Delivery tags, oldest first. They die with the channel, as this does.
     unsettled: VecDeque<u64>,
+    /// How many more it is to read.
+    left: usize,
     /// Reported after the deliveries that came before it.
     ended: Option<Fault>,
 }
@@ -129,6 +189,10 @@ impl Subscription for Consumption {
         if let Some(fault) = self.ended.take() {
             return Err(fault);
         }
+        if self.left == 0 {
+            return Ok(None);
+        }
+        let most = most.min(self.left);
         let mut deliveries = vec![delivered(self.consumer.next().await)?];
         let mut bytes = deliveries[0].data.len();
         while deliveries.len() < most && bytes < READ_BYTES && self.ended.is_none() {
@@ -141,14 +205,15 @@ impl Subscription for Consumption {
                 None => break,
             }
         }
-        let positions: Vec<u64> = deliveries.iter().map(|it| it.delivery_tag).collect();
-        self.unsettled.extend(&positions);
+        let tags = deliveries.iter().map(|it| it.delivery_tag);
+        self.unsettled.extend(tags.clone());
+        self.left -= deliveries.len();
         let mut defects = Vec::new();
         let columns = self.columns.build(&deliveries, &mut defects);
         let deadlines = |limit| deliveries.iter().map(|it| deadline(it, limit)).collect();
         Ok(Some(Messages {
             records: Records::new(deliveries.len(), columns),
-            positions,
+            positions: tags.map(Into::into).collect(),
             deadlines: self.max_wait.map(deadlines).unwrap_or_default(),
             defects,
         }))

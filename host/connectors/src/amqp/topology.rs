@@ -163,11 +163,7 @@ impl Topology {
                 exchange.declare(channel, true).await?;
             }
             if self.queue.is_some() {
-                let passive = QueueDeclareOptions {
-                    passive: true,
-                    ..Default::default()
-                };
-                (channel.queue_declare(queue.clone(), passive, FieldTable::default())).await?;
+                (channel.queue_declare(queue.clone(), passive(), FieldTable::default())).await?;
             }
             Ok(())
         };
@@ -198,6 +194,13 @@ impl Topology {
             _ => return broker::fault(error),
         };
         Fault::Permanent(format!("the broker said: {text}; {fix}"))
+    }
+}
+
+pub(super) fn passive() -> QueueDeclareOptions {
+    QueueDeclareOptions {
+        passive: true,
+        ..Default::default()
     }
 }
 

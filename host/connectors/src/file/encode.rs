@@ -38,6 +38,10 @@ impl Encoder {
         match format {
             FileFormat::Lines => body(None).map(Self::Lines),
             FileFormat::Jsonl => body(Some(BodyFormat::Json)).map(Self::Lines),
+            FileFormat::Csv if layout.is_dead_letter => Err(key
+                .join("path")
+                .problem("dead letters are JSON Lines, not CSV")
+                .fix("name a file such as `dead.jsonl`")),
             FileFormat::Csv if config.body.is_some() => Err(key
                 .join("body")
                 .problem("a CSV file gets every field")

@@ -97,7 +97,7 @@ impl Reading {
             .max_by_key(|&it| (rows().filter(|row| width(row) == it).count(), it))?;
         let by_name = rows().map(matches).enumerate().filter(|(_, n)| *n > 0);
         let by_name = by_name.min_by_key(|&(_, count)| Reverse(count));
-        let by_shape = || rows().position(|row| width(row) >= usual);
+        let by_shape = || rows().position(|row| row.len() >= usual && 2 * width(row) > usual);
         let index = by_name.map(|(index, _)| index).or_else(by_shape)?;
 
         let (row, cells) = &self.rows[index];

@@ -86,7 +86,7 @@ impl Reader for Lines {
         });
         Ok(Some(Messages {
             records: Records::new(positions.len(), columns.collect()),
-            positions,
+            positions: positions.into_iter().map(Into::into).collect(),
             ..Messages::default()
         }))
     }

@@ -4,15 +4,21 @@ mod encode;
 mod header;
 mod input;
 mod lines;
+mod redrive;
 mod sink;
 mod source;
 mod table;
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    io::{self, Write},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
 
 use weir_manifest::{Key, Problem};
 
-pub(crate) use self::{sink::sink, source::source};
+pub(crate) use self::{redrive::dead_letters, sink::sink, source::source};
 
 #[derive(Clone)]
 enum Place {
@@ -35,6 +41,15 @@ impl Place {
             Self::Path(path) => format!("file `{}`", path.display()),
         }
     }
+}
+
+/// Has what is appended next start a line, even if a kill cut the last one short.
+fn end_line(mut file: &File) -> io::Result<()> {
+    let mut last = *b"\n";
+    if let Some(at) = file.metadata()?.len().checked_sub(1) {
+        file.read_exact_at(&mut last, at)?;
+    }
+    file.write_all(if last == *b"\n" { b"" } else { b"\n" })
 }
 
 fn delimiter(configured: Option<char>, is_csv: bool, key: &Key) -> Result<Option<u8>, Problem> {

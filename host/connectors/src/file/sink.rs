@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, ErrorKind, Read, Seek, SeekFrom, Write},
+    io::{self, ErrorKind, Read, Write},
     path::Path,
     sync::Arc,
 };
@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use weir_manifest::{Key, Problem, Source, file::FileSink};
 use weir_pipeline::{Fault, Layout, RowFailure, Sink, Writer, records::Records};
 
-use super::{Place, encode::Encoder};
+use super::{Place, encode::Encoder, end_line};
 use crate::Context;
 
 pub(crate) fn sink(
@@ -104,12 +104,18 @@ impl Output {
                 stdout.write_all(bytes).and_then(|()| stdout.flush())
             }
             Self::Stream(file) => { file }.write_all(bytes),
-            Self::Disk(file) => { file }.write_all(bytes).and_then(|()| file.sync_data()),
+            Self::Disk(file) => {
+                // A redrive empties a file of dead letters under this lock.
+                file.lock().ok();
+                let written = end_line(file).and_then(|()| { file }.write_all(bytes));
+                file.unlock().ok();
+                written.and_then(|()| file.sync_data())
+            }
         }
     }
 }
 
-/// Opens a file so that what is appended starts a line, below the right header.
+/// Opens a file so that what is appended stands below the right header.
 fn resume(path: &Path, header: &[u8]) -> io::Result<File> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().unwrap_or(&path);
@@ -123,12 +129,6 @@ fn resume(path: &Path, header: &[u8]) -> io::Result<File> {
         File::open(folder).and_then(|it| it.sync_all()).ok();
     } else {
         check_header(&file, header)?;
-        let mut last = [0];
-        file.seek(SeekFrom::End(-1))?;
-        file.read_exact(&mut last)?;
-        if last != *b"\n" {
-            file.write_all(b"\n")?;
-        }
     }
     file.unlock().ok();
     Ok(file)

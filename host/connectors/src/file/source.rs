@@ -13,8 +13,8 @@ use weir_manifest::{
     file::{FileFormat, FileSource},
 };
 use weir_pipeline::{
-    Demand, Fault, Messages, Offer, Source, Subscription, Verdict,
-    records::{Field, FieldType},
+    Demand, Fault, Messages, Offer, RowFailure, Source, Subscription, Verdict,
+    records::{Field, FieldType, Records, Value},
 };
 
 use super::{
@@ -36,7 +36,7 @@ pub(super) trait Reader: Send {
 }
 
 /// Gives `None` for a file with nothing in it.
-type Opener = Box<dyn FnOnce() -> Result<Option<Box<dyn Reader>>, String> + Send>;
+pub(super) type Opener = Box<dyn FnOnce() -> Result<Option<Box<dyn Reader>>, String> + Send>;
 
 pub(crate) fn source(
     config: &FileSource,
@@ -44,7 +44,7 @@ pub(crate) fn source(
     context: Context<'_>,
 ) -> Result<Box<dyn Source>, Problem> {
     let place = Place::new(&config.path, context.folder);
-    let is_pipe = is_pipe(&place, key)?;
+    let is_pipe = context.is_redrive || is_pipe(&place, key)?;
     let charset = charset(config, key)?;
     let delimiter = delimiter(config.delimiter, config.format == FileFormat::Csv, key)?;
     let limit = config.max_message_size;
@@ -98,10 +98,19 @@ pub(crate) fn source(
                 .map_err(|cause| key.join("path").problem(format!("{description}: {cause}")))?
         }
     };
+    offer.original = offer.fields.clone();
+    if config.format == FileFormat::Csv {
+        offer.original.push(unreadable_row());
+    }
     Ok(Box::new(File {
         offer,
         opener: Some(opener),
     }))
+}
+
+/// A CSV row that could not be cut into its columns, for its dead letter.
+fn unreadable_row() -> Field {
+    Field::new("unreadable_row", FieldType::Binary)
 }
 
 fn is_pipe(place: &Place, key: &Key) -> Result<bool, Problem> {
@@ -186,25 +195,42 @@ impl Source for File {
 
     async fn connect(&mut self, demand: &Demand) -> Result<Box<dyn Subscription>, Fault> {
         let opener = self.opener.take().expect("no fault of a file is passing");
-        let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
-        let (fields, description) = (demand.fields.clone(), self.offer.description.clone());
-        let span = tracing::Span::current();
-        let read = move || {
-            let _step = span.enter();
-            let ending = read_all(opener, &fields, &sender);
-            let ending = ending.map_err(|cause| format!("{description}: {cause}"));
-            sender.blocking_send(ending.map(|()| None)).ok();
-        };
-        thread::Builder::new()
-            .name("weir-file".into())
-            .spawn(read)
-            .map_err(|error| Fault::Permanent(format!("cannot start a thread: {error}")))?;
-        Ok(Box::new(Reading {
-            chunks,
-            chunk: Messages::default(),
-            taken: 0,
-        }))
+        subscribe(opener, demand, &self.offer)
     }
+
+    fn revive(&self, original: &Records, fields: &[Field]) -> (Records, Vec<RowFailure>) {
+        let unreadable = self.offer.pick(original, &[unreadable_row()]);
+        let rows = (0..original.rows()).filter(|&row| unreadable.value(0, row) != Value::Null);
+        let reason = "it was not a readable row; correct it, and run it as a file of its own";
+        let defects = rows.map(|row| RowFailure::new(row, reason));
+        (self.offer.pick(original, fields), defects.collect())
+    }
+}
+
+pub(super) fn subscribe(
+    opener: Opener,
+    demand: &Demand,
+    offer: &Offer,
+) -> Result<Box<dyn Subscription>, Fault> {
+    let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
+    let (fields, span) = (demand.fields.clone(), tracing::Span::current());
+    let description = offer.description.clone();
+    let read = move || {
+        let _step = span.enter();
+        let ending = read_all(opener, &fields, &sender);
+        let ending = ending.map_err(|cause| format!("{description}: {cause}"));
+        sender.blocking_send(ending.map(|()| None)).ok();
+    };
+    thread::Builder::new()
+        .name("weir-file".into())
+        .spawn(read)
+        .map_err(|error| Fault::Permanent(format!("cannot start a thread: {error}")))?;
+    Ok(Box::new(Reading {
+        chunks,
+        chunk: Messages::default(),
+        taken: 0,
+        is_open_pipe: offer.volatile,
+    }))
 }
 
 type Chunk = Result<Option<Messages>, String>;
@@ -225,6 +251,7 @@ struct Reading {
     chunks: mpsc::Receiver<Chunk>,
     chunk: Messages,
     taken: usize,
+    is_open_pipe: bool,
 }
 
 #[async_trait]
@@ -234,6 +261,7 @@ impl Subscription for Reading {
             let chunk = self.chunks.recv().await;
             let chunk = chunk.unwrap_or_else(|| Err("its reader has gone".to_owned()));
             let Some(chunk) = chunk.map_err(Fault::Permanent)? else {
+                self.is_open_pipe = false;
                 return Ok(None);
             };
             (self.chunk, self.taken) = (chunk, 0);
@@ -248,7 +276,15 @@ impl Subscription for Reading {
         Ok(())
     }
 
-    async fn close(self: Box<Self>) -> Result<(), Fault> {
+    async fn close(mut self: Box<Self>) -> Result<(), Fault> {
+        let ahead = std::iter::from_fn(|| self.chunks.try_recv().ok()?.ok()?).take(CHUNKS_AHEAD);
+        let left = self.chunk.count() - self.taken + ahead.map(|it| it.count()).sum::<usize>();
+        if self.is_open_pipe && left > 0 {
+            tracing::warn!(
+                "at least {left} more lines were taken from the pipe, and are not processed; to \
+                 lose none, end the step by closing the pipe"
+            );
+        }
         Ok(())
     }
 }

@@ -45,6 +45,7 @@ enum Part {
     Cell(usize),
     WholeRow,
     LineNumber,
+    Unreadable,
 }
 
 impl Table {
@@ -93,6 +94,7 @@ impl Table {
     fn part(&self, field: &Field) -> Result<Part, String> {
         match (self.header.column(&field.name)?, field.name.as_str()) {
             (_, LINE_NUMBER) if field.kind == FieldType::Integer => Ok(Part::LineNumber),
+            _ if field.kind == FieldType::Binary => Ok(Part::Unreadable),
             (Some(column), _) => Ok(Part::Cell(column)),
             (None, MESSAGE) => Ok(Part::WholeRow),
             (None, name) => Err(format!(
@@ -163,6 +165,9 @@ impl Table {
             match *part {
                 Part::Cell(at) => column.push(cell(at)),
                 Part::LineNumber => column.push(Value::Integer(line as i64)),
+                Part::Unreadable if cells.is_empty() => column.push(Value::Binary(&self.text())),
+                Part::Unreadable => column.push(Value::Null),
+                Part::WholeRow if cells.is_empty() => column.push(Value::Null),
                 Part::WholeRow => {
                     let (mut json, names) = (Vec::new(), self.header.names.iter().enumerate());
                     write_json_object(names.map(|(at, it)| (it.as_str(), cell(at))), &mut json);
@@ -173,10 +178,22 @@ impl Table {
         rows.positions.push(line);
     }
 
-    fn cells(&self) -> Result<Vec<&str>, String> {
+    fn raw_cells(&self) -> impl Iterator<Item = &[u8]> {
         let ends = &self.ends[..self.used.1];
         let starts = std::iter::once(&0).chain(ends);
-        let cells = starts.zip(ends).map(|(&a, &b)| &self.bytes[a..b]);
+        starts.zip(ends).map(|(&a, &b)| &self.bytes[a..b])
+    }
+
+    /// The row as a line of CSV.
+    fn text(&self) -> Vec<u8> {
+        let mut writer =
+            (csv::WriterBuilder::new().delimiter(self.header.delimiter)).from_writer(Vec::new());
+        writer.write_record(self.raw_cells()).ok();
+        writer.into_inner().unwrap_or_default()
+    }
+
+    fn cells(&self) -> Result<Vec<&str>, String> {
+        let cells = self.raw_cells();
         let cells: Vec<&str> = (cells.map(str::from_utf8).collect::<Result<_, _>>())
             .map_err(|_| "it is not valid UTF-8 text; set the source's `charset`")?;
         let width = self.header.names.len();
@@ -221,7 +238,7 @@ impl Reader for Table {
         let columns = rows.columns.into_iter().map(ColumnBuilder::finish);
         Ok(Some(Messages {
             records: Records::new(rows.positions.len(), columns.collect()),
-            positions: rows.positions,
+            positions: rows.positions.into_iter().map(Into::into).collect(),
             deadlines: Vec::new(),
             defects: rows.defects,
         }))

@@ -80,6 +80,15 @@ impl Decoder {
         Ok((index, self.rules[index].field.clone()))
     }
 
+    /// The source's column of `field`, which is from now on demanded.
+    pub fn require(&mut self, field: &Field) -> usize {
+        let known = self.demand.iter().position(|it| it == field);
+        known.unwrap_or_else(|| {
+            self.demand.push(field.clone());
+            self.demand.len() - 1
+        })
+    }
+
     pub fn pass_through(&mut self, field: Field) -> usize {
         let index = self.rules.len();
         self.reading(&field, None, None).whole.push(index);
@@ -150,11 +159,7 @@ impl Decoder {
         header: Option<String>,
         charset: Option<Charset>,
     ) -> &mut Reading {
-        let known = self.demand.iter().position(|field| field == origin);
-        let column = known.unwrap_or_else(|| {
-            self.demand.push(origin.clone());
-            self.demand.len() - 1
-        });
+        let column = self.require(origin);
         let same = |it: &Reading| (it.column, &it.header, it.charset) == (column, &header, charset);
         let index = self.readings.iter().position(same).unwrap_or_else(|| {
             self.readings.push(Reading {

@@ -56,7 +56,9 @@ pub(super) fn decimal(
     let point = whole.len() as isize + exponent as isize;
     let plain = match usize::try_from(point) {
         Ok(0) | Err(_) => format!("{sign}0.{}{digits}", "0".repeat(point.unsigned_abs())),
-        Ok(point) if point >= digits.len() => format!("{sign}{digits:0<point$}"),
+        Ok(point) if point >= digits.len() => {
+            format!("{sign}{digits}{}", "0".repeat(point - digits.len()))
+        }
         Ok(point) => format!("{sign}{}.{}", &digits[..point], &digits[point..]),
     };
     Ok(plain.into())

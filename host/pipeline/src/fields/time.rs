@@ -3,8 +3,8 @@
 use jiff::{
     Timestamp,
     civil::{Date, DateTime, Time},
-    fmt::{rfc2822, strtime::BrokenDownTime},
-    tz::TimeZone,
+    fmt::{rfc2822, strtime::BrokenDownTime, temporal::DateTimeParser},
+    tz::{Disambiguation, TimeZone},
 };
 use weir_manifest::{DecimalSeparator, FieldRule, Key, Problem};
 
@@ -78,12 +78,11 @@ impl TimeFormat {
         let time = match &self.spelling {
             Spelling::Usual => self.usual(text)?,
             Spelling::Unix(digits) => unix(text, *digits),
-            Spelling::Pattern(pattern) => {
-                BrokenDownTime::parse(pattern, text).ok().and_then(|parts| {
-                    let local = || self.in_zone(parts.to_datetime().ok()?);
-                    parts.to_timestamp().ok().or_else(local)
-                })
-            }
+            Spelling::Pattern(pattern) => match BrokenDownTime::parse(pattern, text) {
+                Ok(parts) if let Ok(time) = parts.to_timestamp() => Some(time),
+                Ok(parts) if let Ok(local) = parts.to_datetime() => self.in_zone(local)?,
+                _ => None,
+            },
         };
         time.map(Timestamp::as_microsecond)
             .ok_or_else(|| "is not a time in the expected form; check its `format`".to_owned())
@@ -93,13 +92,20 @@ impl TimeFormat {
         if let Ok(time) = text.parse() {
             return Ok(Some(time));
         }
+        if text.ends_with(']') {
+            let parser = DateTimeParser::new().disambiguation(Disambiguation::Reject);
+            return Ok(parser
+                .parse_zoned_datetime(text)
+                .ok()
+                .map(|zoned| zoned.timestamp()));
+        }
         if text.parse::<f64>().is_ok() {
             return Err(
                 "is a bare number; set its `format`, such as `unix` or `unix_ms`".to_owned(),
             );
         }
         if let Ok(local) = text.parse() {
-            return Ok(self.in_zone(local));
+            return self.in_zone(local);
         }
         for patterns in DATES {
             let mut readings = patterns.iter().filter_map(|date| local_time(text, date));
@@ -111,15 +117,19 @@ impl TimeFormat {
                             .to_owned(),
                     );
                 }
-                (Some(local), _) => return Ok(self.in_zone(local)),
+                (Some(local), _) => return self.in_zone(local),
                 (None, _) => {}
             }
         }
         Ok(rfc2822::parse(text).ok().map(|zoned| zoned.timestamp()))
     }
 
-    fn in_zone(&self, local: DateTime) -> Option<Timestamp> {
-        self.zone.to_timestamp(local).ok()
+    fn in_zone(&self, local: DateTime) -> Result<Option<Timestamp>, String> {
+        let time = self.zone.to_ambiguous_timestamp(local);
+        match time.is_ambiguous() {
+            true => Err("falls where the clocks change; it needs its offset".to_owned()),
+            false => Ok(time.unambiguous().ok()),
+        }
     }
 }
 

@@ -11,6 +11,7 @@ async fn by_default_a_bad_message_stops_the_step_and_stays() {
             &b"c refuse"[..],
             "message 3: child `own` refused it: as ordered",
         ),
+        (b"c crash", "message 3: child `own` crashed: as ordered"),
         (b"c retry=3", "(after 3 attempts)"),
         (b"c \xff", "not valid UTF-8"),
     ] {
@@ -66,9 +67,67 @@ async fn a_row_or_a_batch_is_retried_with_a_doubling_wait_and_keeps_its_place() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_crash_leaves_its_batch_in_the_source() {
-    let world = World::new(["a", "b", "c crash", "d"]);
-    let failure = world.fails(&format!("{OUT}[batch]\nsize = 2")).await;
-    assert_eq!(failure, "messages 3 to 4: child `own` crashed: as ordered");
-    assert_eq!(world.left(), ["c", "d"]);
+async fn a_requeued_message_waits_out_the_backoff() {
+    let world = World::new(["a retry=3"]).endless();
+    let errors = "[errors]\nthen = 'requeue'\nattempts = 1\nbackoff = '5s'";
+    world
+        .ends(&format!(
+            "{OUT}{errors}\n[batch]\nsize = 1\n[stop]\nmessages = 4"
+        ))
+        .await;
+    assert_eq!(
+        (world.now().as_secs(), world.delivered("out").len()),
+        (15, 1)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_kind_of_failure_is_dead_lettered_as_its_source_message() {
+    let world = World::new([
+        &b"a copies=2"[..],
+        b"b \xff",
+        b"c refuse",
+        b"d retry=9",
+        b"e copies=2 next:crash",
+        b"f copies=3 unwanted",
+        b"g",
+    ]);
+    let next = "[[downstream]]\nfrom = 'rows'\ntype = 'child'\ncomponent = 'next'\n";
+    world
+        .ends(&[next, &OUT.replace("rows", "next.rows"), DEAD].concat())
+        .await;
+    assert_eq!(world.delivered("out"), ["a copies=2", "a copies=2", "g"]);
+    assert_eq!(world.dead(), ["b", "c", "d", "e", "f"]);
+    let letters = world.letters();
+    assert_eq!(
+        (&letters[2]["attempts"], &letters[2]["digest"]),
+        (&3.into(), &"own".into())
+    );
+    assert_eq!(
+        (&letters[3]["position"], &letters[3]["digest"]),
+        (&"message 5".into(), &"next".into())
+    );
+    assert_eq!(world.state().acknowledged.len(), 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_whose_dead_letter_is_refused_falls_to_errors_then() {
+    let messages = ["a refuse", "b refuse undead", "c"];
+    let world = World::new(messages);
+    assert!(
+        world
+            .fails(&[OUT, DEAD].concat())
+            .await
+            .contains("and as a dead letter")
+    );
+    assert_eq!(
+        (world.dead(), world.left().len()),
+        (vec!["a".to_owned()], 2)
+    );
+
+    let world = World::new(messages);
+    world
+        .ends(&[OUT, DEAD, "[errors]\nthen = 'reject'"].concat())
+        .await;
+    assert_eq!(world.state().rejected, ["b"]);
 }

@@ -67,7 +67,13 @@ async fn numbers() {
     refuses("type = 'number'", "`decimal_separator`", &["1,234"]).await;
     refuses("type = 'integer'", "`decimal_separator`", &["1.000"]).await;
     refuses("type = 'integer'", "not a whole number", &["1.5"]).await;
-    refuses("type = 'integer'", "64 bits", &["9223372036854775808"]).await;
+    let long = "1".repeat(70_000) + "e1";
+    refuses(
+        "type = 'integer'",
+        "64 bits",
+        &["9223372036854775808", &long],
+    )
+    .await;
     refuses(
         "type = 'decimal'",
         "not a number",
@@ -89,6 +95,7 @@ async fn timestamps() {
     let spellings = [
         "2024-01-31T14:05:00+01:00",
         "2024-01-31 13:05",
+        "2024-01-31T08:05:00[America/New_York]",
         "31.01.2024 13:05:00",
         "1/31/2024 1:05 PM",
         "31/01/2024 13:05",
@@ -118,6 +125,13 @@ async fn timestamps() {
         "type = 'timestamp'",
         "its day or its month first",
         &["01/02/2024"],
+    )
+    .await;
+    let in_oslo = "type = 'timestamp', timezone = 'Europe/Oslo'";
+    refuses(
+        in_oslo,
+        "clocks change",
+        &["2024-10-27 02:30", "2024-03-31 02:30"],
     )
     .await;
     refuses("type = 'timestamp'", "bare number", &["1706706300"]).await;

@@ -3,6 +3,10 @@
 mod failures;
 mod fields;
 mod flow;
+mod isolation;
+mod obedient;
+mod queue;
 mod routing;
+mod simulation;
 mod stopping;
 mod world;

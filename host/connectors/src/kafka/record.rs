@@ -1,0 +1,123 @@
+//! Makes one of Weir's records into one of Kafka's.
+
+use std::borrow::Cow;
+
+use rdkafka::message::{Header, OwnedHeaders};
+use weir_manifest::{Key, Problem, Setting, kafka::KafkaSink};
+use weir_pipeline::{
+    Layout,
+    records::{FieldType, Records, Value},
+};
+
+use super::topic_name;
+use crate::{
+    body::Body,
+    setting::{Headers, Supply},
+};
+
+pub(super) struct Record<'a> {
+    pub topic: Cow<'a, str>,
+    pub key: Option<Cow<'a, [u8]>>,
+    /// `None` is a tombstone.
+    pub body: Option<Cow<'a, [u8]>>,
+    pub headers: Option<OwnedHeaders>,
+    pub partition: Option<i32>,
+    pub timestamp: Option<i64>,
+}
+
+pub(super) struct Template {
+    topic: Supply,
+    /// `None` if it comes from a field.
+    pub fixed_topic: Option<String>,
+    key: Option<Supply>,
+    partition: Option<Supply>,
+    timestamp: Option<Supply>,
+    headers: Headers,
+    body: Body,
+}
+
+impl Template {
+    pub fn plan(config: &KafkaSink, layout: &Layout, key: &Key) -> Result<Self, Problem> {
+        let supply = |name: &str, setting: &Option<Setting>| {
+            let plan = |setting| Supply::plan(setting, layout, &key.join(name));
+            setting.as_ref().map(plan).transpose()
+        };
+        let topic = Supply::plan(&config.topic, layout, &key.join("topic"))?;
+        let fixed_topic = topic.check(&key.join("topic"), topic_name)?;
+        let partition = supply("partition", &config.partition)?;
+        let timestamp = supply("timestamp", &config.timestamp)?;
+        (partition.iter())
+            .try_for_each(|it| it.check(&key.join("partition"), to_partition).map(drop))?;
+        (timestamp.iter())
+            .try_for_each(|it| it.check(&key.join("timestamp"), to_millis).map(drop))?;
+
+        let headers = Headers::plan(&config.headers, layout, key)?;
+        let is_time = |&column: &usize| layout.fields[column].kind == FieldType::Timestamp;
+        let (kept_key, kept_time) = (layout.kept("key"), layout.kept("timestamp").filter(is_time));
+        let metadata = Vec::from_iter([kept_key, kept_time, headers.kept].into_iter().flatten());
+        Ok(Self {
+            topic,
+            fixed_topic,
+            key: supply("key", &config.key)?.or(kept_key.map(Supply::Column)),
+            partition,
+            timestamp: timestamp.or(kept_time.map(Supply::Column)),
+            headers,
+            body: Body::plan(
+                config.body.as_deref(),
+                config.format,
+                &metadata,
+                layout,
+                key,
+            )?,
+        })
+    }
+
+    /// An error says why the broker could never take the record.
+    pub fn fill<'a>(&'a self, records: &'a Records, row: usize) -> Result<Record<'a>, String> {
+        let value = |supply: &'a Option<Supply>| {
+            (supply.as_ref().map(|it| it.value(records, row))).filter(|it| *it != Value::Null)
+        };
+        let topic = match &self.fixed_topic {
+            Some(name) => name.into(),
+            None => (topic_name(self.topic.value(records, row)))
+                .map_err(|cause| format!("its topic {cause}"))?
+                .into(),
+        };
+        let mut headers: Option<OwnedHeaders> = None;
+        let named = self.headers.named(records, row);
+        let named = named.map(|(name, value)| (name, Some(value.to_bytes())));
+        let pairs = self.headers.pairs(records, row);
+        for (key, value) in pairs
+            .map(|(name, it)| (name, it.map(Cow::from)))
+            .chain(named)
+        {
+            let value = value.as_deref();
+            headers = Some(headers.unwrap_or_default().insert(Header { key, value }));
+        }
+        let is_tombstone =
+            matches!(self.body, Body::Raw(at) if records.value(at, row) == Value::Null);
+        Ok(Record {
+            topic,
+            key: value(&self.key).map(Value::to_bytes),
+            body: (!is_tombstone).then(|| self.body.bytes(records, row)),
+            headers,
+            partition: (value(&self.partition).map(to_partition).transpose())
+                .map_err(|cause| format!("its partition {cause}"))?,
+            timestamp: (value(&self.timestamp).map(to_millis).transpose())
+                .map_err(|cause| format!("its timestamp {cause}"))?,
+        })
+    }
+}
+
+fn to_partition(value: Value<'_>) -> Result<i32, String> {
+    crate::setting::whole(value, 0, i32::MAX.into()).map(|number| number as i32)
+}
+
+fn to_millis(value: Value<'_>) -> Result<i64, String> {
+    let value = match value {
+        Value::Timestamp(micros) => Value::Integer(micros.div_euclid(1000)),
+        _ => value,
+    };
+    crate::setting::whole(value, 0, i64::MAX)
+        .map_err(|_| "is neither a time after 1970 nor milliseconds since then".to_owned())
+}

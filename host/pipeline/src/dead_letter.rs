@@ -1,0 +1,190 @@
+//! The dead-letter format. Users store it, so every version must stay readable.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json, json};
+
+use crate::{
+    Layout, Messages, Offer,
+    failure::{Failure, Failures},
+    records::{ColumnBuilder, Field, FieldType, Records, Value, is_decimal},
+    redrive,
+    tree::Tree,
+};
+
+const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Letter {
+    weir_dead_letter: u64,
+    pub step: String,
+    time: String,
+    source: String,
+    position: String,
+    reason: String,
+    attempts: usize,
+    child: String,
+    digest: String,
+    /// Those that are not null.
+    fields: Map<String, Json>,
+}
+
+impl Letter {
+    /// An error finishes the sentence "it ...".
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let not_one = || "is not a dead letter of Weir's".to_owned();
+        let json: Json = serde_json::from_slice(bytes).map_err(|_| not_one())?;
+        match json["weir_dead_letter"].as_u64() {
+            Some(VERSION) => serde_json::from_value(json).map_err(|_| not_one()),
+            Some(other) => Err(format!(
+                "is a dead letter of version {other}, from a newer Weir"
+            )),
+            None => Err(not_one()),
+        }
+    }
+
+    /// Pushes nothing if it fails.
+    pub fn push_field(&self, field: &Field, column: &mut ColumnBuilder) -> Result<(), String> {
+        let json = self.fields.get(&field.name).unwrap_or(&Json::Null);
+        push(json, field.kind, column)
+            .ok_or_else(|| format!("has a `{}` that is not {}", field.name, field.kind))
+    }
+}
+
+/// Writes a step's dead letters.
+pub(crate) struct Scribe {
+    step: String,
+    source: String,
+    /// The name and digest of each node's child.
+    children: Vec<(String, String)>,
+    keeps: Keeps,
+}
+
+enum Keeps {
+    /// These fields of the source, and their columns.
+    Original(Vec<(String, usize)>),
+    /// The earlier letter in this column, when the step is a redrive.
+    Letter(usize),
+}
+
+impl Scribe {
+    pub fn layout() -> Layout {
+        Layout {
+            output: "dead_letter".to_owned(),
+            fields: vec![Field::new("message", FieldType::Binary)],
+            own: 1,
+            native: Vec::new(),
+            is_dead_letter: true,
+        }
+    }
+
+    /// Has `tree` demand what it will need.
+    pub fn new(step: &str, offer: &Offer, tree: &mut Tree) -> Self {
+        let mut column = |field: &Field| tree.decoder.require(field);
+        let keeps = match &offer.original[..] {
+            [letter] if *letter == redrive::letter_field() => Keeps::Letter(column(letter)),
+            all => Keeps::Original(all.iter().map(|it| (it.name.clone(), column(it))).collect()),
+        };
+        let children = tree.nodes.iter();
+        Self {
+            step: step.to_owned(),
+            source: offer.description.clone(),
+            children: (children.map(|it| (it.name.clone(), it.child.digest().into()))).collect(),
+            keeps,
+        }
+    }
+
+    /// One letter for each failure, in order. `unit` is what the source's positions count.
+    pub fn write(&self, messages: &Messages, failures: &Failures, unit: &str) -> Records {
+        let mut column = ColumnBuilder::new(FieldType::Binary, failures.0.len());
+        for (&row, failure) in &failures.0 {
+            let value = |column: usize| messages.records.value(column, row);
+            let bytes = match &self.keeps {
+                Keeps::Original(fields) => {
+                    let fields = fields.iter().filter(|(_, at)| value(*at) != Value::Null);
+                    let fields = fields.map(|(name, at)| (name.clone(), to_json(value(*at))));
+                    let position = format!("{unit} {}", messages.positions[row]);
+                    self.letter(failure, self.source.clone(), position, 0, fields.collect())
+                }
+                Keeps::Letter(at) => match Letter::parse(&value(*at).to_bytes()) {
+                    Ok(it) if it.step == self.step => {
+                        self.letter(failure, it.source, it.position, it.attempts, it.fields)
+                    }
+                    _ => value(*at).to_bytes().into_owned(),
+                },
+            };
+            column.push(Value::Binary(&bytes));
+        }
+        Records::new(failures.0.len(), vec![column.finish()])
+    }
+
+    fn letter(
+        &self,
+        failure: &Failure,
+        source: String,
+        position: String,
+        earlier_attempts: usize,
+        fields: Map<String, Json>,
+    ) -> Vec<u8> {
+        let (child, digest) = self.children[failure.node].clone();
+        let letter = Letter {
+            weir_dead_letter: VERSION,
+            step: self.step.clone(),
+            time: format!("{:.3}", jiff::Timestamp::now()),
+            source,
+            position,
+            reason: failure.reason.clone(),
+            attempts: earlier_attempts.saturating_add(failure.attempts),
+            child,
+            digest,
+            fields,
+        };
+        serde_json::to_vec(&letter).expect("all its keys are text")
+    }
+}
+
+/// Unlike a sink's JSON, this loses nothing.
+fn to_json(value: Value<'_>) -> Json {
+    let bytes = |bytes: &[u8]| match str::from_utf8(bytes) {
+        Ok(text) => json!(text),
+        Err(_) => json!({ "base64": Value::base64(bytes) }),
+    };
+    match value {
+        Value::Null => Json::Null,
+        Value::Boolean(flag) => json!(flag),
+        Value::Integer(number) | Value::Timestamp(number) => json!(number),
+        Value::Number(number) => json!(format!("{number:?}")),
+        Value::Decimal(text) | Value::String(text) | Value::Json(text) => json!(text),
+        Value::Binary(all) => bytes(all),
+        Value::Pairs(pairs) => {
+            (pairs.iter().map(|(name, it)| json!([name, it.map(bytes)]))).collect()
+        }
+    }
+}
+
+/// People edit letters, so nothing in one is taken on trust.
+fn push(json: &Json, kind: FieldType, column: &mut ColumnBuilder) -> Option<()> {
+    let bytes = |json: &Json| match json.as_str() {
+        Some(text) => Some(text.as_bytes().to_vec()),
+        None => BASE64_STANDARD.decode(json["base64"].as_str()?).ok(),
+    };
+    let text = |valid: fn(&str) -> bool| json.as_str().filter(|text| valid(text));
+    match kind {
+        _ if json.is_null() => column.push(Value::Null),
+        FieldType::Boolean => column.push(Value::Boolean(json.as_bool()?)),
+        FieldType::Integer | FieldType::Timestamp => column.push(Value::Integer(json.as_i64()?)),
+        FieldType::Number => column.push(Value::Number(json.as_str()?.parse().ok()?)),
+        FieldType::String => column.push(Value::String(json.as_str()?)),
+        FieldType::Decimal => column.push(Value::Decimal(text(is_decimal)?)),
+        FieldType::Json => column.push(Value::Json(text(|it| it.parse::<Json>().is_ok())?)),
+        FieldType::Binary => column.push(Value::Binary(&bytes(json)?)),
+        FieldType::Pairs => {
+            let pairs = json.as_array()?.iter().map(|pair| match &pair[1] {
+                Json::Null => Some((pair[0].as_str()?, None)),
+                value => Some((pair[0].as_str()?, Some(bytes(value)?))),
+            });
+            column.push_pairs(pairs.collect::<Option<Vec<_>>>()?);
+        }
+    }
+    Some(())
+}

@@ -1,0 +1,58 @@
+//! Why messages of a batch failed.
+
+use std::collections::BTreeMap;
+
+use crate::RowFailure;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub reason: String,
+    pub attempts: usize,
+    /// The child that it failed in, or else 0: the step's own.
+    pub node: usize,
+}
+
+impl Failure {
+    /// One that was no child's doing.
+    pub fn once(RowFailure { row, reason }: RowFailure) -> (usize, Self) {
+        let (attempts, node) = (1, 0);
+        (
+            row,
+            Self {
+                reason,
+                attempts,
+                node,
+            },
+        )
+    }
+}
+
+/// The first failure of each failed message, by row.
+#[derive(Debug, Default)]
+pub(crate) struct Failures(pub BTreeMap<usize, Failure>);
+
+impl Failures {
+    pub fn add(&mut self, failures: impl IntoIterator<Item = (usize, Failure)>) {
+        for (row, failure) in failures {
+            self.0.entry(row).or_insert(failure);
+        }
+    }
+
+    /// Fails the messages that failed records came from. An aggregate came from all `count`.
+    pub fn add_traced(
+        &mut self,
+        mut records: impl Iterator<Item = (usize, Failure)>,
+        origins: Option<&[u32]>,
+        count: usize,
+    ) {
+        if let Some(origins) = origins {
+            self.add(records.map(|(row, failure)| (origins[row] as usize, failure)));
+        } else if let Some((_, failure)) = records.next() {
+            self.add((0..count).map(|row| (row, failure.clone())));
+        }
+    }
+
+    pub fn first_row(&self) -> Option<usize> {
+        self.0.keys().next().copied()
+    }
+}

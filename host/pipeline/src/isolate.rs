@@ -1,0 +1,206 @@
+//! Runs a child on some rows and, if it crashes, finds the rows at fault.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use weir_manifest::Errors;
+
+use crate::{ChildFailure, Outcome, Purpose, Refusal, records::Records, tree::Node};
+
+/// A search that has met nothing but crashes gives up after this many rows, if `max_crashes` lets
+/// it: a child that hangs would take hours over a whole batch.
+const HOPELESS_ROWS: usize = 16;
+
+/// The parts of a batch that was too big may have this many times `max_result` in all.
+const PARTS_ALLOWANCE: usize = 4;
+
+/// What tells a child that crashes on everything from one that meets bad messages.
+#[derive(Default)]
+pub(crate) struct Health {
+    has_worked: AtomicBool,
+    /// Since it last worked.
+    crashes: AtomicUsize,
+}
+
+/// Its rows are those of the input.
+#[derive(Default)]
+pub(crate) struct Isolated {
+    pub outcomes: Vec<Outcome>,
+    pub culprits: Vec<Culprit>,
+}
+
+pub(crate) struct Culprit {
+    pub row: u32,
+    pub failure: ChildFailure,
+    pub runs: usize,
+}
+
+pub(crate) struct Isolation<'a> {
+    pub node: &'a Node,
+    pub input: &'a Records,
+    pub errors: &'a Errors,
+}
+
+impl Isolation<'_> {
+    /// `rows` are sorted. An error fails the step.
+    pub async fn run(&self, mut rows: Vec<u32>) -> Result<Isolated, String> {
+        let mut isolated = Isolated::default();
+        while !rows.is_empty() {
+            let failure = match self.call(&rows, Purpose::Delivery).await? {
+                Ok(outcome) => {
+                    isolated.outcomes.push(outcome);
+                    break;
+                }
+                Err(failure) => failure,
+            };
+            if !self.errors.isolate {
+                self.count_crashes(1, &failure)?;
+                isolated.culprits.extend(rows.iter().map(|&row| Culprit {
+                    row,
+                    failure: failure.clone(),
+                    runs: 1,
+                }));
+                break;
+            }
+            let found = self.search(&rows, failure).await?;
+            if found.culprits.is_empty() {
+                isolated.outcomes = found.outcomes;
+                break;
+            }
+            rows.retain(|row| {
+                found
+                    .culprits
+                    .binary_search_by_key(row, |it| it.row)
+                    .is_err()
+            });
+            isolated.culprits.extend(found.culprits);
+        }
+        Ok(isolated)
+    }
+
+    /// Halves `all`, which failed, until each part works or is one row. The outcomes are whole
+    /// only if there is no culprit.
+    async fn search(&self, all: &[u32], first: ChildFailure) -> Result<Isolated, String> {
+        let mut found = Isolated::default();
+        let (mut any_worked, mut bytes) = (false, 0);
+        let allowance = self.node.max_result.0 * PARTS_ALLOWANCE;
+        let mut failing = vec![(all, first.clone(), 1)];
+        let mut doubted = None;
+        while let Some((rows, failure, runs)) = failing.pop() {
+            let parts = match rows {
+                // A time-out may have been the machine's fault, and not the row's.
+                [row] if failure.is_crash() && doubted.replace(row) != Some(row) => vec![rows],
+                &[row] => {
+                    found.culprits.push(Culprit { row, failure, runs });
+                    let patience = self
+                        .errors
+                        .max_crashes
+                        .limit()
+                        .map(|it| it.max(HOPELESS_ROWS));
+                    if !any_worked && Some(found.culprits.len()) == patience {
+                        let parts = failing.iter().map(|it| it.0).collect();
+                        any_worked = self.any_last_row_works(parts).await?;
+                        failing.retain(|_| any_worked);
+                    }
+                    continue;
+                }
+                _ => rows.chunks(rows.len().div_ceil(2)).collect(),
+            };
+            let earlier = failing.len();
+            for part in parts {
+                match self.call(part, Purpose::Trial).await? {
+                    Err(failure) => failing.insert(earlier, (part, failure, runs + 1)),
+                    Ok(outcome) => {
+                        any_worked = true;
+                        bytes +=
+                            (outcome.outputs.iter().map(|it| it.records.bytes())).sum::<usize>();
+                        found
+                            .outcomes
+                            .extend((bytes <= allowance).then_some(outcome));
+                    }
+                }
+            }
+        }
+        match (found.culprits.len(), any_worked) {
+            (0, _) if bytes > allowance => {
+                return Err(format!("child `{}` {first}", self.node.name));
+            }
+            (0, _) => tracing::warn!(
+                "child `{}` {first}; no message is at fault, so {} were run again in {} parts",
+                self.node.name,
+                all.len(),
+                found.outcomes.len()
+            ),
+            (count, false) => self.count_crashes(count, &first)?,
+            (_, true) => {}
+        }
+        Ok(found)
+    }
+
+    /// A last look further on, in case the bad rows only stand together.
+    async fn any_last_row_works(&self, parts: Vec<&[u32]>) -> Result<bool, String> {
+        for part in parts {
+            if self
+                .call(&part[part.len() - 1..], Purpose::Trial)
+                .await?
+                .is_ok()
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// `count` rows, or one batch that may not be searched, crashed with none working.
+    fn count_crashes(&self, count: usize, failure: &ChildFailure) -> Result<(), String> {
+        let Some(most) = self.errors.max_crashes.limit() else {
+            return Ok(());
+        };
+        let health = &self.node.health;
+        let in_a_row = health.crashes.fetch_add(count, Relaxed) + count;
+        let never_works = count > 1 && !health.has_worked.load(Relaxed);
+        if in_a_row < most && !never_works {
+            return Ok(());
+        }
+        Err(format!(
+            "child `{}` {failure}; it does so on everything, so the messages stay in the source; \
+             fix it, or if they are all bad set `errors.max_crashes = 0`",
+            self.node.name
+        ))
+    }
+
+    /// The inner error is one that rows may be at fault for.
+    async fn call(
+        &self,
+        rows: &[u32],
+        purpose: Purpose,
+    ) -> Result<Result<Outcome, ChildFailure>, String> {
+        let subset = (rows.len() < self.input.rows()).then(|| self.input.take(rows));
+        let input = subset.as_ref().unwrap_or(self.input);
+        match self.node.child.transform(input, purpose).await {
+            Ok(outcome) => {
+                self.node.health.has_worked.store(true, Relaxed);
+                self.node.health.crashes.store(0, Relaxed);
+                Ok(Ok(match subset {
+                    Some(_) => outcome.traced(rows),
+                    None => outcome,
+                }))
+            }
+            // A retry of the batch is a retry of each of its rows.
+            Err(ChildFailure::Retry(reason)) => {
+                let again = |&row: &u32| Refusal {
+                    row,
+                    retry: true,
+                    reason: reason.clone(),
+                };
+                Ok(Ok(Outcome {
+                    refused: rows.iter().map(again).collect(),
+                    ..Outcome::default()
+                }))
+            }
+            Err(abort @ ChildFailure::Abort(_)) => {
+                Err(format!("child `{}` {abort}", self.node.name))
+            }
+            Err(failure) => Ok(Err(failure)),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Finding the rows that crash a child, and telling them from a child that always crashes.
+
+use crate::world::*;
+
+fn with(order: &str, count: usize, is_bad: impl Fn(usize) -> bool) -> World {
+    World::new((0..count).map(|at| match is_bad(at) {
+        true => format!("{at} {order}"),
+        false => at.to_string(),
+    }))
+}
+
+const COUNTS: &str = "[[downstream]]\nfrom = 'counts'\ntype = 'file'\npath = 'counts'\n";
+
+#[tokio::test(start_paused = true)]
+async fn only_the_rows_at_fault_fail_and_no_trial_run_is_delivered() {
+    for order in ["crash", "invalid"] {
+        let world = with(order, 1000, |at| [0, 333, 999].contains(&at));
+        world.ends(&[OUT, COUNTS, DEAD].concat()).await;
+        assert_eq!(world.dead(), ["0", "333", "999"]);
+        assert_eq!(
+            world.delivered("out"),
+            [numbers(1..333), numbers(334..999)].concat()
+        );
+        assert_eq!(world.delivered("counts"), ["997"]);
+        assert!(world.state().batches.len() <= 2 + 3 * 21);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_is_just_too_big_is_delivered_in_parts_and_in_order() {
+    let world = with("heavy", 8, |_| true);
+    world.ends(&[OUT, COUNTS, DEAD].concat()).await;
+    let words: Vec<String> = world
+        .delivered("out")
+        .iter()
+        .map(|it| word(it.as_bytes()))
+        .collect();
+    assert_eq!((words, world.dead()), (numbers(0..8), Vec::new()));
+    assert_eq!(world.delivered("counts"), ["2"; 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_isolation_a_batch_is_run_once_and_fails_whole() {
+    let world = with("crash", 6, |at| at == 3);
+    world
+        .ends(&[OUT, DEAD, "[batch]\nsize = 2\n[errors]\nisolate = false"].concat())
+        .await;
+    assert_eq!(
+        (world.dead(), world.delivered("out").len()),
+        (numbers(2..4), 4)
+    );
+    assert_eq!(world.state().batches.len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_that_crashes_on_everything_fails_its_step_and_drains_nothing() {
+    // However it comes to that, few messages are dead-lettered, and few runs are spent.
+    for (count, good, sections, most_dead) in [
+        (5000, 0, "", 0),
+        (2, 0, "", 0),
+        (5000, 1000, "", 0),
+        (5000, 3, "size = 1", 4),
+        (5000, 0, "size = 10\n[errors]\nisolate = false", 40),
+    ] {
+        for order in ["crash", "invalid"] {
+            let world = with(order, count, |at| at >= good);
+            let failure = world
+                .fails(&[OUT, DEAD, "[batch]\nconcurrency = 1\n", sections].concat())
+                .await;
+            assert!(failure.contains("it does so on everything"), "{failure}");
+            assert_eq!(world.dead().len(), most_dead, "{sections}");
+            assert_eq!(world.left().len(), count - good - most_dead);
+            assert!(world.state().batches.len() < 200);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn much_poison_is_not_taken_for_a_broken_child() {
+    let cases: [(usize, fn(usize) -> bool, &str); 4] = [
+        (1, |_| true, ""),
+        (1000, |at| at < 900, ""),
+        (100, |at| at % 5 != 4, "[batch]\nsize = 1\nconcurrency = 1"),
+        (100, |_| true, "[errors]\nmax_crashes = 0"),
+    ];
+    for (count, is_bad, sections) in cases {
+        let world = with("crash", count, is_bad);
+        world.ends(&[OUT, DEAD, sections].concat()).await;
+        assert_eq!(
+            world.dead().len(),
+            (0..count).filter(|&at| is_bad(at)).count()
+        );
+    }
+}

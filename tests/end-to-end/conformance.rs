@@ -1,0 +1,282 @@
+//! What every connector must do. A new one implements `System`, and gets a line at the end.
+
+use std::collections::BTreeSet;
+
+use weir_tests::{
+    Project, Rabbit, Signal,
+    chaos::{Plan, original},
+    systems::{DEAD, Files, IN, OUT, Queues, System, Topics, step},
+};
+
+use crate::{bodies, project};
+
+fn relay(system: &dyn System, more: &str) -> Project {
+    project(&step(system, more))
+}
+
+/// Runs until `count` are taken, of which a source that does not resume has all again.
+fn take_rest(system: &dyn System, all: usize, rest: usize) {
+    let count = if system.resumes() { rest } else { all };
+    relay(system, &format!("[stop]\nmessages = {count}"))
+        .run()
+        .exits(0);
+}
+
+fn distinct(messages: Vec<Vec<u8>>) -> BTreeSet<Vec<u8>> {
+    messages.into_iter().collect()
+}
+
+fn every_kind_of_message_comes_through_unchanged(system: &dyn System) {
+    let every_byte = (0..=255).filter(|&byte| system.carries(byte)).collect();
+    let messages = [
+        b"first".into(),
+        every_byte,
+        Vec::new(),
+        vec![b'x'; 900_000],
+        "blå 🌊".into(),
+    ];
+    system.put(IN, &messages);
+    relay(system, "[fields]\nmessage = 'binary'\n[stop]\nmessages = 5")
+        .run()
+        .exits(0);
+    assert!(system.received(OUT) == messages);
+}
+
+fn order_holds_when_batches_finish_out_of_it(system: &dyn System) {
+    system.put(IN, &bodies(0..3000));
+    let slow = "parameters = { does = 'sleep', on = '50>', millis = 20 }";
+    let more = format!("{slow}\n[batch]\nsize = 37\nconcurrency = 4\n[stop]\nmessages = 3000");
+    relay(system, &more).run().exits(0);
+    assert!(system.received(OUT) == bodies(0..3000));
+}
+
+const STUCK: &str = "parameters = { does = 'sleep', on = '<15>', millis = 600000 }\ntimeout = '10m'\n\
+                     [batch]\nsize = 10\nconcurrency = 3\nprefetch = 50\nordered = false";
+
+fn a_stuck_batch_holds_the_source_back(system: &dyn System) {
+    system.put(IN, &bodies(0..5000));
+    let step = relay(system, &format!("{STUCK}\n[stop]\ngrace = '1s'"));
+    let mut weir = step.start();
+    weir.until("the others in hand are through", |_| {
+        system.count(OUT) == 50
+    });
+    weir.end_with(Signal::TERM).exits(1).says("read 60,");
+}
+
+fn a_kill_redelivers_from_the_first_unfinished_batch(system: &dyn System) {
+    system.put(IN, &bodies(0..100));
+    let step = relay(system, STUCK);
+    let mut weir = step.start();
+    weir.until("later batches are through", |_| system.count(OUT) == 50);
+    weir.end_with(Signal::KILL);
+    let step = relay(system, "[batch]\nduration = '10ms'");
+    let mut weir = step.start();
+    weir.until("all are through", |_| {
+        distinct(system.received(OUT)).len() == 100
+    });
+    assert_eq!(distinct(system.received(OUT)), distinct(bodies(0..100)));
+}
+
+fn it_takes_exactly_so_many_messages(system: &dyn System) {
+    system.put(IN, &bodies(0..500));
+    relay(system, "[batch]\nsize = 50\n[stop]\nmessages = 123")
+        .run()
+        .exits(0)
+        .says("read 123,");
+    assert_eq!(system.received(OUT), bodies(0..123));
+    take_rest(system, 500, 377);
+    assert!(system.received(OUT).ends_with(&bodies(123..500)));
+}
+
+fn a_clean_stop_makes_no_duplicate(system: &dyn System) {
+    system.put(IN, &bodies(0..5000));
+    let step = relay(
+        system,
+        "parameters = { does = 'sleep', millis = 50 }\n[batch]\nsize = 10",
+    );
+    let mut weir = step.start();
+    weir.until("some are through", |_| system.count(OUT) > 0);
+    weir.end_with(Signal::TERM).exits(0);
+    let done = system.count(OUT);
+    assert_eq!(system.received(OUT), bodies(0..done));
+    take_rest(system, 5000, 5000 - done);
+    let from = if system.resumes() { done } else { 0 };
+    assert!(system.received(OUT)[done..] == bodies(from..5000));
+}
+
+fn with_dead_letters(system: &dyn System, more: &str) -> Project {
+    project(&format!(
+        "{}[dead_letter]\n{}",
+        step(system, more),
+        system.sink(DEAD)
+    ))
+}
+
+fn redrive(step: &Project) -> weir_tests::Running {
+    step.weir(&["redrive", "step.toml"])
+}
+
+fn bad_messages_are_dead_lettered_and_redriven_until_they_succeed(system: &dyn System) {
+    let messages: [Vec<u8>; 4] = [b"a".into(), b"poison".into(), b"\xff\0".into(), b"d".into()];
+    system.put(IN, &messages);
+    let crashing = "parameters = { does = 'panic', on = 'poison' }\n[stop]\nmessages = 4";
+    let done = with_dead_letters(system, crashing).run().exits(0);
+    done.says("read 4, emitted 2, filtered 0, failed 2");
+    assert_eq!(system.received(OUT), [b"a", b"d"]);
+
+    // The crash is cured, and then the text.
+    redrive(&with_dead_letters(system, ""))
+        .finish()
+        .exits(0)
+        .says("read 2, emitted 1, filtered 0, failed 1");
+    let binary = with_dead_letters(system, "[fields]\nmessage = 'binary'");
+    redrive(&binary)
+        .finish()
+        .exits(0)
+        .says("read 1, emitted 1, filtered 0, failed 0");
+    redrive(&binary).finish().exits(0).says("read 0,");
+    assert_eq!(system.received(OUT)[2..], messages[1..3]);
+}
+
+fn a_killed_redrive_loses_no_letter(system: &dyn System) {
+    let messages: Vec<Vec<u8>> = bodies(0..100)
+        .into_iter()
+        .map(|it| [it, vec![0xff]].concat())
+        .collect();
+    system.put(IN, &messages);
+    with_dead_letters(system, "[stop]\nmessages = 100")
+        .run()
+        .exits(0);
+    let binary = "[fields]\nmessage = 'binary'";
+    let stuck = with_dead_letters(system, &format!("{STUCK}\n{binary}"));
+    let mut weir = redrive(&stuck);
+    weir.until("later batches are through", |_| system.count(OUT) == 50);
+    weir.end_with(Signal::KILL);
+    let cured = with_dead_letters(system, binary);
+    redrive(&cured).finish().exits(0);
+    assert_eq!(distinct(system.received(OUT)), distinct(messages));
+    redrive(&cured).finish().exits(0).says("read 0,");
+}
+
+fn a_dead_letter_holds_the_message_whole(system: &dyn System) {
+    let message: Vec<u8> = (0..=255)
+        .rev()
+        .filter(|&byte| system.carries(byte))
+        .collect();
+    system.put(IN, &[b"first".into(), message.clone()]);
+    with_dead_letters(system, "[stop]\nmessages = 2")
+        .run()
+        .exits(0);
+    assert_eq!(original(&system.received(DEAD)[0]), message);
+}
+
+fn it_reconnects_and_loses_nothing(system: &dyn System) {
+    let step = relay(
+        system,
+        "parameters = { does = 'sleep', millis = 20 }\n[batch]\nsize = 20",
+    );
+    let mut weir = step.start();
+    for (round, proxy) in system.proxies().unwrap().iter().enumerate() {
+        let (before, sent) = (system.count(OUT), 2000 * (round + 1));
+        system.put(IN, &bodies(sent - 2000..sent - 1000));
+        weir.until("some are through", |_| system.count(OUT) > before);
+        let warned = weir.log().matches("trying again").count();
+        proxy.set_away(true);
+        system.put(IN, &bodies(sent - 1000..sent));
+        weir.until("it notices", |it| {
+            it.log().matches("trying again").count() > warned
+        });
+        proxy.set_away(false);
+        weir.until("all are through", |_| {
+            distinct(system.received(OUT)).len() == sent
+        });
+    }
+    weir.end_with(Signal::TERM).exits(0);
+}
+
+fn three_hosts_share_the_work_while_one_dies_and_one_joins(system: &dyn System) {
+    let step = relay(
+        system,
+        "parameters = { does = 'sleep', millis = 20 }\n[batch]\nsize = 20\nduration = '50ms'",
+    );
+    let mut sent = 0;
+    let mut send_until_it_works = |host: &mut weir_tests::Running| {
+        host.until("it has work", |it| {
+            system.put(IN, &bodies(sent..sent + 120));
+            sent += 120;
+            it.log().contains("going to sleep")
+        });
+    };
+    let mut hosts = vec![step.start(), step.start(), step.start()];
+    hosts.iter_mut().for_each(&mut send_until_it_works);
+    hosts.remove(0).end_with(Signal::KILL);
+    hosts.push(step.start());
+    send_until_it_works(&mut hosts[2]);
+    hosts[0].until("all are through", |_| {
+        distinct(system.received(OUT)).len() == sent
+    });
+    hosts
+        .into_iter()
+        .for_each(|host| drop(host.end_with(Signal::TERM).exits(0)));
+    assert_eq!(distinct(system.received(OUT)), distinct(bodies(0..sent)));
+}
+
+fn a_short_chaos_run_loses_nothing(system: &dyn System) {
+    let plan = Plan {
+        messages: 30_000,
+        poison_one_in: 1000,
+        kills: 3,
+    };
+    let report = plan.run(env!("CARGO_BIN_EXE_weir"), system);
+    assert!(report.holds() && report.dead_lettered == 30, "{report}");
+}
+
+macro_rules! tests {
+    ($system:expr => $($test:ident),*) => {$(
+        #[test]
+        fn $test() {
+            super::$test(&$system);
+        }
+    )*};
+}
+
+macro_rules! connector {
+    ($name:ident, $plain:expr $(, proxied: $proxied:expr, shared: $shared:expr, restartable: $own:expr)?) => {
+        mod $name {
+            use super::*;
+
+            tests!($plain =>
+                every_kind_of_message_comes_through_unchanged,
+                order_holds_when_batches_finish_out_of_it,
+                a_stuck_batch_holds_the_source_back,
+                a_kill_redelivers_from_the_first_unfinished_batch,
+                it_takes_exactly_so_many_messages,
+                a_clean_stop_makes_no_duplicate,
+                a_dead_letter_holds_the_message_whole,
+                bad_messages_are_dead_lettered_and_redriven_until_they_succeed,
+                a_killed_redrive_loses_no_letter
+            );
+            $(
+                tests!($proxied => it_reconnects_and_loses_nothing);
+                tests!($shared => three_hosts_share_the_work_while_one_dies_and_one_joins);
+                tests!($own => a_short_chaos_run_loses_nothing);
+            )?
+        }
+    };
+}
+
+connector!(file, Files::default());
+connector!(
+    amqp,
+    Queues::new(Rabbit::shared()),
+    proxied: Queues::new(Rabbit::shared()),
+    shared: Queues::new(Rabbit::shared()),
+    restartable: Queues::new(Box::new(Rabbit::new()))
+);
+connector!(
+    kafka,
+    Topics::new(1),
+    proxied: Topics::behind_proxies(2, &Default::default()),
+    shared: Topics::for_hosts_that_die(6),
+    restartable: Topics::behind_proxies(4, &Default::default())
+);

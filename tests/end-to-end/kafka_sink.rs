@@ -1,0 +1,192 @@
+//! What the Kafka sink produces, and what it does when the broker will not take it.
+
+use rdkafka::{
+    Message,
+    message::Headers,
+    mocking::MockCluster,
+    producer::BaseRecord,
+    types::{RDKafkaApiKey, RDKafkaRespErr},
+};
+use weir_tests::{
+    Kafka, Project, Signal, repository,
+    systems::{IN, OUT, System, Topics, step},
+};
+
+use crate::{PROBE, bodies, kafka_source::awkward_headers, lines, numbered, project};
+
+fn produce(input: &str, sink: &str) -> Project {
+    let source = "[source]\ntype = 'file'\npath = 'in'\nformat = 'jsonl'";
+    project(&format!(
+        "{source}\n[child]\n{PROBE}\n[[downstream]]\n{sink}"
+    ))
+    .with("in", input)
+}
+
+fn headers(record: &impl Message) -> Vec<(String, Option<Vec<u8>>)> {
+    let all = record.headers().into_iter().flat_map(Headers::iter);
+    all.map(|it| (it.key.to_owned(), it.value.map(Vec::from)))
+        .collect()
+}
+
+#[test]
+fn tombstones_keys_headers_and_times_survive_also_by_way_of_a_dead_letter() {
+    let topics = Topics::new(1);
+    let name = topics.name(IN);
+    let to = || BaseRecord::to(&name).timestamp(1_900_000_000_123);
+    let tombstone = to().key(&b"\xff"[..]).headers(awkward_headers());
+    topics.kafka.produce([
+        to().payload(&b""[..]).key(&b""[..]),
+        to().payload(&b"a"[..]),
+        tombstone,
+    ]);
+    let manifest = step(
+        &topics,
+        "[stop]\nmessages = 3\n[dead_letter]\ntype = 'file'\npath = 'dead'",
+    );
+    let manifest = manifest.replace("[child]", "keep = ['key', 'headers', 'timestamp']\n[child]");
+    let step = project(&format!(
+        "{manifest}[fields]\nmessage = {{ required = true }}"
+    ));
+    step.run().exits(0).says("failed 1");
+    step.write("step.toml", manifest);
+    step.weir(&["redrive", "step.toml"])
+        .finish()
+        .exits(0)
+        .says("emitted 1");
+
+    let parts = |place: &str| -> Vec<_> {
+        let records = topics.kafka.read(&topics.name(place));
+        let owned = |bytes: Option<&[u8]>| bytes.map(Vec::from);
+        (records.iter().map(|it| {
+            (
+                owned(it.key()),
+                owned(it.payload()),
+                headers(it),
+                it.timestamp(),
+            )
+        }))
+        .collect()
+    };
+    assert_eq!(parts(OUT), parts(IN));
+}
+
+#[test]
+fn keys_go_to_the_partitions_that_the_java_client_chooses() {
+    // Kafka's own murmur2 of each.
+    let hashes = [
+        ("21", -973932308),
+        ("foobar", -790332482),
+        ("abc", 479470107),
+        ("a-little-bit-long-string", -985981536),
+    ];
+    let topics = Topics::new(7);
+    let input: String = hashes.iter().map(|(key, _)| format!("{key}\n")).collect();
+    produce(
+        &input,
+        &(topics.sink(OUT) + "\nkey = { field = 'message' }"),
+    )
+    .run()
+    .exits(0);
+    let records = topics.kafka.read(&topics.name(OUT));
+    for (key, hash) in hashes {
+        let record = records
+            .iter()
+            .find(|it| it.key() == Some(key.as_bytes()))
+            .unwrap();
+        assert_eq!(record.partition(), (hash & i32::MAX) % 7, "{key}");
+    }
+}
+
+#[test]
+fn topic_partition_timestamp_and_headers_come_from_constants_and_fields() {
+    let topics = Topics::new(3);
+    let sink = topics
+        .sink(OUT)
+        .replace("topic = ", "topic = { field = 'to' }\n# ")
+        + "\npartition = 2\ntimestamp = { field = 'at' }\nheaders = { origin = 'weir', at = { field = 'at' } }\n\
+           [fields]\nto = 'string'\nat = 'integer'\n[errors]\nthen = 'skip'";
+    let record = format!(r#"{{"to":"{}","at":1900000000000}}"#, topics.name(OUT));
+    let done = produce(&format!("{{\"to\":\"no good\"}}\n{record}"), &sink)
+        .run()
+        .exits(0);
+    done.says("line 1: its record cannot be sent: its topic is not a topic's name");
+    let delivered = topics.kafka.read(&topics.name(OUT)).remove(0);
+    assert_eq!(
+        (delivered.partition(), delivered.payload()),
+        (2, Some(record.as_bytes()))
+    );
+    assert_eq!(delivered.timestamp().to_millis(), Some(1_900_000_000_000));
+    let expected = [("origin", "weir"), ("at", "1900000000000")];
+    assert_eq!(
+        headers(&delivered),
+        expected.map(|(name, it)| (name.to_owned(), Some(it.into())))
+    );
+}
+
+#[test]
+fn each_compression_is_written_and_read() {
+    for compression in ["gzip", "snappy", "lz4", "zstd"] {
+        let topics = Topics::new(1);
+        let sink = format!("{}\ncompression = '{compression}'", topics.sink(IN));
+        produce(&lines(&numbered(0..500)), &sink).run().exits(0);
+        project(&step(&topics, "[stop]\nmessages = 500"))
+            .run()
+            .exits(0);
+        assert!(topics.received(OUT) == bodies(0..500), "{compression}");
+    }
+}
+
+#[test]
+fn a_record_over_the_size_limit_is_dead_lettered_and_its_neighbours_delivered() {
+    let topics = Topics::new(1);
+    let large = "x".repeat(2 << 20);
+    let sink = topics.sink(OUT) + "\n[dead_letter]\ntype = 'file'\npath = 'dead'";
+    let step = produce(&format!("a\n{large}\nb"), &sink);
+    step.run()
+        .exits(0)
+        .says("dead-lettered line 2: its record cannot be sent: it is larger");
+    assert_eq!(topics.received(OUT), [b"a", b"b"]);
+    assert!(step.read("dead").contains(&large));
+}
+
+#[test]
+fn a_request_that_the_broker_refuses_is_sent_again_record_by_record() {
+    let cluster = MockCluster::new(1).unwrap();
+    cluster.create_topic("out", 1, 1).unwrap();
+    // The request of all three, and then that of the first alone.
+    let too_large = RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE;
+    cluster.request_errors(RDKafkaApiKey::Produce, &[too_large; 2]);
+    let sink = format!(
+        "type = 'kafka'\nbrokers = '{}'\ntopic = 'out'\nproperties.linger.ms = 500\n[errors]\nthen = 'skip'",
+        cluster.bootstrap_servers()
+    );
+    let done = produce("a\nb\nc", &sink).run().exits(0);
+    done.says("skipped line 1: its record cannot be sent")
+        .says("emitted 2, filtered 0, failed 1");
+}
+
+#[test]
+fn the_example_manifest_converts_readings_and_dead_letters_the_rest() {
+    let (kafka, topic) = (Kafka::shared(), Kafka::fresh_name());
+    let converted = format!("{topic}.fahrenheit");
+    kafka.create(&topic, 1);
+    kafka.create(&converted, 1);
+    kafka.fill(
+        &topic,
+        &[
+            "not JSON",
+            r#"{"id":1,"sensor":"s","celsius":20,"site":"n","ts":2}"#,
+        ],
+    );
+    let example = repository().join("guests/examples/workload/kafka.toml");
+    let step = project(&std::fs::read_to_string(example).unwrap());
+    let step = step
+        .variable("KAFKA_BROKERS", &kafka.brokers)
+        .variable("TOPIC", &topic);
+    let mut weir = step.start();
+    weir.until("one is through", |_| kafka.count(&converted) == 1);
+    weir.end_with(Signal::TERM)
+        .exits(0)
+        .says("emitted 1, filtered 0, failed 1");
+    assert!(step.read("dead.jsonl").contains(r#""message":"not JSON""#));
+}

@@ -1,0 +1,155 @@
+//! Numbered messages, some poisoned, through a host and a broker that keep failing.
+
+use std::{fmt, thread::sleep, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+
+use crate::{
+    Project, Signal,
+    systems::{DEAD, IN, OUT, System, step},
+};
+
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub messages: usize,
+    pub poison_one_in: usize,
+    pub kills: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub lost: usize,
+    pub duplicated: usize,
+    pub dead_lettered: usize,
+    pub wrongly_dead_lettered: usize,
+    /// Poisoned messages that got through.
+    pub wrongly_delivered: usize,
+    pub cuts: usize,
+    pub sink_outages: usize,
+    pub restarts: usize,
+}
+
+impl Report {
+    pub fn holds(&self) -> bool {
+        self.lost + self.wrongly_dead_lettered + self.wrongly_delivered == 0
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "  {} cuts, {} sink outages, {} broker restarts",
+            self.cuts, self.sink_outages, self.restarts
+        )?;
+        write!(
+            f,
+            "  lost {}, duplicated {}, dead-lettered {}, wrongly dead-lettered {}, poison delivered {}",
+            self.lost,
+            self.duplicated,
+            self.dead_lettered,
+            self.wrongly_dead_lettered,
+            self.wrongly_delivered
+        )
+    }
+}
+
+impl Plan {
+    fn is_poisoned(self, number: usize) -> bool {
+        number % self.poison_one_in == self.poison_one_in / 2
+    }
+
+    /// Poison either crashes the child or is not text.
+    fn message(self, number: usize) -> Vec<u8> {
+        let tail: &[u8] = match (self.is_poisoned(number), number / self.poison_one_in % 3) {
+            (false, _) => b"fine",
+            (true, 0) => b"\xff",
+            (true, _) => b"poison",
+        };
+        [format!("{number} ").as_bytes(), tail].concat()
+    }
+
+    /// Each round adds its share of the messages, starts the host, does some harm while they are
+    /// on their way, and kills the host before all are through.
+    pub fn run(self, weir: &str, system: &dyn System) -> Report {
+        let child = "parameters = { does = 'panic', on = 'poison' }\n[stop]\nidle = '${IDLE:-0}'";
+        let manifest = format!(
+            "{}[dead_letter]\n{}",
+            step(system, child),
+            system.sink(DEAD)
+        );
+        let project = Project::new(weir, &manifest);
+        let [source, sink] = system.proxies().expect("it has proxies");
+        let (mut random, mut report) = (fastrand::Rng::with_seed(1), Report::default());
+        let share = self.messages / self.kills;
+        for round in 0..self.kills {
+            let numbers = round * share..(round + 1) * share;
+            system.put(IN, &numbers.map(|it| self.message(it)).collect::<Vec<_>>());
+            let before = system.count(OUT);
+            let mut host = project.start();
+            let harm_at = before + random.usize(1..share / 3);
+            host.until("some are through", |_| system.count(OUT) >= harm_at);
+            let signal = [Signal::TERM, Signal::KILL][report.restarts % 2];
+            match round % 4 {
+                1 => {
+                    sink.set_away(true);
+                    sleep(Duration::from_secs(1));
+                    sink.set_away(false);
+                    report.sink_outages += 1;
+                }
+                2 if system.restart(signal) => report.restarts += 1,
+                3 => {}
+                _ => {
+                    [source, sink].iter().for_each(|proxy| proxy.cut());
+                    report.cuts += 1;
+                }
+            }
+            let kill_at = before + random.usize(share / 2..share * 9 / 10);
+            host.until("more are through", |_| system.count(OUT) >= kill_at);
+            host.end_with(Signal::KILL);
+        }
+        project.variable("IDLE", "5s").run().exits(0);
+        self.tally(system, report)
+    }
+
+    fn tally(self, system: &dyn System, mut report: Report) -> Report {
+        let count = |messages: Vec<Vec<u8>>| {
+            let mut copies = vec![0_usize; self.messages];
+            for message in messages {
+                let text = String::from_utf8_lossy(&message);
+                let number = text.split(' ').next().unwrap().parse().unwrap();
+                assert_eq!(message, self.message(number));
+                copies[number] += 1;
+            }
+            copies
+        };
+        let delivered = count(system.received(OUT));
+        let dead = count(
+            system
+                .received(DEAD)
+                .iter()
+                .map(|it| original(it))
+                .collect(),
+        );
+        for (number, (delivered, dead)) in delivered.into_iter().zip(dead).enumerate() {
+            report.lost += usize::from(delivered + dead == 0);
+            report.duplicated += (delivered + dead).saturating_sub(1);
+            report.dead_lettered += usize::from(dead > 0);
+            report.wrongly_dead_lettered += usize::from(dead > 0 && !self.is_poisoned(number));
+            report.wrongly_delivered += usize::from(delivered > 0 && self.is_poisoned(number));
+        }
+        report
+    }
+}
+
+/// The body of the message in a dead letter.
+pub fn original(letter: &[u8]) -> Vec<u8> {
+    let letter: Value = serde_json::from_slice(letter).unwrap();
+    match &letter["fields"]["message"] {
+        Value::String(text) => text.clone().into_bytes(),
+        other => BASE64_STANDARD
+            .decode(other["base64"].as_str().unwrap())
+            .unwrap(),
+    }
+}
