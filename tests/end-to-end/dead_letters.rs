@@ -208,12 +208,22 @@ fn a_redrive_beside_its_running_step_misses_no_letter() {
 fn a_broker_message_that_is_no_letter_stops_a_redrive_and_stays() {
     let client = Rabbit::shared().client();
     client.declare("strange", table([]));
+    client.declare("familiar", table([]));
+    client.fill("familiar", &[b"\xff"]);
+    let sink = format!(
+        "type = 'discard'\n[dead_letter]\n{TO_AMQP}\nqueue = 'strange'\n[stop]\nmessages = 1"
+    );
+    let step = amqp_step(Rabbit::shared(), "queue = 'familiar'", "", &sink);
+    step.run().exits(0);
     client.fill("strange", &["not a letter"]);
-    let sink = format!("type = 'discard'\n[dead_letter]\n{TO_AMQP}\nqueue = 'strange'");
-    let step = amqp_step(Rabbit::shared(), "queue = 'unused'", "", &sink);
+    step.write(
+        "step.toml",
+        step.read("step.toml") + "\n[fields]\nmessage = 'binary'",
+    );
     redrive(&step)
         .exits(1)
-        .says("is not a dead letter of Weir's");
+        .says("emitted 1")
+        .says("number 2 is not a dead letter of Weir's");
     assert_eq!(client.drain_texts("strange"), ["not a letter"]);
 }
 

@@ -111,13 +111,18 @@ impl Intake<'_> {
                     None => return in_time(subscription.close()).await,
                 },
                 () = until(self.batcher.deadline()) => self.flush(),
-                read = subscription.read(room), if room > 0 => match read? {
-                    Some(messages) => {
+                read = subscription.read(room), if room > 0 => match read {
+                    Ok(Some(messages)) => {
                         waiting_since = None;
                         reconnect.working();
                         self.accept(&mut *subscription, &messages).await?;
                     }
-                    None => control.exhaust("the source ended".to_owned()),
+                    Ok(None) => control.exhaust("the source ended".to_owned()),
+                    // What was read before it can perhaps still be settled.
+                    Err(Fault::Permanent(cause)) => {
+                        control.end(Ending::Failed(format!("the source: {cause}")));
+                    }
+                    Err(passing) => return Err(passing),
                 },
                 () = until(quiet.map(|(since, limit)| since + limit.0)) => {
                     let limit = self.quiet_limit().unwrap_or_default();

@@ -118,7 +118,9 @@ impl Subscription for Reading {
             .find_map(|(row, it)| Some((row, it.as_ref().err()?)));
         if let Some((row, cause)) = stranger.filter(|_| !self.reader.passes_strangers) {
             let position = &messages.positions[row];
-            let fault = Fault::Permanent(format!("number {position} {cause}; move it elsewhere"));
+            let fault = Fault::Permanent(format!(
+                "number {position} {cause}; take it out, or set the offset past it"
+            ));
             if row == 0 {
                 return Err(fault);
             }

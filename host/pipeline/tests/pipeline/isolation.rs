@@ -77,7 +77,8 @@ async fn a_child_that_crashes_on_everything_fails_its_step_and_drains_nothing() 
 
 #[tokio::test(start_paused = true)]
 async fn much_poison_is_not_taken_for_a_broken_child() {
-    let cases: [(usize, fn(usize) -> bool, &str); 4] = [
+    type IsBad = fn(usize) -> bool;
+    let cases: [(usize, IsBad, &str); 4] = [
         (1, |_| true, ""),
         (1000, |at| at < 900, ""),
         (100, |at| at % 5 != 4, "[batch]\nsize = 1\nconcurrency = 1"),
