@@ -71,9 +71,7 @@ mod tests {
 
     #[test]
     fn a_reading_above_the_range_aborts() {
-        assert!(matches!(
-            check(reading(151.0), &LIMITS),
-            Err(Error::Abort(_))
-        ));
+        let error = check(reading(151.0), &LIMITS).unwrap_err();
+        assert_eq!(error.kind(), weir::ErrorKind::Abort);
     }
 }

@@ -1,7 +1,7 @@
 //! `#[weir::child]`.
 
 use proc_macro2::TokenStream;
-use quote::quote;
+use quote::{quote, quote_spanned};
 use syn::{Error, FnArg, Ident, ItemFn, Result, Type, ext::IdentExt};
 
 pub fn expand(form: Option<Ident>, function: &ItemFn) -> Result<TokenStream> {
@@ -29,6 +29,7 @@ pub fn expand(form: Option<Ident>, function: &ItemFn) -> Result<TokenStream> {
     // The closure lets the compiler work out the row types, lifetimes and all. `self::` keeps a
     // function that is called `rows` apart from the closure's arguments.
     let call = quote!(|#(#leading),*| self::#ident(#(#leading,)* #last));
+    let place = quote_spanned!(ident.span()=> ::weir::glue::Place { file: file!(), line: line!() });
     Ok(quote! {
         #function
 
@@ -37,6 +38,8 @@ pub fn expand(form: Option<Ident>, function: &ItemFn) -> Result<TokenStream> {
 
             impl ::weir::glue::Child for Component {
                 type Parameters = #parameters_type;
+
+                const PLACE: ::weir::glue::Place = #place;
 
                 fn signature(__parameters: &Self::Parameters) -> ::weir::glue::Signature {
                     ::weir::glue::#runner::signature(#name, #call)

@@ -65,6 +65,7 @@ impl<E: Emit> Emitter<E> {
     }
 
     /// Fails one row, and takes back what was emitted for it.
+    #[track_caller]
     pub fn refuse(&mut self, row: usize, error: impl Into<Error>) {
         self.results.fail(Some(self.place(row)), error.into());
     }

@@ -5,17 +5,20 @@ use std::{any::Any, cell::RefCell};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Emit, Emitter, Error, Result,
+    Emit, Emitter, ErrorKind, Result,
     bindings::{
         contract::{Failure, Guest, Outcome, Output, Setup},
-        records::{Batch, FieldType},
+        records::Batch,
     },
-    error::without_values,
-    input::{FromRow, Input, Wanted},
+    error::{Place, without_values},
+    input::{Found, FromRow, Input, Wanted},
 };
 
 pub trait Child {
     type Parameters: DeserializeOwned + 'static;
+
+    /// Of the author's function.
+    const PLACE: Place;
 
     fn signature(parameters: &Self::Parameters) -> Signature;
 
@@ -30,7 +33,7 @@ pub struct Signature {
 /// What `init` leaves for `transform`.
 struct Ready {
     parameters: Box<dyn Any>,
-    columns: Vec<(usize, FieldType)>,
+    columns: Vec<Found>,
 }
 
 thread_local! {
@@ -50,15 +53,18 @@ impl<C: Child> Guest for C {
     }
 
     fn transform(batch: Batch) -> Result<Outcome, Failure> {
-        let outcome = READY.with_borrow(|ready| {
+        READY.with_borrow(|ready| {
             let ready = ready.as_ref().expect("the host calls `init` first");
             let parameters = ready.parameters.downcast_ref().expect("there is one child");
-            C::run(&Input::new(&batch, &ready.columns), parameters)
-        });
-        outcome.map_err(|error| match error {
-            Error::Refuse(reason) => Failure::Invalid(reason),
-            Error::Retry(reason) => Failure::Retry(reason),
-            Error::Abort(reason) => Failure::Abort(reason),
+            let input = Input::new(&batch, &ready.columns, C::PLACE);
+            C::run(&input, parameters).map_err(|error| {
+                let reason = input.reason(&error, 0..input.rows);
+                match error.kind() {
+                    ErrorKind::Refuse => Failure::Invalid(reason),
+                    ErrorKind::Retry => Failure::Retry(reason),
+                    ErrorKind::Abort => Failure::Abort(reason),
+                }
+            })
         })
     }
 }
@@ -98,7 +104,7 @@ pub mod rows {
                 break;
             }
         }
-        out.results.finish()
+        out.results.finish(input)
     }
 }
 
@@ -135,6 +141,6 @@ pub mod batch {
         if !rows.is_empty() {
             child(rows, &mut out)?;
         }
-        out.results.finish()
+        out.results.finish(input)
     }
 }

@@ -3,9 +3,11 @@
 use serde::Deserialize;
 
 use crate::{
-    FromValue, Json, Result,
+    Error, FromValue, Json, Result,
     bindings::records::{Batch, Field, FieldType},
     column::Reader,
+    error::Place,
+    mask::Mask,
 };
 
 pub trait FromRow<'a>: Sized {
@@ -19,6 +21,13 @@ pub struct Wanted {
     accepts: &'static [FieldType],
 }
 
+/// Where a wanted field is in every batch.
+pub(crate) struct Found {
+    name: &'static str,
+    column: usize,
+    kind: FieldType,
+}
+
 impl Wanted {
     pub fn of<'a, T: FromValue<'a>>(name: &'static str) -> Self {
         Self {
@@ -28,9 +37,9 @@ impl Wanted {
     }
 
     /// Its column and type among `fields`, or how to put it there.
-    pub(crate) fn find(&self, fields: &[Field]) -> Result<(usize, FieldType), String> {
+    pub(crate) fn find(&self, fields: &[Field]) -> Result<Found, String> {
         let Self { name, accepts } = self;
-        let fix = format!("`{name} = \"{}\"`", type_name(accepts[0]));
+        let fix = format!("`{} = \"{}\"`", toml_key(name), type_name(accepts[0]));
         let exact = fields.iter().position(|field| field.name == *name);
         // A file's header may well say `Sensor`.
         let similar = || {
@@ -46,12 +55,20 @@ impl Wanted {
             ));
         };
         match fields[column].type_ {
-            kind if accepts.contains(&kind) => Ok((column, kind)),
+            kind if accepts.contains(&kind) => Ok(Found { name, column, kind }),
             kind => Err(format!(
                 "the field `{name}` has the type {}; give it its type in `[fields]`, as in {fix}",
                 type_name(kind)
             )),
         }
+    }
+}
+
+fn toml_key(name: &str) -> String {
+    let is_bare = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
+    match name.chars().all(is_bare) {
+        true => name.to_owned(),
+        false => serde_json::Value::from(name).to_string(),
     }
 }
 
@@ -65,15 +82,33 @@ fn type_name(kind: FieldType) -> String {
 pub struct Input<'a> {
     pub(crate) rows: usize,
     columns: Vec<Reader<'a>>,
+    found: &'a [Found],
+    function: Place,
 }
 
 impl<'a> Input<'a> {
-    pub(crate) fn new(batch: &'a Batch, found: &[(usize, FieldType)]) -> Self {
-        let reader = |&(column, kind): &(usize, _)| Reader::new(&batch.columns[column], kind);
+    pub(crate) fn new(batch: &'a Batch, found: &'a [Found], function: Place) -> Self {
+        let reader = |it: &Found| Reader::new(&batch.columns[it.column], it.kind);
         Self {
             rows: batch.rows as usize,
             columns: found.iter().map(reader).collect(),
+            found,
+            function,
         }
+    }
+
+    /// What the host is told of an error that came of these rows.
+    pub(crate) fn reason(&self, error: &Error, rows: impl IntoIterator<Item = usize>) -> String {
+        let Some(place) = error.caught_at() else {
+            return error.to_string();
+        };
+        let mut mask = Mask::over(error.reason());
+        for row in rows {
+            for (column, field) in self.columns.iter().zip(self.found) {
+                mask.hide(field.name, column.get(row));
+            }
+        }
+        format!("{} ({})", mask.finish(), place.or(self.function))
     }
 
     #[inline]

@@ -19,20 +19,25 @@
 //! ```
 //!
 //! [`Emit`] lists what the function may return, [`FromValue`] and [`ToValue`] what a field may
-//! be, and [`Emitter`] shows the form that gets a whole batch.
+//! be, and [`Emitter`] shows the form that gets a whole batch. [`env()`], [`http`] and
+//! `std::fs` reach what the step grants.
 
 mod column;
 mod emit;
 mod emitter;
+mod environment;
 mod error;
 mod guest;
+pub mod http;
 mod input;
+mod mask;
 mod results;
 mod value;
 
 pub use emit::{Emit, Flow};
 pub use emitter::Emitter;
-pub use error::{Error, Result};
+pub use environment::env;
+pub use error::{Error, ErrorKind, Result};
 pub use value::{Decimal, FromValue, Json, Pairs, Timestamp, ToValue};
 pub use weir_macros::{Outputs, Record, child};
 
@@ -59,6 +64,7 @@ pub mod glue {
             records::Field,
         },
         emit::{ToRow, field, output},
+        error::Place,
         guest::{Child, Signature, batch, rows},
         input::{FromRow, Input, Wanted},
         results::{Results, RowWriter},

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Error, Result, ToValue,
+    Error, ErrorKind, Result, ToValue,
     bindings::{
         contract::{Emitted, Outcome, Output, Refusal},
         records::Batch,
     },
     column::{Cell, Reader, Writer},
     emit::ToRow,
+    input::Input,
 };
 
 pub struct Results {
@@ -70,23 +71,23 @@ impl Results {
     }
 
     pub(crate) fn fail(&mut self, origin: Option<u32>, error: Error) {
-        match (origin, &error) {
-            (Some(row), Error::Refuse(_) | Error::Retry(_)) => {
+        match (origin, error.kind()) {
+            (Some(row), ErrorKind::Refuse | ErrorKind::Retry) => {
                 self.refused.entry(row).or_insert(error);
             }
             _ => drop(self.failure.get_or_insert(error)),
         }
     }
 
-    pub(crate) fn finish(self) -> Result<Outcome> {
+    pub(crate) fn finish(self, input: &Input<'_>) -> Result<Outcome> {
         if let Some(failure) = self.failure {
             return Err(failure);
         }
         let outputs = self.outputs.into_iter().map(|it| it.finish(&self.refused));
         let refusal = |(&row, error): (&u32, &Error)| Refusal {
             row,
-            retry: matches!(error, Error::Retry(_)),
-            reason: error.to_string(),
+            retry: error.kind() == ErrorKind::Retry,
+            reason: input.reason(error, [row as usize]),
         };
         Ok(Outcome {
             outputs: outputs.collect(),

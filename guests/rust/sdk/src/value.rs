@@ -1,6 +1,6 @@
 //! The Rust types that a record's fields may have.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,12 @@ const TEXT: &[FieldType] = &[
     FieldType::Json,
     FieldType::Decimal,
     Binary,
+];
+const BYTES: &[FieldType] = &[
+    Binary,
+    FieldType::String,
+    FieldType::Json,
+    FieldType::Decimal,
 ];
 
 /// A field that a child can take. Only an `Option` takes a null.
@@ -40,6 +46,16 @@ pub trait ToValue {
 /// Microseconds since 1970-01-01 UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(pub i64);
+
+impl Timestamp {
+    /// The time on the host's clock.
+    pub fn now() -> Self {
+        Self(match SystemTime::UNIX_EPOCH.elapsed() {
+            Ok(since) => since.as_micros() as i64,
+            Err(before) => -(before.duration().as_micros() as i64),
+        })
+    }
+}
 
 /// An exact number in plain decimal notation, such as `-12.50`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -99,7 +115,9 @@ macro_rules! integers {
     )*};
 }
 
-integers!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
+integers!(
+    i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize
+);
 
 from_value! {
     bool, &[Boolean], { Cell::Bit(it) => it }
@@ -108,8 +126,8 @@ from_value! {
     &'a str, TEXT, { Cell::Text(it) => it, Cell::Bytes(it) => str::from_utf8(it)? }
     String, TEXT, { it @ (Cell::Text(_) | Cell::Bytes(_)) => <&str>::read(it)?.to_owned() }
     Cow<'a, str>, TEXT, { it @ (Cell::Text(_) | Cell::Bytes(_)) => <&str>::read(it)?.into() }
-    &'a [u8], TEXT, { Cell::Text(it) => it.as_bytes(), Cell::Bytes(it) => it }
-    Vec<u8>, TEXT, { Cell::Text(it) => it.into(), Cell::Bytes(it) => it.into() }
+    &'a [u8], BYTES, { Cell::Text(it) => it.as_bytes(), Cell::Bytes(it) => it }
+    Vec<u8>, BYTES, { Cell::Text(it) => it.into(), Cell::Bytes(it) => it.into() }
     Timestamp, &[FieldType::Timestamp], { Cell::Integer(it) => Timestamp(it) }
     Decimal, &[FieldType::Decimal], { Cell::Text(it) => Decimal(it.to_owned()) }
     Pairs, &[FieldType::Pairs], { Cell::Pairs(all, row) => {
