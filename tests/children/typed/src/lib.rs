@@ -33,6 +33,7 @@ struct Number {
 }
 
 #[derive(Outputs)]
+#[allow(clippy::large_enum_variant, reason = "a record is written at once")]
 enum Output<'a> {
     Rows(Row<'a>),
     SideNumbers(Number),
