@@ -1,0 +1,168 @@
+// Makes one module of the author's code, its packages and the SDK.
+
+/** @import { BuildFailure, Message, Plugin } from "esbuild" */
+/** @import { Places } from "../src/runner/places.js" */
+/** @import { Tools } from "./tools.js" */
+
+import { isBuiltin } from "node:module";
+import { isAbsolute, join, relative, resolve, sep } from "node:path";
+
+import { BUNDLE } from "../src/runner/places.js";
+import { Problem } from "./problem.js";
+import { SDK } from "./tools.js";
+
+/** @typedef {{ code: string, places: Places, imports: string[] }} Bundled */
+
+export const PLACES = "places.js";
+
+const PACKAGE = /.*node_modules\/((?:@[^/]+\/)?[^/]+)/;
+const UNICODE_PATTERN = /new RegExp\(("(?:[^"\\\n]|\\.)*"), "([a-z]*[uv][a-z]*)"\)/g;
+
+/**
+ * @param {Tools} tools
+ * @param {string} entry
+ * @returns {Promise<Bundled>}
+ */
+export async function bundle(tools, entry) {
+  const built = await tools.esbuild
+    .build({
+      entryPoints: [join(SDK, "src/sandbox/main.js")],
+      outfile: BUNDLE,
+      write: false,
+      bundle: true,
+      format: "esm",
+      target: "es2024",
+      // Packages offer code without Node's modules under these names.
+      platform: "browser",
+      conditions: ["weir-sandbox", "worker", "module"],
+      define: { "process.env.NODE_ENV": '"production"', global: "globalThis" },
+      supported: { using: true, "regexp-unicode-property-escapes": false },
+      external: ["wasi:*"],
+      plugins: [linker(entry)],
+      sourcemap: "external",
+      sourcesContent: false,
+      metafile: true,
+      logLevel: "silent",
+      logOverride: { "import-is-undefined": "error" },
+    })
+    .catch((/** @type {BuildFailure} */ failure) => {
+      if (!failure.errors) throw failure;
+      const explained = onePerPackage(failure.errors).map((error) => explain(error, entry));
+      throw new Problem(explained.join("\nerror: "));
+    });
+  for (const warning of built.warnings) console.error(`warning: ${explain(warning, entry)}`);
+
+  const [map, code] = built.outputFiles.map(({ text }) => text);
+  const imports = built.metafile.outputs[BUNDLE].imports.map(({ path }) => path);
+  return {
+    code: spellOutProperties(tools, code),
+    places: placesOf(tools, map),
+    imports: [...new Set(imports.filter((path) => path.startsWith("wasi:")))],
+  };
+}
+
+/**
+ * `weir` is always the SDK that builds the child, whatever is installed.
+ * @param {string} entry
+ * @returns {Plugin}
+ */
+function linker(entry) {
+  return {
+    name: "weir",
+    setup(build) {
+      const index = join(SDK, "src/index.js");
+      build.onResolve({ filter: /^weir$/ }, () => ({ path: index, sideEffects: false }));
+      build.onResolve({ filter: /^weir:author$/ }, () => ({ path: resolve(entry) }));
+      build.onResolve({ filter: /^weir:places$/ }, () => ({ path: `./${PLACES}`, external: true }));
+    },
+  };
+}
+
+/** @param {Message} message */
+function packageOf({ location }) {
+  return PACKAGE.exec(location?.file ?? "")?.[1];
+}
+
+/**
+ * One error tells that a package is unusable.
+ * @param {Message[]} errors
+ */
+function onePerPackage(errors) {
+  const owners = errors.map(packageOf);
+  return errors.filter((_, at) => owners[at] === undefined || owners.indexOf(owners[at]) === at);
+}
+
+/**
+ * @param {Message} message
+ * @param {string} entry
+ */
+function explain(message, entry) {
+  const { text, location } = message;
+  if (location?.lineText.includes('"weir:author"')) {
+    return `${entry} has no default export; write \`export default child({ input, outputs, transform })\``;
+  }
+  const owner = packageOf(message);
+  const missing = /^Could not resolve "([^.].*)"$/.exec(text)?.[1];
+  const subject = owner ? `the package \`${owner}\`` : "the child";
+  let cause = text.replace(/ in "[^"]*guests\/js\/src\/index.js"/, ' in "weir"');
+  if (missing !== undefined && isBuiltin(missing)) {
+    const fix = owner
+      ? "choose a package that works in browsers"
+      : "`weir` has `files`, `http` and `env`";
+    cause = `${subject} needs Node's module \`${missing}\`, which the sandbox lacks; ${fix}`;
+  } else if (missing !== undefined) {
+    cause = `${subject} imports \`${missing}\`, which is not installed; add it with \`npm install\``;
+  } else if (/\.node"/.test(text)) {
+    cause = `${subject} needs native code, which the sandbox cannot run; choose a package in plain JavaScript`;
+  }
+  if (!location) return cause;
+  const { file, line, column, lineText } = location;
+  const where = `${cause}\n  --> ${file}:${line}:${column + 1}`;
+  // A minified line would fill the screen.
+  if (lineText.length > 200) return where;
+  return `${where}\n   | ${lineText}\n   | ${lineText.slice(0, column).replace(/[^\t]/g, " ")}^`;
+}
+
+/**
+ * The engine has no Unicode tables for `\p{...}`. The bundler has made a call of each such literal.
+ * @param {Tools} tools
+ * @param {string} code
+ */
+function spellOutProperties({ rewritePattern }, code) {
+  return code.replace(UNICODE_PATTERN, (call, quoted, flags) => {
+    if (!/\\[pP]\{/.test(quoted)) return call;
+    try {
+      const pattern = rewritePattern(JSON.parse(quoted), flags, {
+        unicodePropertyEscapes: "transform",
+      });
+      return `new RegExp(${JSON.stringify(pattern)}, "${flags}")`;
+    } catch {
+      // The engine reports a bad pattern, with its line.
+      return call;
+    }
+  });
+}
+
+/**
+ * @param {Tools} tools
+ * @param {string} sourceMap
+ */
+function placesOf({ sourceMaps }, sourceMap) {
+  const map = new sourceMaps.TraceMap(sourceMap);
+  const authors = new Set(map.resolvedSources.filter(isAuthors));
+  /** @type {Places} */
+  const places = {};
+  sourceMaps.eachMapping(map, ({ generatedLine, generatedColumn, source, originalLine }) => {
+    if (source === null || !authors.has(source)) return;
+    const parts = (places[generatedLine] ??= []);
+    const place = `${source}:${originalLine}`;
+    if (parts.at(-1)?.[1] !== place) parts.push([generatedColumn + 1, place]);
+  });
+  return places;
+}
+
+/** @param {string} source */
+function isAuthors(source) {
+  const fromSdk = relative(SDK, source);
+  return !PACKAGE.test(source) && (fromSdk.startsWith(`..${sep}`) || isAbsolute(fromSdk));
+}

@@ -1,0 +1,159 @@
+// Matches the step's fields to a child's, and converts a batch column by column.
+
+/** @import { FieldType } from "../../weir.js" */
+/** @import { Field } from "../types.js" */
+/** @import { Batch, Field as Given } from "./contract.js" */
+
+import { parseJson } from "../json.js";
+import { listed, Mistake, Unfit } from "../problems.js";
+import { shaperOf } from "../shapes.js";
+import { toText } from "../text.js";
+import { Timestamp } from "../timestamp.js";
+import { unfitField } from "./stores.js";
+import { isSet, unpack } from "./unpack.js";
+
+/** @typedef {(stored: unknown) => unknown} Convert */
+/** @typedef {{ column: number, convert: Convert | undefined }} Source */
+/** @typedef {(row: number, error: unknown) => void} Reject */
+
+/** @type {FieldType[]} */
+const PACKED = ["string", "json", "decimal", "binary"];
+
+/** Reads the rows of a child. All that does not depend on the step is ready when it is built. */
+export class Input {
+  /** @param {Field[]} fields */
+  constructor(fields) {
+    this.fields = fields;
+    this.converters = fields.map(convertersOf);
+    this.assemble = assemblerOf(fields);
+  }
+
+  /**
+   * @param {Given[]} given
+   * @returns {Source[]}
+   */
+  match(given) {
+    return this.fields.map((field, at) => {
+      const column = find(field, given);
+      const { type } = given[column];
+      if (this.converters[at].has(type)) return { column, convert: this.converters[at].get(type) };
+      throw new Mistake(
+        `the field \`${field.name}\` has the type ${type}; ` +
+          `give it its type in \`[fields]\`, as in ${entryOf(field)}`,
+      );
+    });
+  }
+
+  /**
+   * @param {Batch} batch
+   * @param {Source[]} sources
+   * @param {Reject} reject Hears of each value that does not fit. Its row must not be used.
+   */
+  read({ rows, columns }, sources, reject) {
+    const values = sources.map(({ column, convert }, at) => {
+      const field = this.fields[at];
+      const { values, present } = columns[column];
+      const stored = unpack(values, rows, field.type !== "binary");
+      return convert || present ? convertAll(field, stored, present, convert, reject) : stored;
+    });
+    return this.assemble(rows, values);
+  }
+}
+
+/**
+ * The types that a field can be read from, and how, if their values need converting.
+ * @param {Field} field
+ * @returns {Map<FieldType, Convert | undefined>}
+ */
+function convertersOf(field) {
+  /** @type {Map<FieldType, Convert | undefined>} */
+  const converters = new Map([[field.type, undefined]]);
+  switch (field.type) {
+    case "number":
+      return converters.set("integer", Number);
+    case "timestamp":
+      return converters.set("timestamp", (micros) => new Timestamp(/** @type {bigint} */ (micros)));
+    case "binary":
+      return new Map(PACKED.map((type) => [type, undefined]));
+    case "string":
+      return new Map(PACKED.map((type) => [type, type === "binary" ? asText : undefined]));
+    case "json": {
+      const shape = shaperOf(field, null);
+      return new Map(PACKED.map((type) => [type, (stored) => shape(parseJson(asText(stored)))]));
+    }
+    default:
+      return converters;
+  }
+}
+
+/** @param {unknown} stored */
+function asText(stored) {
+  return typeof stored === "string" ? stored : toText(/** @type {Uint8Array} */ (stored));
+}
+
+/**
+ * @param {Field} field
+ * @param {ArrayLike<unknown>} stored
+ * @param {Uint8Array | undefined} present
+ * @param {Convert | undefined} convert
+ * @param {Reject} reject
+ */
+function convertAll({ name, isOptional }, stored, present, convert, reject) {
+  const rows = stored.length;
+  const values = new Array(rows).fill(null);
+  for (let row = 0; row < rows; row++) {
+    try {
+      if (!present || isSet(present, row)) {
+        values[row] = convert ? convert(stored[row]) : stored[row];
+      } else if (!isOptional) {
+        throw new Unfit("it is missing or null, and the child needs a value");
+      }
+    } catch (error) {
+      reject(row, error instanceof Unfit ? unfitField(name, error) : error);
+    }
+  }
+  return values;
+}
+
+/**
+ * An object literal is the cheapest way to make a row, so this writes one.
+ * @param {Field[]} fields
+ * @returns {(count: number, columns: ArrayLike<unknown>[]) => Record<string, unknown>[]}
+ */
+function assemblerOf(fields) {
+  const members = fields.map(({ name }, column) => {
+    const key = JSON.stringify(name);
+    // Without brackets, `__proto__` would set the row's prototype.
+    return `${name === "__proto__" ? `[${key}]` : key}: columns[${column}][at]`;
+  });
+  const body = `const rows = [];
+    for (let at = 0; at < count; at++) rows[at] = { ${members.join(", ")} };
+    return rows;`;
+  return /** @type {ReturnType<typeof assemblerOf>} */ (new Function("count", "columns", body));
+}
+
+/**
+ * @param {Field} field
+ * @param {Given[]} given
+ */
+function find(field, given) {
+  const names = given.map(({ name }) => name);
+  const exact = names.indexOf(field.name);
+  // A file's header may well say `Sensor`.
+  const column = exact >= 0 ? exact : names.map(folded).indexOf(folded(field.name));
+  if (column >= 0) return column;
+  throw new Mistake(
+    `it needs the field \`${field.name}\`, and gets only ${listed(names)}; ` +
+      `add it to \`[fields]\`, as in ${entryOf(field)}`,
+  );
+}
+
+/** @param {string} name */
+function folded(name) {
+  return name.replace(/[A-Z]/g, (letter) => letter.toLowerCase());
+}
+
+/** @param {Field} field */
+function entryOf({ name, type }) {
+  return `\`${/^[\w-]+$/.test(name) ? name : JSON.stringify(name)} = "${type}"\``;
+}

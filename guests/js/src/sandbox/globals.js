@@ -1,0 +1,68 @@
+// Adjusts the engine's globals before any of the author's code runs.
+
+import places from "weir:places";
+
+import { placesIn } from "../runner/places.js";
+import { Abort } from "../signals.js";
+import { Timestamp } from "../timestamp.js";
+import { phase, requireHost } from "./loading.js";
+
+Object.defineProperty(BigInt.prototype, "toJSON", {
+  value() {
+    return JSON.rawJSON(String(this));
+  },
+  writable: true,
+  configurable: true,
+});
+
+// The engine's own would trap, as the component lacks its imports.
+globalThis.fetch = () => {
+  throw new Abort("a child has no `fetch`; use `http` from `weir`");
+};
+
+const restorers = [
+  guard(Math, "random", () => requireHost("`Math.random`")),
+  guard(crypto, "getRandomValues", () => requireHost("`crypto.getRandomValues`")),
+  guard(crypto, "randomUUID", () => requireHost("`crypto.randomUUID`")),
+  guard(Timestamp, "now", () => requireHost("the clock")),
+  guard(Date, "now", () => checkClock()),
+  guard(globalThis, "Date", (values) => values.length === 0 && checkClock()),
+];
+
+export function finishLoading() {
+  phase.isLoading = false;
+  for (const restore of restorers) restore();
+}
+
+/** Packages may note when they were loaded. The author would be misled by that time. */
+function checkClock() {
+  // Above the caller are this function, the check that calls it, and the proxy.
+  const [, , , caller] = placesIn(new Error().stack ?? "", places);
+  if (caller !== undefined) requireHost("the clock");
+}
+
+/**
+ * Runs `check` before each call of a function, until loading ends.
+ * @template {string} Name
+ * @param {Record<Name, Function>} owner
+ * @param {Name} name
+ * @param {(values: unknown[]) => void} check
+ */
+function guard(owner, name, check) {
+  const original = owner[name];
+  // A package may keep the proxy, so it goes on working afterwards.
+  const proxy = new Proxy(original, {
+    apply(target, self, values) {
+      if (phase.isLoading) check(values);
+      return Reflect.apply(target, self, values);
+    },
+    construct(target, values, subclass) {
+      if (phase.isLoading) check(values);
+      return Reflect.construct(target, values, subclass);
+    },
+  });
+  owner[name] = proxy;
+  return () => {
+    if (owner[name] === proxy) owner[name] = original;
+  };
+}

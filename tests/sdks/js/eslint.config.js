@@ -1,0 +1,20 @@
+import js from "@eslint/js";
+import { defineConfig } from "eslint/config";
+import globals from "globals";
+import typescript from "typescript-eslint";
+
+export default defineConfig(
+  { ignores: ["**/.weir/"] },
+  js.configs.recommended,
+  { files: ["**/*.ts"], extends: [typescript.configs.strict] },
+  {
+    // Only these are in the sandbox too, so Node's own must be imported.
+    languageOptions: { globals: globals["shared-node-browser"] },
+    rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" },
+  },
+  {
+    // A function that ends without `return` filters its row out, which takes `void` in a union.
+    files: ["**/weir.d.ts"],
+    rules: { "@typescript-eslint/no-invalid-void-type": "off" },
+  },
+);
