@@ -1,0 +1,5 @@
+"""Turns a project into a component. It runs on the author's own Python."""
+
+
+class BuildError(Exception):
+    """The text names the cause and the fix."""

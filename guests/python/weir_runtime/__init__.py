@@ -1,0 +1,1 @@
+"""What runs an author's function inside a component. Authors import only `weir`."""

@@ -1,0 +1,109 @@
+"""Imports the author's code during the build, and words what is wrong with it."""
+
+import importlib
+import importlib.util
+import inspect
+import json
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import weir.http
+from weir._child import MARK
+
+from . import modules
+from .problems import Mistake
+from .signature import Signature, signature_of
+
+# componentize-py numbers the folders that the builder gives it. This package is in the first.
+PROJECT, _PACKAGES, _SCRATCH = "/1/", "/2/", "/3/"
+
+_TOP_LEVEL = (
+    "code at the top level runs once, in the build, where no folder, variable or origin is "
+    "granted; move this into a function, perhaps one with `@functools.cache`"
+)
+
+
+def load_child() -> Signature:
+    # componentize-py adds the packages of whichever Python runs it.
+    sys.path[:] = ["/python", "/world", "/bundled", PROJECT.rstrip("/"), _PACKAGES.rstrip("/")]
+    sys.dont_write_bytecode = True
+    try:
+        module = importlib.import_module("child")
+        modules.import_ahead(PROJECT)
+        signature = _signature(_marked_function(module))
+    except BaseException as error:
+        problem = str(error) if isinstance(error, Mistake) else _explain(error)
+        Path(_SCRATCH, "problem.txt").write_text(problem, errors="backslashreplace")
+        raise
+    # Not sooner: a request during the build would trap, and say nothing of the author's line.
+    if importlib.util.find_spec("wit_world.imports.outgoing_handler"):
+        from .transport import exchange
+
+        weir.http._exchange = exchange
+    return signature
+
+
+def _marked_function(module: ModuleType) -> Any:
+    marked = {id(it): it for it in vars(module).values() if inspect.getattr_static(it, MARK, None)}
+    if not marked:
+        raise Mistake("child.py has no child; put `@weir.child` above one function")
+    if len(marked) > 1:
+        names = " and ".join(f"`{it.__name__}`" for it in marked.values())
+        raise Mistake(f"child.py has the children {names}; keep `@weir.child` on one of them")
+    return marked.popitem()[1]
+
+
+def _signature(function: Any) -> Signature:
+    try:
+        return signature_of(function)
+    except Mistake as mistake:
+        code = inspect.unwrap(function).__code__
+        place = f"{code.co_filename.removeprefix(PROJECT)}:{code.co_firstlineno}"
+        raise Mistake(f"{place}: the child `{function.__name__}`: {mistake}") from None
+
+
+def _explain(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [(it.filename, it.lineno, it.line) for it in frames]
+    text = str(error).strip()
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno, (error.text or "").strip()))
+        text = error.msg
+
+    own = [
+        (f"{file.removeprefix(PROJECT)}:{line}", source)
+        for file, line, source in reversed(places)
+        if file.startswith(PROJECT)
+    ]
+    (place, source), *callers = own or [("child.py", "")]
+    if isinstance(error, ImportError) and (package := _native_package(error, frames)):
+        cause = (
+            f"the package `{package}` needs native code, which a child cannot run; "
+            "use a pure-Python package in its place"
+        )
+        hint = None
+    else:
+        cause, hint = f"{type(error).__name__}: {text}", _hint(error)
+    lines = [f"{place}: {cause}", f"    {source}"]
+    lines += [f"  from {place}: {source}" for place, source in callers]
+    return "\n".join([*lines, f"hint: {hint}"] if hint else lines)
+
+
+def _native_package(error: ImportError, frames: traceback.StackSummary) -> str | None:
+    """The package whose native code the builder left out, if the error comes of that."""
+    natives: dict[str, str] = json.loads(Path(_SCRATCH, "natives.json").read_text())
+    suspects = [it.filename.removeprefix(_PACKAGES).split("/")[0] for it in frames]
+    if error.name:
+        suspects.append(error.name.split(".")[0])
+    return next((natives[it] for it in reversed(suspects) if it in natives), None)
+
+
+def _hint(error: BaseException) -> str | None:
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        if error.name.split(".")[0] in sys.stdlib_module_names:
+            return "Python for WebAssembly lacks this part of the standard library"
+        return "add its package to `dependencies` in pyproject.toml"
+    return _TOP_LEVEL if isinstance(error, FileNotFoundError | weir.Abort) else None

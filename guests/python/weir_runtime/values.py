@@ -1,0 +1,100 @@
+"""One value, between its Python type and what a column stores."""
+
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from .problems import Unfit
+
+LEAST_INTEGER = -(2**63)
+GREATEST_INTEGER = 2**63 - 1
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+# Plain notation spells out every zero that an exponent stands for.
+_GREATEST_EXPONENT = 1_000_000
+
+
+def read_text(stored: bytes) -> str:
+    try:
+        return stored.decode()
+    except UnicodeDecodeError as error:
+        raise Unfit(f"it is not UTF-8 from byte {error.start} on") from None
+
+
+def read_timestamp(stored: int) -> datetime:
+    try:
+        return _EPOCH + _MICROSECOND * stored
+    except OverflowError:
+        raise Unfit("it does not fit in `datetime`") from None
+
+
+def store_boolean(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise _wrong_type("bool", value)
+    return value
+
+
+def store_integer(value: Any) -> int:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise _wrong_type("int", value)
+    if not LEAST_INTEGER <= value <= GREATEST_INTEGER:
+        raise Unfit("it does not fit in 64 bits")
+    return int(value)
+
+
+def store_number(value: Any) -> float:
+    if not isinstance(value, float | int) or isinstance(value, bool):
+        raise _wrong_type("float", value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise Unfit("it does not fit in `float`") from None
+
+
+def store_timestamp(value: Any) -> int:
+    if not isinstance(value, datetime):
+        raise _wrong_type("datetime", value)
+    if value.utcoffset() is None:
+        raise Unfit("it has no time zone; give it one, as in `datetime.now(UTC)`")
+    return (value - _EPOCH) // _MICROSECOND
+
+
+def store_decimal(value: Any) -> bytes:
+    if type(value) is int:
+        value = Decimal(value)
+    if not isinstance(value, Decimal):
+        raise _wrong_type("Decimal", value)
+    if not value.is_finite() or abs(value.adjusted()) > _GREATEST_EXPONENT:
+        raise Unfit("it is not a plain decimal number")
+    return format(value, "f").encode()
+
+
+def store_text(value: Any) -> bytes:
+    if not isinstance(value, str):
+        raise _wrong_type("str", value)
+    try:
+        return str.encode(value)
+    except UnicodeEncodeError:
+        raise Unfit("it holds a lone surrogate, which UTF-8 cannot express") from None
+
+
+def store_binary(value: Any) -> bytes:
+    if not isinstance(value, bytes):
+        raise _wrong_type("bytes", value)
+    return value
+
+
+def store_pairs(value: Any) -> list[tuple[bytes, bytes | None]]:
+    if not isinstance(value, list | tuple) or not all(map(_is_pair, value)):
+        raise Unfit("expected a list of (str, bytes or None)")
+    return [(store_text(name), None if it is None else store_binary(it)) for name, it in value]
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 2
+
+
+def _wrong_type(expected: str, value: Any) -> Unfit:
+    return Unfit(f"expected {expected}, and got {type(value).__name__}")
