@@ -1,6 +1,7 @@
 """The component's exports. The top level runs once, in the build; each instance starts after it."""
 
 import gc
+from typing import ClassVar
 
 from componentize_py_types import Err
 from wit_world.exports import child_transformation as contract
@@ -24,11 +25,14 @@ _OUTPUTS = [
 
 
 class ChildTransformation:
+    # On the class, as componentize-py makes an object for each export.
+    _runner: ClassVar[Runner]
+
     def init(self, setup: contract.Setup) -> list[contract.Output]:
         modules.seal()
         fields = [(it.name, _TYPE_NAMES[it.type]) for it in setup.input]
         try:
-            self._runner = Runner(_SIGNATURE, loading.PROJECT, setup.parameters, fields)
+            type(self)._runner = Runner(_SIGNATURE, loading.PROJECT, setup.parameters, fields)
         except Mistake as mistake:
             raise Err(text_of(mistake)) from None
         return _OUTPUTS

@@ -15,7 +15,7 @@ from typing import NoReturn
 from .problems import LeftOut
 
 # What everyday calls, such as `strptime` and `Counter.most_common`, import on first use.
-_IMPORTED_LATE = ("_strptime", "_pylong", "heapq", "string", "warnings")
+_IMPORTED_LATE = ("_strptime", "_pylong", "hashlib", "heapq", "string", "warnings")
 
 
 def import_ahead(root: str) -> None:
