@@ -1,5 +1,10 @@
 //! Crashes, the dead-letter format, and redrives. `conformance` has what differs by connector.
 
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+};
+
 use serde_json::{Value, json};
 use weir_tests::{Project, Rabbit, USER, repository};
 
@@ -167,7 +172,7 @@ fn a_redrive_keeps_what_fails_again_and_what_is_not_its_own() {
         "step.toml",
         step.read("step.toml").replace("'integer'", "'number'"),
     );
-    std::fs::remove_file(step.path("in")).unwrap();
+    fs::remove_file(step.path("in")).unwrap();
     let done = redrive(&step).exits(0).prints("1.5\n");
     done.says("belongs to step `other`")
         .says("from a newer Weir")
@@ -248,9 +253,55 @@ fn a_csv_row_is_kept_even_if_it_cannot_be_cut_into_columns() {
 }
 
 #[test]
+fn a_letter_whose_fields_have_other_names_is_kept() {
+    let child = format!("{PROBE}\n[fields]\nA = 'integer'\n{DEAD}");
+    let step = file_step("format = 'csv'", &child).with("in", "A,b\nx,y\n");
+    step.run().exits(0);
+    let manifest = step.read("step.toml");
+    step.write(
+        "step.toml",
+        manifest.replace("A = 'integer'", "c = 'string'"),
+    );
+    redrive(&step)
+        .exits(0)
+        .prints("")
+        .says("it has no `c`, and a `A`");
+    step.write(
+        "step.toml",
+        manifest.replace("A = 'integer'", "a = 'string'"),
+    );
+    redrive(&step).exits(0).prints("{\"a\":\"x\"}\n");
+
+    let step = file_step("", &format!("{PROBE}\n{DEAD}")).with("in", b"\xff\n");
+    step.run().exits(0);
+    step.write("dead", step.read("dead").replace("message\":", "mesage\":"));
+    redrive(&step)
+        .exits(0)
+        .prints("")
+        .says("it has no `message`");
+    assert_eq!(letters(&step)[0]["fields"]["mesage"]["base64"], "/w==");
+}
+
+#[test]
+fn letters_stay_private_during_a_redrive() {
+    let slow = format!("{PROBE}\nparameters = {{ does = 'sleep', millis = 9000 }}\n{DEAD}");
+    let step = file_step("", &slow).with("in", b"\xff\n");
+    step.run().exits(0);
+    fs::set_permissions(step.path("dead"), Permissions::from_mode(0o600)).unwrap();
+    step.write(
+        "step.toml",
+        step.read("step.toml") + "\n[fields]\nmessage = 'binary'",
+    );
+    let mut weir = step.weir(&["redrive", "step.toml"]);
+    weir.until_logged("going to sleep");
+    let mode = step.path("dead.redrive").metadata().unwrap().mode();
+    assert_eq!(mode & 0o777, 0o600);
+}
+
+#[test]
 fn letters_of_version_1_are_redriven_whole() {
     let fixture =
-        std::fs::read_to_string(repository().join("tests/fixtures/dead-letters-v1.jsonl")).unwrap();
+        fs::read_to_string(repository().join("tests/fixtures/dead-letters-v1.jsonl")).unwrap();
     let broker = format!("127.0.0.1:{}", weir_tests::free_port());
     for (name, source, fields, expected) in [
         (

@@ -124,6 +124,16 @@ fn topic_partition_timestamp_and_headers_come_from_constants_and_fields() {
 }
 
 #[test]
+fn a_constant_topic_or_partition_that_does_not_exist_is_no_messages_fault() {
+    let (topics, skip) = (Topics::new(1), "[errors]\nthen = 'skip'");
+    let far = produce("a", &format!("{}\npartition = 7\n{skip}", topics.sink(OUT)));
+    far.run().exits(1).says("check `partition`");
+    let misspelt = produce("a", &format!("{}\n{skip}", topics.sink("otu")));
+    let mut weir = misspelt.start();
+    weir.until_logged("does not exist; create it");
+}
+
+#[test]
 fn each_compression_is_written_and_read() {
     for compression in ["gzip", "snappy", "lz4", "zstd"] {
         let topics = Topics::new(1);

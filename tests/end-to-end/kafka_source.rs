@@ -167,6 +167,27 @@ fn back_pressure_longer_than_the_poll_interval_costs_no_place_in_the_group() {
     assert_eq!(topics.committed(), [20_000]);
 }
 
+#[test]
+fn partitions_that_were_paused_when_they_left_are_read_when_they_come_back() {
+    for strategy in ["range", "cooperative-sticky"] {
+        let topics = Topics::for_hosts_that_die(2);
+        topics.put(IN, &bodies(0..20_000));
+        let host = |more: &str| {
+            let strategy =
+                format!("properties.partition.assignment.strategy = '{strategy}'\ngroup =");
+            project(&step(&topics, more).replace("group =", &strategy))
+        };
+        let slow = host(
+            "timeout = '10m'\nparameters = { does = 'sleep', on = '000>', millis = 1500 }\n\
+                         [batch]\nsize = 500\nconcurrency = 1",
+        );
+        let mut first = slow.start();
+        first.until_logged("going to sleep");
+        host("[stop]\nmessages = 10").run().exits(0);
+        first.until("all are committed", |_| topics.committed() == [10_000; 2]);
+    }
+}
+
 /// Gives the number of records delivered.
 fn hosts_come_and_go(topics: &Topics, strategy: &str) -> usize {
     topics.put(IN, &bodies(0..20_000));
@@ -335,7 +356,16 @@ fn settings_that_cannot_work_are_named() {
     run("topics = 'a'\nproperties.linger = 1")
         .exits(2)
         .says("No such configuration property");
-    run("topics = 'a'")
+    let dead =
+        format!("[dead_letter]\ntype = 'kafka'\nbrokers = '127.0.0.1:{port}'\ntopic = 'a.dead'");
+    run(&format!("pattern = 'a.*'\n{dead}"))
+        .exits(2)
+        .says("would go back into the source");
+    for protocol in ["classic", "consumer"] {
+        run(&format!(
+            "topics = 'a'\nproperties.group.protocol = '{protocol}'"
+        ))
         .exits(1)
         .says(&format!("cannot reach the brokers at 127.0.0.1:{port}"));
+    }
 }

@@ -22,10 +22,11 @@ pub(crate) struct Attempted {
     pub stop: Option<String>,
 }
 
-/// `index` is the place of `node` in its tree. An error fails the step.
+/// `index` is the place of `node` in its tree, and `messages` the size of the batch. An error fails the step.
 pub(crate) async fn attempt(
     (index, node): (usize, &Node),
-    input: &Records,
+    input: &Emitted,
+    messages: usize,
     errors: &Errors,
 ) -> Result<Attempted, String> {
     let mut parts: Vec<Vec<Emitted>> = vec![Vec::new(); node.child.outputs().len()];
@@ -41,12 +42,13 @@ pub(crate) async fn attempt(
             },
         ));
     };
-    let mut pending: Vec<u32> = (0..input.rows() as u32).collect();
+    let mut pending: Vec<u32> = (0..input.records.rows() as u32).collect();
     let mut waits = doubling(errors.backoff.0, LONGEST_BACKOFF);
     for attempt in 1..=errors.attempts.0 {
         let isolated = Isolation {
             node,
             input,
+            messages,
             errors,
         }
         .run(pending)

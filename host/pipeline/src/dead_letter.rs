@@ -45,10 +45,39 @@ impl Letter {
 
     /// Pushes nothing if it fails.
     pub fn push_field(&self, field: &Field, column: &mut ColumnBuilder) -> Result<(), String> {
-        let json = self.fields.get(&field.name).unwrap_or(&Json::Null);
-        push(json, field.kind, column)
-            .ok_or_else(|| format!("has a `{}` that is not {}", field.name, field.kind))
+        push(
+            self.field(&field.name).unwrap_or(&Json::Null),
+            field.kind,
+            column,
+        )
+        .ok_or_else(|| format!("has a `{}` that is not {}", field.name, field.kind))
     }
+
+    /// A field that is left out is null, unless it may be there under a name that is not `known`.
+    pub fn check_names(&self, wanted: &[Field], known: &[Field]) -> Result<(), String> {
+        let is_unknown = |name: &&String| !known.iter().any(|it| same_name(&it.name, name));
+        let is_missing = |it: &&Field| known.contains(it) && self.field(&it.name).is_none();
+        match (
+            self.fields.keys().find(is_unknown),
+            wanted.iter().find(is_missing),
+        ) {
+            (Some(unknown), Some(Field { name, .. })) => Err(format!(
+                "has no `{name}`, and a `{unknown}` that the step does not know; make the letter \
+                 and `[fields]` agree"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// In any letter case, as a CSV file's columns are found.
+    fn field(&self, name: &str) -> Option<&Json> {
+        let similar = || self.fields.iter().find(|it| same_name(it.0, name));
+        self.fields.get(name).or_else(|| Some(similar()?.1))
+    }
+}
+
+fn same_name(a: &str, b: &str) -> bool {
+    a == b || a.to_lowercase() == b.to_lowercase()
 }
 
 /// Writes a step's dead letters.

@@ -1,10 +1,13 @@
 //! Runs a child on some rows and, if it crashes, finds the rows at fault.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+};
 
 use weir_manifest::Errors;
 
-use crate::{ChildFailure, Outcome, Purpose, Refusal, records::Records, tree::Node};
+use crate::{ChildFailure, Emitted, Outcome, Purpose, Refusal, tree::Node};
 
 /// A search that has met nothing but crashes gives up after this many rows, if `max_crashes` lets
 /// it: a child that hangs would take hours over a whole batch.
@@ -36,7 +39,9 @@ pub(crate) struct Culprit {
 
 pub(crate) struct Isolation<'a> {
     pub node: &'a Node,
-    pub input: &'a Records,
+    pub input: &'a Emitted,
+    /// How many the batch has.
+    pub messages: usize,
     pub errors: &'a Errors,
 }
 
@@ -53,7 +58,7 @@ impl Isolation<'_> {
                 Err(failure) => failure,
             };
             if !self.errors.isolate {
-                self.count_crashes(1, &failure)?;
+                self.count_crashes(1, false, &failure)?;
                 isolated.culprits.extend(rows.iter().map(|&row| Culprit {
                     row,
                     failure: failure.clone(),
@@ -130,7 +135,14 @@ impl Isolation<'_> {
                 all.len(),
                 found.outcomes.len()
             ),
-            (count, false) => self.count_crashes(count, &first)?,
+            (_, false) => match &self.input.origins {
+                Some(origins) => {
+                    let messages = found.culprits.iter().map(|it| origins[it.row as usize]);
+                    let count = messages.collect::<BTreeSet<_>>().len();
+                    self.count_crashes(count, count > 1, &first)?;
+                }
+                None => self.count_crashes(1, self.messages > 1, &first)?,
+            },
             (_, true) => {}
         }
         Ok(found)
@@ -150,14 +162,19 @@ impl Isolation<'_> {
         Ok(false)
     }
 
-    /// `count` rows, or one batch that may not be searched, crashed with none working.
-    fn count_crashes(&self, count: usize, failure: &ChildFailure) -> Result<(), String> {
+    /// `count` messages, or one batch that cannot be searched, crashed with none working.
+    fn count_crashes(
+        &self,
+        count: usize,
+        are_several: bool,
+        failure: &ChildFailure,
+    ) -> Result<(), String> {
         let Some(most) = self.errors.max_crashes.limit() else {
             return Ok(());
         };
         let health = &self.node.health;
         let in_a_row = health.crashes.fetch_add(count, Relaxed) + count;
-        let never_works = count > 1 && !health.has_worked.load(Relaxed);
+        let never_works = are_several && !health.has_worked.load(Relaxed);
         if in_a_row < most && !never_works {
             return Ok(());
         }
@@ -174,8 +191,9 @@ impl Isolation<'_> {
         rows: &[u32],
         purpose: Purpose,
     ) -> Result<Result<Outcome, ChildFailure>, String> {
-        let subset = (rows.len() < self.input.rows()).then(|| self.input.take(rows));
-        let input = subset.as_ref().unwrap_or(self.input);
+        let all = &self.input.records;
+        let subset = (rows.len() < all.rows()).then(|| all.take(rows));
+        let input = subset.as_ref().unwrap_or(all);
         match self.node.child.transform(input, purpose).await {
             Ok(outcome) => {
                 self.node.health.has_worked.store(true, Relaxed);

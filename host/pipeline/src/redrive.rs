@@ -159,12 +159,15 @@ impl Reader {
         let mut defects = Vec::new();
         let mut defect =
             |row: usize, cause: &str| defects.push(RowFailure::new(row, format!("it {cause}")));
+        // The letter is demanded last.
+        let fields = &fields[..fields.len() - 1];
         for (row, letter) in letters.iter().enumerate() {
-            match letter {
-                Ok(it) if it.step == self.step => {}
-                Ok(it) => defect(row, &format!("belongs to step `{}`", it.step)),
-                Err(cause) => defect(row, cause),
-            }
+            let fits = match letter {
+                Ok(it) if it.step == self.step => it.check_names(fields, &source.offer().original),
+                Ok(it) => Err(format!("belongs to step `{}`", it.step)),
+                Err(cause) => Err(cause.clone()),
+            };
+            fits.unwrap_or_else(|cause| defect(row, &cause));
         }
         let original = source.offer().original.iter().map(|field| {
             let mut column = ColumnBuilder::new(field.kind, letters.len());
@@ -180,10 +183,9 @@ impl Reader {
         });
         let original = Records::new(letters.len(), original.collect());
 
-        // The letter is demanded last.
-        let (revived, unfit) = source.revive(&original, &fields[..fields.len() - 1]);
+        let (revived, unfit) = source.revive(&original, fields);
         messages.records = revived.with_columns([messages.records.columns()[0].clone()]);
-        messages.defects = [defects, unfit].concat();
+        messages.defects = [unfit, defects].concat();
         messages
     }
 }

@@ -122,7 +122,7 @@ impl Tree {
                 outputs.push(vec![Emitted::default(); node.child.outputs().len()]);
                 continue;
             }
-            let outcome = attempt((index, node), &input.records, &self.errors).await?;
+            let outcome = attempt((index, node), &input, decoded.rows(), &self.errors).await?;
             let origins = input.origins.as_deref();
             failures.add_traced(outcome.failures.into_iter(), origins, decoded.rows());
             let stopped = |reason: String| format!("child `{}` stopped it: {reason}", node.name);

@@ -114,6 +114,7 @@ impl Claim {
         letters.lock()?;
         let gathering = beside(&claim.path, "gathering");
         let mut gathered = options.clone().truncate(true).open(&gathering)?;
+        gathered.set_permissions(letters.metadata()?.permissions())?;
         claim.copy_undone(&mut gathered)?;
         io::copy(&mut &letters, &mut gathered)?;
         gathered.sync_all()?;

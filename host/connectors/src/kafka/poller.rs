@@ -67,7 +67,7 @@ impl Poller {
     /// Returns when the step has gone.
     pub fn run(mut self, step: &Sender<Polled>, runtime: &Handle) {
         let _timers = runtime.enter();
-        let (mut paused_in, mut is_over) = (None, false);
+        let (mut applied, mut is_over) = ((self.generation, false), false);
         while !step.is_closed() {
             let is_held_back = !self.waiting.is_empty();
             match self.gather(if is_held_back { Duration::ZERO } else { POLL }) {
@@ -85,10 +85,10 @@ impl Poller {
                 };
                 room.send(self.waiting.pop_front().expect("it is not empty"));
             }
-            // A new assignment starts unpaused.
-            let wanted = (is_over || !self.waiting.is_empty()).then_some(self.generation);
-            if wanted != paused_in && self.set_paused(wanted.is_some()).is_ok() {
-                paused_in = wanted;
+            // A partition that comes back is as paused as when it left, and a new one is not.
+            let wanted = (self.generation, is_over || !self.waiting.is_empty());
+            if wanted != applied && self.set_paused(wanted.1).is_ok() {
+                applied = wanted;
             }
         }
     }

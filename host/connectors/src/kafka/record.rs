@@ -73,6 +73,10 @@ impl Template {
     }
 
     /// An error says why the broker could never take the record.
+    pub fn has_fixed_partition(&self) -> bool {
+        self.fixed_topic.is_some() && matches!(self.partition, Some(Supply::Constant(_)))
+    }
+
     pub fn fill<'a>(&'a self, records: &'a Records, row: usize) -> Result<Record<'a>, String> {
         let value = |supply: &'a Option<Supply>| {
             (supply.as_ref().map(|it| it.value(records, row))).filter(|it| *it != Value::Null)

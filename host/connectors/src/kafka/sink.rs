@@ -23,10 +23,13 @@ use weir_pipeline::{Fault, Layout, RowFailure, Sink, Writer, records::Records};
 use super::{
     cluster::{Cluster, Errors, check_topic, passing},
     record::{Record, Template},
+    source::reads,
 };
 use crate::Context;
 
-const DEFAULTS: [(&str, &str); 4] = [
+const DEFAULTS: [(&str, &str); 5] = [
+    // A misspelt name must not become a topic that nobody reads.
+    ("allow.auto.create.topics", "false"),
     // With no key, a partition is chosen at random; with one, as the Java client does.
     ("partitioner", "murmur2_random"),
     // Records come a batch at a time, so there is nothing to wait for.
@@ -64,10 +67,7 @@ pub(crate) fn sink(
         (&context.manifest.source, &template.fixed_topic)
         && layout.is_dead_letter
         && source.brokers.each() == config.brokers.each()
-        && source
-            .topics
-            .iter()
-            .any(|it| it.each().contains(&topic.as_str()))
+        && reads(source, topic)
     {
         let problem = key
             .join("topic")
@@ -240,6 +240,10 @@ impl Sender {
                 "the topic does not accept it, as a compacted one does not without a key".to_owned()
             }
             Some(Code::InvalidTimestamp) => "the topic does not accept its timestamp".to_owned(),
+            Some(Code::UnknownPartition) if self.settings.template.has_fixed_partition() => {
+                let cause = "the topic has no such partition; check `partition`";
+                return Err(Fault::Permanent(cause.to_owned()));
+            }
             Some(Code::UnknownPartition) => "its partition does not exist".to_owned(),
             Some(Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::InvalidTopic)
                 if topic_is_field =>

@@ -10,6 +10,7 @@ use std::{
 
 use async_trait::async_trait;
 use rdkafka::consumer::{CommitMode, Consumer};
+use regex::Regex;
 use tokio::{
     runtime::Handle,
     sync::{mpsc, oneshot},
@@ -41,10 +42,14 @@ const JOIN_PATIENCE: Duration = Duration::from_secs(60);
 /// Leaving the group spares the others a wait, and nothing else depends on it.
 const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 
-const DEFAULTS: [(&str, &str); 6] = [
-    ("auto.commit.interval.ms", "500"),
+/// With `group.protocol = "consumer"` these are the broker's to set.
+const CLASSIC_DEFAULTS: [(&str, &str); 2] = [
     ("session.timeout.ms", "10000"),
     ("heartbeat.interval.ms", "1000"),
+];
+
+const DEFAULTS: [(&str, &str); 4] = [
+    ("auto.commit.interval.ms", "500"),
     // What is fetched ahead, and how soon to look again whether there is room for more.
     ("queued.max.messages.kbytes", "8192"),
     ("fetch.queue.backoff.ms", "10"),
@@ -82,6 +87,16 @@ pub(crate) fn source(
         is_redrive: false,
     };
     reading.plan(config.address(), key, context)
+}
+
+pub(super) fn reads(source: &KafkaSource, topic: &str) -> bool {
+    let matches = |pattern| Regex::new(&anchored(pattern)).is_ok_and(|it| it.is_match(topic));
+    source.topics.iter().any(|it| it.each().contains(&topic))
+        || source.pattern.as_deref().is_some_and(matches)
+}
+
+fn anchored(pattern: &str) -> String {
+    format!("^({})$", pattern.trim_start_matches('^'))
 }
 
 /// A letter cannot be taken out of a topic, so a group of its own marks those that are done.
@@ -150,7 +165,12 @@ impl Reading<'_> {
                 if self.is_redrive { "true" } else { "false" },
             ),
         ];
-        let cluster = Cluster::plan(address, &DEFAULTS, &fixed, key, context)?;
+        let protocol = (address.properties.iter()).find(|(name, _)| *name == "group.protocol");
+        let defaults = match protocol {
+            Some((_, Constant::Text(it))) if it.eq_ignore_ascii_case("consumer") => DEFAULTS.into(),
+            _ => [&DEFAULTS[..], &CLASSIC_DEFAULTS].concat(),
+        };
+        let cluster = Cluster::plan(address, &defaults, &fixed, key, context)?;
         let topics = match &self.selection {
             Selection::Topics(names) if names.len() == 1 => format!("topic `{}`", names[0]),
             Selection::Topics(names) => format!("topics `{}`", names.join("`, `")),
@@ -204,9 +224,8 @@ impl Group {
         let (subscription, patience) = match &self.selection {
             Selection::Pattern(pattern) => {
                 metadata(None)?;
-                let pattern = pattern.trim_start_matches('^');
                 // While no topic matches, the group is not joined.
-                (vec![format!("^({pattern})$")], REQUEST_TIMEOUT)
+                (vec![anchored(pattern)], REQUEST_TIMEOUT)
             }
             Selection::Topics(names) => {
                 for name in names {

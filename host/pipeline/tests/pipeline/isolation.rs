@@ -93,3 +93,23 @@ async fn much_poison_is_not_taken_for_a_broken_child() {
         );
     }
 }
+
+fn further(name: &str, from: &str) -> String {
+    format!("[[downstream]]\nfrom = '{from}'\ntype = 'child'\ncomponent = '{name}'\n")
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_child_behind_an_aggregate_drains_nothing() {
+    let world = World::new(numbers(0..5000));
+    let sections = [OUT, DEAD, &further("broken", "counts")].concat();
+    assert!(world.fails(&sections).await.contains("on everything"));
+    assert_eq!((world.dead().len(), world.left().len()), (0, 5000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_records_of_one_message_count_as_one_crash() {
+    let world = World::new(["0 copies=9 next:crash", "1"]);
+    let sections = [OUT, DEAD, &further("next", "rows"), "[batch]\nsize = 1"].concat();
+    world.ends(&sections).await;
+    assert_eq!(world.dead(), ["0"]);
+}

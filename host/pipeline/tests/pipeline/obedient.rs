@@ -74,6 +74,9 @@ impl Child for Obedient {
         if heavy.count() > 2 || self.flakes(input) {
             return Err(ChildFailure::Crash("through no row's fault".to_owned()));
         }
+        if self.name == "broken" {
+            return Err(ChildFailure::Crash(reason()));
+        }
         if any("invalid").is_some() {
             return Err(ChildFailure::Invalid(reason()));
         }
