@@ -248,7 +248,7 @@ export interface HttpResponse {
   readonly ok: boolean;
   /** Names are in lower case, and repeated values are joined by commas. */
   readonly headers: Readonly<Record<string, string | undefined>>;
-  readonly bytes: Uint8Array;
+  readonly body: Uint8Array;
   text(): string;
   json(): Json;
   /** Checks the document against a shape. */

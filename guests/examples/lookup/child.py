@@ -5,8 +5,9 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-import weir
 from semver import Version
+
+import weir
 
 
 @dataclass

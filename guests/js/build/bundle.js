@@ -36,7 +36,11 @@ export async function bundle(tools, entry) {
       platform: "browser",
       conditions: ["weir-sandbox", "worker", "module"],
       define: { "process.env.NODE_ENV": '"production"', global: "globalThis" },
-      supported: { using: true, "regexp-unicode-property-escapes": false },
+      supported: {
+        using: true,
+        "regexp-unicode-property-escapes": false,
+        "regexp-set-notation": false,
+      },
       external: ["wasi:*"],
       plugins: [linker(entry)],
       sourcemap: "external",
@@ -134,8 +138,9 @@ function spellOutProperties({ rewritePattern }, code) {
     try {
       const pattern = rewritePattern(JSON.parse(quoted), flags, {
         unicodePropertyEscapes: "transform",
+        unicodeSetsFlag: "transform",
       });
-      return `new RegExp(${JSON.stringify(pattern)}, "${flags}")`;
+      return `new RegExp(${JSON.stringify(pattern)}, "${flags.replace("v", "u")}")`;
     } catch {
       // The engine reports a bad pattern, with its line.
       return call;

@@ -122,7 +122,7 @@ function responseOf({ status, headers, body }) {
     status,
     ok: status >= 200 && status < 300,
     headers: named,
-    bytes: body,
+    body,
     text: () => toLossyText(body),
     json: /** @type {HttpResponse["json"]} */ (json),
   };

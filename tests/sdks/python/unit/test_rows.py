@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 
-import weir
 from support import first_column, reasons, run
+
+import weir
 from weir_runtime.problems import LeftOut, Mistake
 
 
@@ -79,10 +80,7 @@ class Records(unittest.TestCase):
         self.assertEqual(first_column(outcome), [1])
         self.assertEqual(
             list(reasons(outcome).values()),
-            [
-                f"field `value`: expected int, and got {it}"
-                for it in ("bool", "NoneType", "float")
-            ],
+            [f"field `value`: expected int, and got {it}" for it in ("bool", "NoneType", "float")],
         )
 
     def test_a_time_needs_a_zone(self):

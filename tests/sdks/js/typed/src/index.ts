@@ -65,10 +65,10 @@ function changes(row: Order): Partial<Order> {
       files.write(name, row.bytes ?? "");
       return {};
     case "fetch": {
-      const { status, headers, bytes } = row.bytes
+      const { status, headers, body } = row.bytes
         ? http.post(name, { body: row.bytes })
         : http.get(name);
-      return { "full name": headers["x-answer"] ?? null, count: BigInt(status), bytes };
+      return { "full name": headers["x-answer"] ?? null, count: BigInt(status), bytes: body };
     }
     default:
       return {};
