@@ -10,15 +10,23 @@ CREATE = test -n "$(CONDA)" || { echo "test servers come from conda-forge: insta
 WASM := wasm32-wasip2
 GUESTS := --manifest-path guests/Cargo.toml
 GUEST_TARGET := $(or $(CARGO_TARGET_DIR),guests/target)
-CHILDREN := $(wildcard guests/examples/* tests/children/*)
+CHILDREN := $(patsubst %/Cargo.toml,%,$(wildcard guests/examples/*/Cargo.toml tests/children/*/Cargo.toml))
 
-.PHONY: demo test bench chaos lint children wasm-target rabbitmq kafka
+PYTHON_TOOLS := $(CACHE)/python-lint
+PYTHON_SOURCES := guests/templates/python guests/examples/lookup
+JS_CHECKS := npm --silent --prefix tests/sdks/js
+HOST = $(shell rustc --print host-tuple)
+
+.PHONY: demo test bench chaos lint lint-rust lint-python lint-js reference dist children \
+	wasm-target js-tools rabbitmq kafka
 .NOTPARALLEL:
 
 demo: children
 	cargo run --locked --bin weir -- run guests/examples/alerts/alerts.toml
 
-test: children rabbitmq kafka
+test: children js-tools rabbitmq kafka
+	PYTHONPATH=guests/python python3 -B -m unittest discover --start-directory tests/sdks/python/unit
+	$(JS_CHECKS) test
 	cargo test --locked $(GUESTS) --workspace
 	cargo test --locked --workspace
 
@@ -28,12 +36,40 @@ bench: children rabbitmq
 chaos: children rabbitmq kafka
 	cargo bench --locked --bench chaos -- $(ONLY)
 
-lint: wasm-target
+lint: lint-python lint-js lint-rust
+
+lint-rust: wasm-target
 	cargo fmt --all --check
 	cargo fmt $(GUESTS) --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked $(GUESTS) --workspace --all-targets -- -D warnings
 	cargo clippy --locked $(GUESTS) --workspace --exclude weir-macros --target $(WASM) -- -D warnings
+
+lint-python:
+	@test -x "$(PYTHON_TOOLS)/bin/pip" || python3 -m venv "$(PYTHON_TOOLS)"
+	"$(PYTHON_TOOLS)/bin/pip" install --quiet --disable-pip-version-check -r guests/python/lint-requirements.txt
+	"$(PYTHON_TOOLS)/bin/ruff" check --no-cache --config guests/python/ruff.toml guests tests
+	"$(PYTHON_TOOLS)/bin/ruff" format --check --no-cache --config guests/python/ruff.toml guests tests
+	@# Every child is a module called `child`, so they take turns.
+	for folder in guests/python $(PYTHON_SOURCES); do \
+		MYPYPATH=guests/python "$(PYTHON_TOOLS)/bin/mypy" --cache-dir "$(PYTHON_TOOLS)/cache" \
+			--config-file guests/python/mypy.ini $$folder || exit; \
+	done
+
+lint-js: js-tools
+	$(JS_CHECKS) run lint
+
+reference: children
+	WEIR_WRITE_REFERENCE=1 cargo test --locked --workspace --test end-to-end docs::the_reference
+
+dist:
+	cargo build --locked --release --bin weir
+	@weir="$(or $(CARGO_TARGET_DIR),target)/release/weir" && \
+		name="weir-$$("$$weir" --version | cut -d ' ' -f 2)-$(HOST)" && \
+		rm -rf "dist/$$name" && mkdir -p "dist/$$name" && \
+		cp -r "$$weir" LICENSE README.md docs "dist/$$name" && \
+		tar -C dist -czf "dist/$$name.tar.gz" "$$name" && rm -r "dist/$$name" && \
+		echo "wrote dist/$$name.tar.gz"
 
 # Each component goes beside its source, where its manifests look for it.
 children: wasm-target
@@ -44,6 +80,9 @@ children: wasm-target
 
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target $(WASM))" || rustup target add $(WASM)
+
+js-tools:
+	$(JS_CHECKS) ci --ignore-scripts --no-audit --no-fund
 
 rabbitmq:
 	@test -e "$(WEIR_TEST_RABBITMQ)/bin/rabbitmq-server" || { \

@@ -3,6 +3,7 @@
 
 mod bare;
 mod measure;
+mod start;
 
 use std::{env, fs::File, io::Write, process::Command};
 
@@ -25,7 +26,8 @@ fn main() {
         ["bare-amqp", uri, count] => bare::amqp(uri, count.parse().unwrap()),
         ["file"] => file(),
         ["amqp"] => amqp(),
-        _ => [file, amqp].iter().for_each(|case| case()),
+        ["start"] => start::python(),
+        _ => [file, amqp, start::python].iter().for_each(|case| case()),
     }
 }
 

@@ -12,7 +12,7 @@ const TICKS_PER_SECOND: f64 = 100.0;
 
 #[derive(Clone, Copy)]
 pub struct Usage {
-    seconds: f64,
+    pub seconds: f64,
     cpu_seconds: f64,
     peak_mebibytes: f64,
 }
@@ -46,10 +46,14 @@ pub fn measure(process: &Child) -> Usage {
 }
 
 /// The least, the median and the most.
-fn spread(runs: &Runs, of: impl Fn(&Usage) -> f64) -> [f64; 3] {
+pub fn spread(runs: &Runs, of: impl Fn(&Usage) -> f64) -> [f64; 3] {
     let mut values: Vec<f64> = runs.iter().map(of).collect();
     values.sort_by(f64::total_cmp);
     [0, values.len() / 2, values.len() - 1].map(|at| values[at])
+}
+
+pub fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "MISSED" }
 }
 
 /// `tenth` is Weir on a tenth of the `count` messages.
@@ -77,7 +81,6 @@ pub fn compare(
             memory(runs)
         );
     }
-    let verdict = |met: bool| if met { "met" } else { "MISSED" };
     let ratio = rates(weir)[1] / rates(bare.1)[1];
     println!(
         "  speed: {ratio:.2} times the {}; target {target} or more: {}",

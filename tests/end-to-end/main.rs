@@ -5,20 +5,31 @@ mod amqp_fields;
 mod amqp_outages;
 mod amqp_sink;
 mod amqp_topology;
+mod cases;
 mod commands;
 mod conformance;
 mod dead_letters;
 mod docs;
 mod files;
+mod grants;
 mod kafka_sink;
 mod kafka_source;
+mod languages;
+mod projects;
+mod replay;
 mod sandbox;
 mod sdk;
+mod watch;
 
+use serde_json::Value;
 use weir_tests::{Project, Rabbit};
 
 fn project(manifest: &str) -> Project {
     Project::new(env!("CARGO_BIN_EXE_weir"), manifest)
+}
+
+fn empty_folder() -> Project {
+    Project::empty(env!("CARGO_BIN_EXE_weir"))
 }
 
 /// From the file `in` to standard output. Each argument is further keys, and then further sections.
@@ -28,6 +39,38 @@ fn file_step(source: &str, child: &str) -> Project {
          [source]\ntype = 'file'\npath = 'in'\n{source}\n\
          [child]\n{child}"
     ))
+}
+
+/// Gives `rows` to the child `typed`, which obeys each one's `order`. `more` goes on in `[child]`.
+fn typed(rows: &[Value], more: &str) -> Project {
+    let manifest = format!(
+        "[source]\ntype = 'file'\npath = 'in'\nformat = 'jsonl'
+        [fields]
+        order = 'string'
+        flag = 'boolean'
+        count = 'integer'
+        ratio = 'number'
+        at = 'timestamp'
+        price = 'decimal'
+        'full name' = 'string'
+        bytes = 'binary'
+        extra = 'json'
+        tags = 'pairs'
+        [[downstream]]\nfrom = 'rows'\ntype = 'file'\npath = 'rows'
+        [[downstream]]\nfrom = 'side_numbers'\ntype = 'file'\npath = '-'\nkeep = ['line_number']
+        [child]\ncomponent = 'typed.wasm'\nparameters = {{ copies = 3 }}
+        {more}"
+    );
+    let input: String = rows.iter().map(|row| format!("{row}\n")).collect();
+    project(&manifest).with("in", input)
+}
+
+/// What `typed` emitted to `rows`.
+fn rows(step: &Project) -> Vec<Value> {
+    step.read("rows")
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect()
 }
 
 const PROBE: &str = "component = 'probe.wasm'";

@@ -3,41 +3,11 @@
 use serde_json::{Value, json};
 use weir_tests::{Project, repository};
 
-use crate::{file_step, project};
-
-fn typed(rows: &[Value], more: &str) -> Project {
-    let manifest = format!(
-        "[source]\ntype = 'file'\npath = 'in'\nformat = 'jsonl'
-        [fields]
-        order = 'string'
-        flag = 'boolean'
-        count = 'integer'
-        ratio = 'number'
-        at = 'timestamp'
-        price = 'decimal'
-        'full name' = 'string'
-        bytes = 'binary'
-        extra = 'json'
-        tags = 'pairs'
-        [child]\ncomponent = 'typed.wasm'\nparameters = {{ copies = 3 }}
-        [[downstream]]\nfrom = 'rows'\ntype = 'file'\npath = 'rows'
-        [[downstream]]\nfrom = 'side_numbers'\ntype = 'file'\npath = '-'\nkeep = ['line_number']
-        {more}"
-    );
-    let input: String = rows.iter().map(|row| format!("{row}\n")).collect();
-    project(&manifest).with("in", input)
-}
+use crate::{file_step, project, rows, typed};
 
 fn orders(orders: &[&str]) -> Vec<Value> {
     let row = |(count, order)| json!({ "order": order, "count": count });
     orders.iter().enumerate().map(row).collect()
-}
-
-fn rows(step: &Project) -> Vec<Value> {
-    step.read("rows")
-        .lines()
-        .map(|line| line.parse().unwrap())
-        .collect()
 }
 
 fn counts(step: &Project) -> Vec<i64> {

@@ -7,8 +7,10 @@ mod kafka;
 mod project;
 mod proxy;
 mod rabbit;
+pub mod reference;
 mod sasl;
 pub mod systems;
+mod web;
 
 use std::{
     net::TcpListener,
@@ -24,9 +26,10 @@ pub use project::{Finished, Project, Running};
 pub use proxy::{Gate, Proxy};
 pub use rabbit::{MAX_MESSAGE_SIZE, PASSWORD, Rabbit, USER};
 pub use rustix::process::Signal;
+pub use web::Web;
 
 /// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(420);
 
 pub fn repository() -> PathBuf {
     let tests = Path::new(env!("CARGO_MANIFEST_DIR"));

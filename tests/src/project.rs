@@ -1,6 +1,7 @@
 //! A scratch folder with a manifest in it, and `weir` run there as a user would.
 
 use std::{
+    env,
     fs::{self, File},
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
@@ -12,16 +13,20 @@ use rustix::{
     pty::{self, OpenptFlags},
 };
 use tempfile::{NamedTempFile, TempDir};
+use walkdir::{DirEntry, WalkDir};
 
 use crate::{eventually, repository};
 
-const CHILDREN: [&str; 5] = [
+const CHILDREN: [&str; 6] = [
     "guests/examples/alerts/alerts.wasm",
     "guests/examples/totals/totals.wasm",
     "guests/examples/workload/workload.wasm",
     "tests/children/probe/probe.wasm",
     "tests/children/typed/typed.wasm",
+    "tests/children/whole/whole.wasm",
 ];
+
+const BUILT: [&str; 4] = [".wasm", ".weir", "__pycache__", "node_modules"];
 
 pub struct Project {
     weir: PathBuf,
@@ -32,17 +37,38 @@ pub struct Project {
 impl Project {
     /// `manifest` becomes `step.toml`, with every child beside it.
     pub fn new(weir: &str, manifest: &str) -> Self {
-        let project = Self {
-            weir: weir.into(),
-            folder: tempfile::tempdir().unwrap(),
-            variables: Vec::new(),
-        };
+        let project = Self::empty(weir);
         for child in CHILDREN.map(|child| repository().join(child)) {
             assert!(child.exists(), "run `make children` first");
             let link = project.folder.path().join(child.file_name().unwrap());
             std::os::unix::fs::symlink(&child, link).unwrap();
         }
         project.with("step.toml", manifest)
+    }
+
+    pub fn empty(weir: &str) -> Self {
+        Self {
+            weir: weir.into(),
+            folder: tempfile::tempdir().unwrap(),
+            variables: Vec::new(),
+        }
+    }
+
+    /// Adds a folder of the repository, without what was built in it.
+    pub fn with_copy_of(self, folder: &str) -> Self {
+        let folder = repository().join(folder);
+        let is_source = |entry: &DirEntry| {
+            let name = entry.file_name().to_string_lossy();
+            !BUILT.iter().any(|end| name.ends_with(end))
+        };
+        let entries = WalkDir::new(&folder).into_iter().filter_entry(is_source);
+        for path in entries.map(|it| it.unwrap().into_path()) {
+            if path.is_file() {
+                let name = path.strip_prefix(&folder).unwrap().to_str().unwrap();
+                self.write(name, fs::read(&path).unwrap());
+            }
+        }
+        self
     }
 
     pub fn with(self, name: &str, content: impl AsRef<[u8]>) -> Self {
@@ -60,7 +86,15 @@ impl Project {
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), content).unwrap();
+    }
+
+    #[track_caller]
+    pub fn edit(&self, name: &str, old: &str, new: &str) {
+        let text = self.read(name);
+        assert!(text.contains(old), "no `{old}` in:\n{text}");
+        self.write(name, text.replace(old, new));
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -76,7 +110,17 @@ impl Project {
     }
 
     pub fn weir(&self, arguments: &[&str]) -> Running {
-        self.spawn(arguments, None)
+        self.spawn(&self.weir, arguments, None)
+    }
+
+    /// Runs `weir` with these words to its end.
+    pub fn command(&self, words: &str) -> Finished {
+        self.weir(&words.split(' ').collect::<Vec<_>>()).finish()
+    }
+
+    /// Runs a script until a command fails, with `weir` on the `PATH`.
+    pub fn shell(&self, script: &str) -> Running {
+        self.spawn(Path::new("bash"), &["-ec", script], None)
     }
 
     /// Also gives the other end of the terminal that is its standard error.
@@ -87,16 +131,26 @@ impl Project {
             .unwrap();
         let name = pty::ptsname(&screen, Vec::new()).unwrap();
         let terminal = rustix::fs::open(name, OFlags::WRONLY | OFlags::NOCTTY, Mode::empty());
-        let running = self.spawn(&["run", "step.toml"], Some(terminal.unwrap().into()));
+        let running = self.spawn(
+            &self.weir,
+            &["run", "step.toml"],
+            Some(terminal.unwrap().into()),
+        );
         (running, screen.into())
     }
 
-    fn spawn(&self, arguments: &[&str], terminal: Option<File>) -> Running {
+    fn spawn(&self, program: &Path, arguments: &[&str], terminal: Option<File>) -> Running {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        let process = Command::new(&self.weir)
+        let built = self.weir.parent().unwrap();
+        let path = format!("{}:{}", built.display(), env::var("PATH").unwrap());
+        let process = Command::new(program)
             .args(arguments)
             .current_dir(self.folder.path())
-            .env("WEIR_CACHE_DIR", self.weir.with_file_name("test-cache"))
+            .env("PATH", path)
+            .env("WEIR_CACHE_DIR", built.join("test-cache"))
+            // Shared, so that only the first build of a language installs or compiles its tools.
+            .env("WEIR_TOOLS_DIR", built.join("test-tools"))
+            .env("CARGO_TARGET_DIR", built.join("test-children"))
             .envs(self.variables.iter().cloned())
             .stdin(Stdio::piped())
             .stdout(File::create(&stdout).unwrap())
@@ -199,7 +253,13 @@ pub struct Finished {
 impl Finished {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.status.code(), Some(code), "{}", self.log);
+        assert_eq!(
+            self.status.code(),
+            Some(code),
+            "{}{:.4000}",
+            self.log,
+            self.stdout
+        );
         self
     }
 
@@ -212,6 +272,13 @@ impl Finished {
     #[track_caller]
     pub fn never_says(self, text: &str) -> Self {
         assert!(!self.log.contains(text), "`{text}` in:\n{}", self.log);
+        self
+    }
+
+    #[track_caller]
+    pub fn shows(self, text: &str) -> Self {
+        let Self { stdout, log, .. } = &self;
+        assert!(stdout.contains(text), "no `{text}` in:\n{stdout}\n{log}");
         self
     }
 

@@ -17,7 +17,7 @@ fn describe(name: &str, step: &Step) -> String {
     let mut text = format!("step `{name}` is ready to run\n");
     let mut line = |label: &str, value: &str| text += &format!("  {label:<10} {value}\n");
     line("source", &step.offer().description);
-    line("fields", &list(&step.input));
+    line("fields", &Field::list(&step.input));
     line("batches", &batches(step));
     line(
         "child",
@@ -28,17 +28,12 @@ fn describe(name: &str, step: &Step) -> String {
             "output",
             &format!("`{}` to {}", route.layout.output, route.to),
         );
-        line("", &list(&route.layout.fields));
+        line("", &Field::list(&route.layout.fields));
     }
     for (label, sentence) in ["guarantee", "", ""].iter().zip(guarantee(step)) {
         line(label, &sentence);
     }
     text
-}
-
-fn list(fields: &[Field]) -> String {
-    let each = fields.iter().map(|it| format!("{}: {}", it.name, it.kind));
-    each.collect::<Vec<_>>().join(", ")
 }
 
 fn batches(step: &Step) -> String {

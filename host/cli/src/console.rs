@@ -13,7 +13,7 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 use weir_manifest::Severity;
 use weir_pipeline::Stats;
 
-use crate::{Exit, log::Lines};
+use crate::{Exit, Misuse, log::Lines};
 
 const REDRAW: Duration = Duration::from_millis(200);
 
@@ -67,15 +67,18 @@ impl Console {
         self.progress.suspend(write).ok();
     }
 
-    fn error(&self, message: &str) {
-        self.report(Severity::Error, &format!("error: {message}"));
+    pub fn warning(&self, message: &str) {
+        self.report(Severity::Warning, &format!("warning: {message}"));
     }
 
     pub fn conclude(&self, exit: anyhow::Result<Exit>) -> Exit {
-        exit.unwrap_or_else(|error| {
-            self.error(&format!("{error:#}"));
-            Exit::Failed
-        })
+        let (report, exit) = match exit.map_err(anyhow::Error::downcast) {
+            Ok(exit) => return exit,
+            Err(Ok(Misuse(report))) => (report, Exit::BadUsage),
+            Err(Err(error)) => (format!("error: {error:#}"), Exit::Failed),
+        };
+        self.report(Severity::Error, &report);
+        exit
     }
 
     /// A line that follows a step's counters until it is dropped.

@@ -7,13 +7,18 @@ use std::{
 };
 
 use async_trait::async_trait;
+use tokio::sync::Mutex;
 use tracing::{Instrument, Span};
 use weir_connectors::Context;
 use weir_manifest::{self as manifest, Document, Key, Manifest, Problem, Severity, Target};
 use weir_pipeline::{Child, Layout, Parts, Sink, Source, Step, records::Field};
-use weir_sandbox::{Sandbox, WasmChild};
+use weir_sandbox::{Sandbox, replay::Shelf};
 
-use crate::{Steps, console::Console};
+use crate::{
+    Steps,
+    cast::{Cast, Part},
+    console::Console,
+};
 
 /// TOML files that stand beside a child's manifest and are not steps.
 const OTHER_TOML: [&str; 6] = [
@@ -29,6 +34,7 @@ pub struct Planned {
     pub name: String,
     pub span: Span,
     pub step: Step,
+    pub casts: Vec<Cast>,
 }
 
 /// Reports every step's problem, and gives `None` if there was any.
@@ -41,11 +47,8 @@ pub async fn plan_all(
     let instances = manifests.iter().map(|(_, manifest)| {
         manifest.batch.concurrency() as u32 * manifest.children().count() as u32
     });
-    let cache = steps.cache.clone().or_else(default_cache);
-    let sandbox = Arc::new(Sandbox::new(
-        instances.sum::<u32>().max(1),
-        cache.as_deref(),
-    )?);
+    // One more, for a new build to start in beside the old one.
+    let sandbox = steps.cache.sandbox(instances.sum::<u32>() + 1)?;
 
     let mut planned = Vec::new();
     for (document, manifest) in manifests {
@@ -56,9 +59,11 @@ pub async fn plan_all(
                 step: &name,
                 folder: document.folder(),
                 manifest: &manifest,
-                is_redrive,
+                is_unread: is_redrive,
             },
             sandbox: &sandbox,
+            shelf: (manifest.replay.as_ref()).map(|it| Arc::new(Shelf::new(it, document.folder()))),
+            casts: Mutex::default(),
         };
         let report = |severity, problem: &Problem| {
             console.report(severity, &document.report(severity, problem));
@@ -71,8 +76,15 @@ pub async fn plan_all(
         };
         match planning.instrument(span.clone()).await {
             Ok(step) => {
-                (step.warnings.iter()).for_each(|warning| report(Severity::Warning, warning));
-                planned.push(Planned { name, span, step });
+                let casts = parts.casts.into_inner();
+                let of_children = casts.iter().flat_map(|it| &it.warning);
+                (of_children.chain(&step.warnings)).for_each(|it| report(Severity::Warning, it));
+                planned.push(Planned {
+                    name,
+                    span,
+                    step,
+                    casts,
+                });
             }
             Err(problem) => {
                 report(Severity::Error, &problem);
@@ -108,7 +120,7 @@ fn read_all(paths: &[PathBuf], console: &Console) -> (Vec<(Document, Manifest)>,
     (manifests, all_well)
 }
 
-fn manifests_at(path: &Path) -> io::Result<Vec<PathBuf>> {
+pub fn manifests_at(path: &Path) -> io::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
@@ -149,19 +161,11 @@ fn check_neighbours(
     Ok(manifest)
 }
 
-fn default_cache() -> Option<PathBuf> {
-    let stated = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
-    let caches = stated.map(PathBuf::from);
-    Some(
-        caches
-            .or_else(|| Some(env::home_dir()?.join(".cache")))?
-            .join("weir"),
-    )
-}
-
 struct Wiring<'a> {
     context: Context<'a>,
     sandbox: &'a Arc<Sandbox>,
+    shelf: Option<Arc<Shelf>>,
+    casts: Mutex<Vec<Cast>>,
 }
 
 #[async_trait]
@@ -180,9 +184,19 @@ impl Parts for Wiring<'_> {
         key: &Key,
         input: &[Field],
     ) -> Result<Arc<dyn Child>, Problem> {
-        let Context { step, folder, .. } = self.context;
-        let child = WasmChild::load(self.sandbox.clone(), config, key, folder, step, input);
-        Ok(Arc::new(child.await?))
+        let part = Part {
+            sandbox: self.sandbox.clone(),
+            config: config.clone(),
+            key: key.clone(),
+            folder: self.context.folder.to_owned(),
+            step: self.context.step.to_owned(),
+            input: input.to_vec(),
+            shelf: self.shelf.clone(),
+        };
+        let cast = part.cast().await?;
+        let child = cast.child.clone();
+        self.casts.lock().await.push(cast);
+        Ok(child)
     }
 
     fn sink(&self, target: &Target, key: &Key, layout: &Layout) -> Result<Box<dyn Sink>, Problem> {

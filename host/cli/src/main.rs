@@ -1,27 +1,37 @@
 //! The `weir` command: wiring and printing only.
 
+mod author;
+mod cast;
 mod check;
 mod console;
 mod load;
 mod log;
 mod run;
+mod subject;
+mod watch;
 
 use std::{
+    env,
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
+    sync::Arc,
 };
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use weir_sandbox::Sandbox;
 
-use crate::console::{Console, LogFormat};
+use crate::{
+    console::{Console, LogFormat},
+    run::Mode,
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const EXIT_CODES: &str = "Exit codes:
   0  ended cleanly
-  1  a step failed or aborted
+  1  a step, a build or a test failed, or a step aborted
   2  bad usage or manifest; nothing was consumed";
 
 /// Runs message streams through sandboxed WebAssembly transformations.
@@ -35,7 +45,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run steps until they end
-    Run(Running),
+    Run {
+        #[command(flatten)]
+        running: Running,
+        /// Build a child again when its source is saved, and swap it in
+        #[arg(long)]
+        watch: bool,
+    },
     /// Run steps on their dead letters, and remove those that now succeed
     Redrive(Running),
     /// Check steps without a broker, and print their fields and delivery guarantee
@@ -43,6 +59,8 @@ enum Command {
         #[command(flatten)]
         steps: Steps,
     },
+    #[command(flatten)]
+    Author(author::Command),
     /// Print the JSON Schema of a step manifest
     Schema,
     /// Print a shell's completions
@@ -61,11 +79,37 @@ struct Running {
 #[derive(Args)]
 struct Steps {
     /// Step manifests, or folders of them
-    #[arg(required = true, value_name = "PATH")]
+    #[arg(default_value = ".", value_name = "PATH")]
     paths: Vec<PathBuf>,
+    #[command(flatten)]
+    cache: Cache,
+}
+
+#[derive(Args)]
+struct Cache {
     /// Where compiled children are kept [default: ~/.cache/weir]
     #[arg(long, value_name = "DIR", env = "WEIR_CACHE_DIR")]
     cache: Option<PathBuf>,
+}
+
+impl Cache {
+    fn sandbox(&self, instances: u32) -> anyhow::Result<Arc<Sandbox>> {
+        let stated = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
+        let caches = (stated.map(PathBuf::from)).or_else(|| Some(env::home_dir()?.join(".cache")));
+        let folder = self.cache.clone().or_else(|| Some(caches?.join("weir")));
+        Sandbox::new(instances, folder.as_deref()).map(Arc::new)
+    }
+}
+
+/// The report on something that the user must put right before a command can start.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Misuse(String);
+
+impl From<anyhow::Error> for Misuse {
+    fn from(error: anyhow::Error) -> Self {
+        Self(format!("error: {error:#}"))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -77,8 +121,12 @@ enum Exit {
 
 fn main() -> ExitCode {
     let exit = match Cli::parse().command {
-        Command::Run(running) => running.run(false),
-        Command::Redrive(running) => running.run(true),
+        Command::Run { running, watch } => running.run(if watch { Mode::Watch } else { Mode::Run }),
+        Command::Redrive(running) => running.run(Mode::Redrive),
+        Command::Author(command) => {
+            let console = Console::start(LogFormat::Plain);
+            console.conclude(block_on(command.run(&console)))
+        }
         Command::Check { steps } => {
             let console = Console::start(LogFormat::Plain);
             console.conclude(block_on(check::check(&steps, &console)))
@@ -94,9 +142,9 @@ fn main() -> ExitCode {
 }
 
 impl Running {
-    fn run(self, is_redrive: bool) -> Exit {
+    fn run(self, mode: Mode) -> Exit {
         let console = Console::start(self.log_format);
-        console.conclude(block_on(run::run(&self.steps, is_redrive, &console)))
+        console.conclude(block_on(run::run(&self.steps, mode, &console)))
     }
 }
 

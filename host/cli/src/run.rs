@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use futures::future::join_all;
 use tokio::{
-    runtime::{Builder, Handle},
+    runtime::{Builder, Handle, Runtime},
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
@@ -15,12 +15,32 @@ use crate::{
     Exit, Steps,
     console::{Console, LogFormat},
     load::{Planned, plan_all},
+    watch::watch,
 };
 
-pub async fn run(steps: &Steps, is_redrive: bool, console: &Console) -> anyhow::Result<Exit> {
-    let Some(steps) = plan_all(steps, is_redrive, console).await? else {
-        return Ok(Exit::BadUsage);
-    };
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Run,
+    Watch,
+    Redrive,
+}
+
+pub async fn run(steps: &Steps, mode: Mode, console: &Console) -> anyhow::Result<Exit> {
+    let shutdown = CancellationToken::new();
+    if mode == Mode::Watch {
+        return until_two_signals(watch(steps, &shutdown, console), &shutdown).await;
+    }
+    match plan_all(steps, mode == Mode::Redrive, console).await? {
+        Some(steps) => until_two_signals(run_all(steps, &shutdown, console), &shutdown).await,
+        None => Ok(Exit::BadUsage),
+    }
+}
+
+/// The first signal cancels `shutdown`.
+async fn until_two_signals(
+    work: impl Future<Output = anyhow::Result<Exit>>,
+    shutdown: &CancellationToken,
+) -> anyhow::Result<Exit> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut next_signal = async || {
@@ -29,21 +49,6 @@ pub async fn run(steps: &Steps, is_redrive: bool, console: &Console) -> anyhow::
             _ = terminate.recv() => {}
         }
     };
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let batches = steps.iter().map(|it| it.step.limits.concurrency);
-    let workers = Builder::new_multi_thread()
-        .worker_threads(cores.min(batches.sum()))
-        .thread_name("weir-worker")
-        .enable_all()
-        .build()?;
-
-    let shutdown = CancellationToken::new();
-    let running = steps.into_iter().map(|planned| {
-        let span = planned.span.clone();
-        let (workers, shutdown) = (workers.handle().clone(), shutdown.clone());
-        tokio::spawn(run_step(planned, workers, shutdown, console.clone()).instrument(span))
-    });
-    let running = join_all(running);
     let two_signals = async {
         next_signal().await;
         tracing::info!("finishing the work in hand; signal again to leave at once");
@@ -51,11 +56,46 @@ pub async fn run(steps: &Steps, is_redrive: bool, console: &Console) -> anyhow::
         next_signal().await;
         tracing::error!("left at once; what was not acknowledged stays in its source");
     };
-    let all_clean = tokio::select! {
-        endings = running => endings.iter().all(|it| matches!(it, Ok(Ending::Clean(_)))),
-        () = two_signals => false,
-    };
-    workers.shutdown_background();
+    tokio::select! {
+        exit = work => exit,
+        () = two_signals => Ok(Exit::Failed),
+    }
+}
+
+/// The threads that run children. They are not waited for: a child may be asleep.
+struct Workers(Option<Runtime>);
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.0
+            .take()
+            .into_iter()
+            .for_each(Runtime::shutdown_background);
+    }
+}
+
+pub async fn run_all(
+    steps: Vec<Planned>,
+    shutdown: &CancellationToken,
+    console: &Console,
+) -> anyhow::Result<Exit> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let batches: usize = steps.iter().map(|it| it.step.limits.concurrency).sum();
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(batches.clamp(1, cores))
+        .thread_name("weir-worker")
+        .enable_all()
+        .build()?;
+    let workers = runtime.handle().clone();
+    let _workers = Workers(Some(runtime));
+
+    let running = steps.into_iter().map(|planned| {
+        let span = planned.span.clone();
+        let running = run_step(planned, workers.clone(), shutdown.clone(), console.clone());
+        tokio::spawn(running.instrument(span))
+    });
+    let endings = join_all(running).await;
+    let all_clean = endings.iter().all(|it| matches!(it, Ok(Ending::Clean(_))));
     Ok(if all_clean { Exit::Clean } else { Exit::Failed })
 }
 

@@ -16,7 +16,7 @@ mod tls;
 use std::path::Path;
 
 use weir_manifest::{self as manifest, Key, Manifest, Problem, Target};
-use weir_pipeline::{Layout, Sink, Source};
+use weir_pipeline::{Layout, Offer, Sink, Source};
 
 /// The step that a connector works for.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ pub struct Context<'a> {
     pub folder: &'a Path,
     pub manifest: &'a Manifest,
     /// The source will not be read, and need not be there.
-    pub is_redrive: bool,
+    pub is_unread: bool,
 }
 
 impl Context<'_> {
@@ -41,6 +41,17 @@ impl Context<'_> {
             manifest::Source::Kafka(config) => kafka::source(config, &key, self),
             #[allow(unreachable_patterns, reason = "reachable without some feature")]
             _ => Err(left_out(&key)),
+        }
+    }
+
+    /// What `[fields]` can take from the source, whatever its address is.
+    pub fn fields_on_offer(self) -> Result<Offer, Problem> {
+        match &self.manifest.source {
+            #[cfg(feature = "amqp")]
+            manifest::Source::Amqp(_) => Ok(amqp::fields_on_offer()),
+            #[cfg(feature = "kafka")]
+            manifest::Source::Kafka(_) => Ok(kafka::fields_on_offer()),
+            _ => Ok(self.source()?.offer().clone()),
         }
     }
 

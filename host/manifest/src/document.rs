@@ -12,7 +12,7 @@ use toml::{
     de::{DeTable, DeValue, ValueDeserializer},
 };
 
-use crate::{Manifest, Problem, suggest, validate::validate, variables};
+use crate::{Key, Manifest, Problem, suggest, validate::validate, variables};
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 
@@ -67,9 +67,33 @@ impl Document {
     }
 
     pub fn parse(&mut self, lookup: &dyn Fn(&str) -> Option<String>) -> Result<Manifest, Problem> {
+        self.parse_with(lookup, |_| None)
+    }
+
+    /// For running the child alone, where brokers' addresses and secrets need not be set.
+    pub fn parse_offline(
+        &mut self,
+        lookup: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Manifest, Problem> {
+        self.parse_with(lookup, |key| {
+            let path: Vec<&str> = key.0.iter().map(String::as_str).collect();
+            match path[..] {
+                ["child", "allow", "env", ..] => Some("unset"),
+                ["child" | "fields", ..] => None,
+                // It reads as text, a count, a time and a size.
+                _ => Some("0"),
+            }
+        })
+    }
+
+    fn parse_with(
+        &mut self,
+        lookup: &dyn Fn(&str) -> Option<String>,
+        unset: fn(&Key) -> Option<&'static str>,
+    ) -> Result<Manifest, Problem> {
         let table = DeTable::parse(&self.text).map_err(|error| explain_syntax(&error))?;
         let mut root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
-        variables::substitute(&mut root, lookup)?;
+        variables::substitute(&mut root, &Key::default(), lookup, unset)?;
         self.name = root
             .get_ref()
             .get("name")

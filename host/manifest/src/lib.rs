@@ -4,6 +4,7 @@ pub mod amqp;
 mod document;
 mod fields;
 pub mod file;
+mod grants;
 pub mod kafka;
 mod problem;
 mod report;
@@ -15,11 +16,12 @@ mod variables;
 
 pub use document::Document;
 pub use fields::{DecimalSeparator, FieldRule, FieldType};
+pub use grants::{Allow, DirGrant, HttpGrant, Network, Origin};
 pub use problem::{Key, Problem, suggest};
 pub use report::Severity;
 pub use step::{
-    Abort, Ack, Allow, Batch, Child, Discard, Downstream, Errors, Instance, Manifest, Source, Stop,
-    Target, Then,
+    Abort, Ack, Batch, Child, Discard, Downstream, Errors, Instance, Manifest, Replay, Source,
+    Stop, Target, Then,
 };
 pub use tls::{Tls, TlsVersion};
 pub use values::{

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Count, FieldRule, FieldType, Period, Secret, Shorthand, Size, amqp, file, kafka};
+use crate::{Allow, Count, FieldRule, FieldType, Period, Shorthand, Size, amqp, file, kafka};
 
 /// One Weir step: a source, a child transformation, and where its results go.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -28,6 +28,7 @@ pub struct Manifest {
     pub errors: Errors,
     /// A sink for the messages that fail, each kept whole with the reason.
     pub dead_letter: Option<Target>,
+    pub replay: Option<Replay>,
     #[serde(default)]
     pub stop: Stop,
 }
@@ -188,6 +189,9 @@ pub struct Child {
     /// The size of one batch's result.
     #[serde(default = "Child::default_max_result")]
     pub max_result: Size,
+    /// All that it sends and receives over HTTP in one batch.
+    #[serde(default = "Child::default_max_http")]
+    pub max_http: Size,
     /// Printed lines a second that reach the log; 0 silences the child.
     #[serde(default = "Child::default_log_rate")]
     pub log_rate: Count,
@@ -198,6 +202,22 @@ pub struct Child {
 }
 
 impl Child {
+    /// With every default.
+    pub fn new(component: PathBuf) -> Self {
+        Self {
+            name: None,
+            component,
+            parameters: toml::Table::new(),
+            timeout: Self::default_timeout(),
+            memory: Self::default_memory(),
+            max_result: Self::default_max_result(),
+            max_http: Self::default_max_http(),
+            log_rate: Self::default_log_rate(),
+            instance: Instance::default(),
+            allow: Allow::default(),
+        }
+    }
+
     pub fn name(&self) -> String {
         let stem = self.component.file_stem().unwrap_or_default();
         self.name
@@ -205,7 +225,7 @@ impl Child {
             .unwrap_or_else(|| stem.to_string_lossy().into_owned())
     }
 
-    pub fn parameters_json(&self) -> String {
+    pub fn parameters_json(&self) -> serde_json::Map<String, serde_json::Value> {
         fn convert(value: &toml::Value) -> serde_json::Value {
             match value {
                 toml::Value::String(text) => text.as_str().into(),
@@ -220,7 +240,8 @@ impl Child {
                     .collect(),
             }
         }
-        convert(&self.parameters.clone().into()).to_string()
+        let parameters = self.parameters.iter();
+        (parameters.map(|(name, it)| (name.clone(), convert(it)))).collect()
     }
 
     fn default_timeout() -> Period {
@@ -232,6 +253,10 @@ impl Child {
     }
 
     fn default_max_result() -> Size {
+        Size::mebibytes(64)
+    }
+
+    fn default_max_http() -> Size {
         Size::mebibytes(64)
     }
 
@@ -250,18 +275,21 @@ pub enum Instance {
     Reuse,
 }
 
-/// What the child may reach. Default: nothing.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Allow {
-    /// Must be empty: no folder can be granted.
-    #[schemars(with = "Vec<serde_json::Value>", length(max = 0))]
-    pub dirs: Vec<toml::Value>,
-    /// Must be empty: no origin can be granted.
-    #[schemars(length(max = 0))]
-    pub http: Vec<String>,
-    /// The child's environment variables.
-    pub env: IndexMap<String, Secret>,
+/// Saves each batch that a child fails on, for `weir replay`.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Replay {
+    /// The folder to save them in.
+    pub dir: PathBuf,
+    /// Nothing more is saved once the folder holds this much.
+    #[serde(default = "Replay::default_max_size")]
+    pub max_size: Size,
+}
+
+impl Replay {
+    fn default_max_size() -> Size {
+        Size::mebibytes(256)
+    }
 }
 
 /// What happens to a message that fails.

@@ -1,13 +1,14 @@
 //! Rules that a manifest's types cannot express.
 
-use std::{fmt::Display, ops::RangeInclusive};
+use std::{collections::HashSet, fmt::Display, ops::RangeInclusive};
 
-use crate::{Batch, Child, Key, Manifest, Problem, Size, Target};
+use crate::{Allow, Batch, Child, Key, Manifest, Problem, Size, Target};
 
 const MAX_PREFETCH: usize = 10_000_000;
 const MAX_ATTEMPTS: usize = 1_000_000;
 const MAX_FIELDS: usize = 4096;
 const MAX_DOWNSTREAM: usize = 256;
+const MAX_GRANTS: usize = 64;
 
 pub(crate) fn validate(manifest: &Manifest) -> Result<(), Problem> {
     if let Some(name) = &manifest.name
@@ -42,6 +43,10 @@ pub(crate) fn validate(manifest: &Manifest) -> Result<(), Problem> {
         return Err(
             problem.fix("use one such as \"file\"; to drop them, set `errors.then = \"skip\"`")
         );
+    }
+    if let Some(replay) = &manifest.replay {
+        let range = Size(1024)..=Size::mebibytes(1 << 20);
+        within(&Key::new("replay"), "max_size", replay.max_size, range)?;
     }
     let attempts = manifest.errors.attempts.0;
     within(&Key::new("errors"), "attempts", attempts, 1..=MAX_ATTEMPTS)?;
@@ -90,16 +95,37 @@ fn child(child: &Child, key: &Key) -> Result<(), Problem> {
         child.max_result,
         Size(1024)..=Size::mebibytes(1024),
     )?;
-    for (grant, asked) in [
-        ("dirs", child.allow.dirs.len()),
-        ("http", child.allow.http.len()),
-    ] {
-        if asked > 0 {
+    within(
+        key,
+        "max_http",
+        child.max_http,
+        Size(1024)..=Size::mebibytes(1024),
+    )?;
+    allow(&child.allow, &key.join("allow"))
+}
+
+fn allow(allow: &Allow, key: &Key) -> Result<(), Problem> {
+    let folders = allow.dirs.iter().map(|it| it.inside());
+    distinct(
+        folders,
+        &key.join("dirs"),
+        "give one another name with `as`",
+    )?;
+    let origins = allow.http.iter().map(|it| it.origin.to_string());
+    distinct(origins, &key.join("http"), "list it once")
+}
+
+fn distinct(grants: impl Iterator<Item = String>, key: &Key, fix: &str) -> Result<(), Problem> {
+    let mut seen = HashSet::new();
+    for (index, grant) in grants.enumerate() {
+        if index == MAX_GRANTS {
+            return Err(key.problem(format!("this takes at most {MAX_GRANTS} entries")));
+        }
+        if let Some(twice) = seen.replace(grant) {
             return Err(key
-                .join("allow")
-                .join(grant)
-                .problem(format!("this version of Weir cannot grant `{grant}`"))
-                .fix("leave it empty, and pass what the child needs in `parameters`"));
+                .join(index)
+                .problem(format!("`{twice}` is granted twice"))
+                .fix(fix));
         }
     }
     Ok(())

@@ -33,6 +33,10 @@ impl<T: Quantity> de::Visitor<'_> for QuantityVisitor<T> {
             .ok_or_else(|| E::invalid_value(Unexpected::Signed(number), &self))
     }
 
+    fn visit_u64<E: Error>(self, number: u64) -> Result<T, E> {
+        T::from_number(number).ok_or_else(|| E::invalid_value(Unexpected::Unsigned(number), &self))
+    }
+
     fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
         T::from_text(text.trim()).ok_or_else(|| E::invalid_value(Unexpected::Str(text), &self))
     }
@@ -175,6 +179,12 @@ pub struct Secret(#[schemars(with = "String")] SecretString);
 impl Secret {
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text.into())
     }
 }
 

@@ -2,31 +2,37 @@
 
 use toml::{Spanned, de::DeValue};
 
-use crate::Problem;
+use crate::{Key, Problem};
 
-pub(crate) type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// Runs on parsed strings, so a variable's value can never add keys.
-pub(crate) fn substitute(value: &mut Spanned<DeValue<'_>>, lookup: Lookup) -> Result<(), Problem> {
+/// Runs on parsed strings, so a variable's value can never add keys. `unset` may stand in for a
+/// variable that is not set and has no default.
+pub(crate) fn substitute(
+    value: &mut Spanned<DeValue<'_>>,
+    key: &Key,
+    lookup: Lookup,
+    unset: fn(&Key) -> Option<&'static str>,
+) -> Result<(), Problem> {
     let span = value.span();
     match value.get_mut() {
         DeValue::String(text) if text.contains("${") => {
-            let expanded = expand(text, lookup)
+            let expanded = expand(text, lookup, unset(key))
                 .map_err(|(message, fix)| Problem::at(span, message).fix(fix))?;
             *text = expanded.into();
             Ok(())
         }
         DeValue::Array(items) => items
             .iter_mut()
-            .try_for_each(|item| substitute(item, lookup)),
-        DeValue::Table(table) => table
-            .iter_mut()
-            .try_for_each(|(_, item)| substitute(item, lookup)),
+            .try_for_each(|item| substitute(item, key, lookup, unset)),
+        DeValue::Table(table) => table.iter_mut().try_for_each(|(name, item)| {
+            substitute(item, &key.join(name.get_ref()), lookup, unset)
+        }),
         _ => Ok(()),
     }
 }
 
-fn expand(text: &str, lookup: Lookup) -> Result<String, (String, String)> {
+fn expand(text: &str, lookup: Lookup, unset: Option<&str>) -> Result<String, (String, String)> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
@@ -45,12 +51,14 @@ fn expand(text: &str, lookup: Lookup) -> Result<String, (String, String)> {
             Some((name, default)) => lookup(name)
                 .filter(|value| !value.is_empty())
                 .unwrap_or_else(|| default.to_owned()),
-            None => lookup(reference).ok_or_else(|| {
-                (
-                    format!("the variable `{reference}` is not set"),
-                    format!("set it, or give a default: `${{{reference}:-value}}`"),
-                )
-            })?,
+            None => lookup(reference)
+                .or(unset.map(str::to_owned))
+                .ok_or_else(|| {
+                    (
+                        format!("the variable `{reference}` is not set"),
+                        format!("set it, or give a default: `${{{reference}:-value}}`"),
+                    )
+                })?,
         };
         expanded.extend([before, &value]);
         rest = after;

@@ -164,3 +164,31 @@ fn an_error_never_shows_a_secret() {
     let report = parse(&child).unwrap_err();
     assert!(!report.contains("12345678"), "{report}");
 }
+
+#[test]
+fn a_grant_that_would_allow_more_than_it_seems_to_is_refused() {
+    for (keys, cause) in [
+        ("http = ['https://example.com/api']", "not an origin"),
+        ("http = ['https://*.example.com']", "not an origin"),
+        (
+            "http = ['https://me:12345678@example.com']",
+            "not an origin",
+        ),
+        ("http = ['example.com']", "not an origin"),
+        ("http = ['ftp://example.com']", "not an origin"),
+        ("http = ['https://a.test', 'https://A.test:443/']", "twice"),
+        (
+            "http = [{ origin = 'http://a.test', addresses = ['10.0.0.0/33'] }]",
+            "not a network",
+        ),
+        ("dirs = ['a', '../a']", "another name with `as`"),
+        (
+            "dirs = [{ path = 'a', writ = true }]",
+            "did you mean `write`?",
+        ),
+    ] {
+        let report = with(&format!("[child.allow]\n{keys}")).unwrap_err();
+        assert!(report.contains(cause), "{report}");
+        assert!(!report.contains("12345678"), "{report}");
+    }
+}

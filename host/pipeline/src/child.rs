@@ -9,7 +9,7 @@ pub trait Child: Send + Sync {
     fn outputs(&self) -> &[Output];
 
     /// Identifies the component, such as `sha256:9f86...`.
-    fn digest(&self) -> &str;
+    fn digest(&self) -> String;
 
     /// `input` has at least one row. The outcome is valid: it matches [`Self::outputs`], its
     /// origins and refusals are rows of `input`, and no row is both or is refused twice.

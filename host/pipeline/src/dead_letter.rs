@@ -1,13 +1,17 @@
 //! The dead-letter format. Users store it, so every version must stay readable.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Map, Value as Json};
 
 use crate::{
-    Layout, Messages, Offer,
+    Child, Layout, Messages, Offer,
     failure::{Failure, Failures},
-    records::{ColumnBuilder, Field, FieldType, Records, Value, is_decimal},
+    records::{
+        ColumnBuilder, Field, FieldType, Records, Value,
+        lossless::{push, to_json},
+    },
     redrive,
     tree::Tree,
 };
@@ -84,8 +88,8 @@ fn same_name(a: &str, b: &str) -> bool {
 pub(crate) struct Scribe {
     step: String,
     source: String,
-    /// The name and digest of each node's child.
-    children: Vec<(String, String)>,
+    /// Each node's name and child.
+    children: Vec<(String, Arc<dyn Child>)>,
     keeps: Keeps,
 }
 
@@ -118,7 +122,7 @@ impl Scribe {
         Self {
             step: step.to_owned(),
             source: offer.description.clone(),
-            children: (children.map(|it| (it.name.clone(), it.child.digest().into()))).collect(),
+            children: (children.map(|it| (it.name.clone(), it.child.clone()))).collect(),
             keeps,
         }
     }
@@ -155,7 +159,7 @@ impl Scribe {
         earlier_attempts: usize,
         fields: Map<String, Json>,
     ) -> Vec<u8> {
-        let (child, digest) = self.children[failure.node].clone();
+        let (name, child) = &self.children[failure.node];
         let letter = Letter {
             weir_dead_letter: VERSION,
             step: self.step.clone(),
@@ -164,56 +168,10 @@ impl Scribe {
             position,
             reason: failure.reason.clone(),
             attempts: earlier_attempts.saturating_add(failure.attempts),
-            child,
-            digest,
+            child: name.clone(),
+            digest: child.digest(),
             fields,
         };
         serde_json::to_vec(&letter).expect("all its keys are text")
     }
-}
-
-/// Unlike a sink's JSON, this loses nothing.
-fn to_json(value: Value<'_>) -> Json {
-    let bytes = |bytes: &[u8]| match str::from_utf8(bytes) {
-        Ok(text) => json!(text),
-        Err(_) => json!({ "base64": Value::base64(bytes) }),
-    };
-    match value {
-        Value::Null => Json::Null,
-        Value::Boolean(flag) => json!(flag),
-        Value::Integer(number) | Value::Timestamp(number) => json!(number),
-        Value::Number(number) => json!(format!("{number:?}")),
-        Value::Decimal(text) | Value::String(text) | Value::Json(text) => json!(text),
-        Value::Binary(all) => bytes(all),
-        Value::Pairs(pairs) => {
-            (pairs.iter().map(|(name, it)| json!([name, it.map(bytes)]))).collect()
-        }
-    }
-}
-
-/// People edit letters, so nothing in one is taken on trust.
-fn push(json: &Json, kind: FieldType, column: &mut ColumnBuilder) -> Option<()> {
-    let bytes = |json: &Json| match json.as_str() {
-        Some(text) => Some(text.as_bytes().to_vec()),
-        None => BASE64_STANDARD.decode(json["base64"].as_str()?).ok(),
-    };
-    let text = |valid: fn(&str) -> bool| json.as_str().filter(|text| valid(text));
-    match kind {
-        _ if json.is_null() => column.push(Value::Null),
-        FieldType::Boolean => column.push(Value::Boolean(json.as_bool()?)),
-        FieldType::Integer | FieldType::Timestamp => column.push(Value::Integer(json.as_i64()?)),
-        FieldType::Number => column.push(Value::Number(json.as_str()?.parse().ok()?)),
-        FieldType::String => column.push(Value::String(json.as_str()?)),
-        FieldType::Decimal => column.push(Value::Decimal(text(is_decimal)?)),
-        FieldType::Json => column.push(Value::Json(text(|it| it.parse::<Json>().is_ok())?)),
-        FieldType::Binary => column.push(Value::Binary(&bytes(json)?)),
-        FieldType::Pairs => {
-            let pairs = json.as_array()?.iter().map(|pair| match &pair[1] {
-                Json::Null => Some((pair[0].as_str()?, None)),
-                value => Some((pair[0].as_str()?, Some(bytes(value)?))),
-            });
-            column.push_pairs(pairs.collect::<Option<Vec<_>>>()?);
-        }
-    }
-    Some(())
 }

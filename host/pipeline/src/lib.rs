@@ -25,6 +25,7 @@ mod sink;
 mod source;
 mod stats;
 mod step;
+mod swap;
 #[cfg(test)]
 mod testing;
 mod tree;
@@ -32,9 +33,11 @@ mod window;
 
 pub use child::{Child, ChildFailure, Emitted, Outcome, Output, Purpose, Refusal};
 pub use fault::{Fault, RowFailure};
+pub use fields::input_fields;
 pub use plan::{Parts, Route};
 pub use sink::{Layout, Sink, Writer};
 pub use source::{Demand, Messages, Offer, Position, Source, Subscription, Verdict};
 pub use stats::{Stats, Totals};
 pub use step::{Ending, Step};
+pub use swap::Swappable;
 pub use window::Limits;

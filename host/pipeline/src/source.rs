@@ -76,6 +76,16 @@ pub struct Offer {
 }
 
 impl Offer {
+    /// Of a broker whose messages have a body, `message`, and `headers`.
+    pub fn of_messages(fields: Vec<Field>) -> Self {
+        Self {
+            fields,
+            defaults: vec!["message".to_owned()],
+            hint: Some("for a part of a JSON message use `pointer`, and for a header `header`"),
+            ..Self::default()
+        }
+    }
+
     /// The columns of `fields` among those of [`Self::original`]. Any other is null.
     pub fn pick(&self, original: &Records, fields: &[Field]) -> Records {
         let rows = original.rows();

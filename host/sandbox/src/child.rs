@@ -6,6 +6,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+use serde_json::{Map, Value as Json};
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 use wasmtime::Store;
 use weir_manifest::{self as manifest, Key, Problem};
@@ -15,25 +16,60 @@ use weir_pipeline::{
 };
 
 use crate::{
-    Sandbox,
+    Compiled, Rehearsal, Sandbox,
     bindings::{self, ChildPre, contract},
     crash, input,
-    log::{Log, lock, printable},
+    log::{lock, printable},
     outcome,
+    reach::Reach,
+    replay::{Replay, Shelf, failure_of},
     store::{self, State},
+    tape::Deck,
 };
+
+/// A child's part in a step.
+pub struct Role<'a> {
+    pub config: &'a manifest::Child,
+    /// Where the manifest has `config`.
+    pub key: &'a Key,
+    /// What the paths in `config` are relative to.
+    pub folder: &'a Path,
+    pub step: &'a str,
+    pub parameters: Map<String, Json>,
+    pub input: &'a [Field],
+    pub stage: Stage,
+}
+
+pub enum Stage {
+    /// With the place for its failing batches, if they are to be saved.
+    Live(Option<Arc<Shelf>>),
+    Rehearsal(Arc<Rehearsal>),
+}
+
+#[derive(Debug)]
+pub enum StartError {
+    Grant(Problem),
+    /// Its `init` refused or crashed.
+    Init(String),
+}
 
 pub struct WasmChild {
     sandbox: Arc<Sandbox>,
-    compiled: ChildPre<State>,
+    linked: ChildPre<State>,
     digest: String,
-    config: manifest::Child,
+    reach: Arc<Reach>,
     setup: contract::Setup,
-    log: Arc<Log>,
     declared: Vec<contract::Output>,
     outputs: Vec<Output>,
+    saving: Option<Saving>,
     /// Instances between batches, with `instance = "reuse"`.
     idle: Mutex<Vec<Instance>>,
+}
+
+struct Saving {
+    shelf: Arc<Shelf>,
+    blank: Replay,
+    component: Arc<[u8]>,
 }
 
 struct Instance {
@@ -43,46 +79,51 @@ struct Instance {
     _slot: OwnedSemaphorePermit,
 }
 
+enum Ready {
+    Idle(Instance),
+    Slot(OwnedSemaphorePermit, Option<Deck>),
+}
+
 impl WasmChild {
-    /// Compiles the component in `config`, whose path is relative to `folder`, and runs its `init`.
-    pub async fn load(
-        sandbox: Arc<Sandbox>,
-        config: &manifest::Child,
-        key: &Key,
-        folder: &Path,
-        step: &str,
-        input: &[Field],
-    ) -> Result<Self, Problem> {
-        let (compiler, path, at) = (sandbox.clone(), folder.join(&config.component), key.clone());
-        let (compiled, digest) = tokio::task::spawn_blocking(move || compiler.compile(&path, &at))
-            .await
-            .map_err(|panic| key.problem(format!("the compiler failed: {panic}")))??;
+    /// Runs its `init` once, to learn its outputs.
+    pub async fn start(compiled: &Compiled, role: Role<'_>) -> Result<Self, StartError> {
+        let Role {
+            config,
+            key,
+            folder,
+            step,
+            input,
+            ..
+        } = role;
+        let (shelf, rehearsal) = match role.stage {
+            Stage::Live(shelf) => (shelf, None),
+            Stage::Rehearsal(rehearsal) => (None, Some(rehearsal)),
+        };
         let mut child = Self {
-            sandbox,
-            compiled,
-            digest,
-            config: config.clone(),
+            sandbox: compiled.sandbox.clone(),
+            linked: compiled.linked.clone(),
+            digest: compiled.digest.clone(),
+            reach: Arc::new(
+                Reach::open(config, key, folder, rehearsal).map_err(StartError::Grant)?,
+            ),
             setup: contract::Setup {
                 step: step.to_owned(),
-                parameters: config.parameters_json(),
+                parameters: Json::Object(role.parameters).to_string(),
                 input: input.iter().map(input::field).collect(),
             },
-            log: Arc::new(Log::new(config.name(), config.log_rate.0)),
             declared: Vec::new(),
             outputs: Vec::new(),
+            saving: shelf.map(|shelf| Saving {
+                shelf,
+                blank: Replay::blank(step, config, folder, &compiled.digest, input),
+                component: compiled.bytes.clone(),
+            }),
             idle: Mutex::default(),
         };
-
-        let problem = |cause: String| {
-            key.join("component")
-                .problem(format!("child `{}` cannot start: {cause}", config.name()))
-        };
-        let slot = child.slot().await;
-        let (_, declared) = child
-            .limited(child.start(slot, Purpose::Delivery))
-            .await
-            .map_err(problem)?;
-        child.outputs = outcome::outputs(&declared).map_err(|error| problem(error.to_string()))?;
+        let starting = child.instantiate(child.slot().await, child.deck(), Purpose::Delivery);
+        let (_, declared) = child.limited(starting).await.map_err(StartError::Init)?;
+        child.outputs =
+            outcome::outputs(&declared).map_err(|it| StartError::Init(it.to_string()))?;
         child.declared = declared;
         Ok(child)
     }
@@ -92,18 +133,26 @@ impl WasmChild {
         slot.expect("the pool is never closed")
     }
 
-    async fn start(
+    fn deck(&self) -> Option<Deck> {
+        match &self.reach.rehearsal {
+            Some(rehearsal) => Some(Deck::playing(rehearsal.tape.clone())),
+            None => self.saving.as_ref().map(|_| Deck::recording()),
+        }
+    }
+
+    async fn instantiate(
         &self,
         slot: OwnedSemaphorePermit,
+        deck: Option<Deck>,
         purpose: Purpose,
     ) -> wasmtime::Result<(Instance, Vec<contract::Output>)> {
-        let log = (purpose == Purpose::Delivery).then_some(&self.log);
-        let mut store = store::new(&self.sandbox.engine, &self.config, log);
-        let exports = self.compiled.instantiate_async(&mut store).await?;
+        let mut store = store::new(&self.sandbox.engine, &self.reach, deck, purpose);
+        let exports = self.linked.instantiate_async(&mut store).await?;
         let contract = exports.weir_child_child_transformation();
         let declared = contract.call_init(&mut store, &self.setup).await;
         let declared = with_last_words(declared, &store)?
             .map_err(|reason| wasmtime::Error::msg(printable(&reason)))?;
+        store.data().deck.iter().for_each(Deck::mark_opening);
         let instance = Instance {
             store,
             exports,
@@ -114,13 +163,16 @@ impl WasmChild {
 
     async fn call(
         &self,
-        ready: Result<Instance, OwnedSemaphorePermit>,
+        ready: Ready,
         batch: &bindings::records::Batch,
         purpose: Purpose,
     ) -> wasmtime::Result<(Instance, Result<contract::Outcome, contract::Failure>)> {
         let mut instance = match ready {
-            Ok(instance) => instance,
-            Err(slot) => match self.start(slot, purpose).await? {
+            Ready::Idle(instance) => {
+                instance.store.data().session.start_batch();
+                instance
+            }
+            Ready::Slot(slot, deck) => match self.instantiate(slot, deck, purpose).await? {
                 (instance, declared) if declared == self.declared => instance,
                 _ => wasmtime::bail!("its `init` declared other outputs than the first time"),
             },
@@ -136,20 +188,53 @@ impl WasmChild {
         &self,
         call: impl Future<Output = wasmtime::Result<T>>,
     ) -> Result<T, String> {
+        let config = &self.reach.config;
         let _ticking = self.sandbox.clock.ticking();
-        match timeout(self.config.timeout.0, call).await {
-            Ok(result) => result.map_err(|error| crash::explain(&error, &self.config)),
+        match timeout(config.timeout.0, call).await {
+            Ok(result) => result.map_err(|error| crash::explain(&error, config)),
             Err(_) => Err(format!(
                 "it ran longer than its `timeout` ({}); raise that, or make batches smaller",
-                self.config.timeout
+                config.timeout
             )),
         }
+    }
+
+    async fn run(
+        &self,
+        ready: Ready,
+        input: &Records,
+        purpose: Purpose,
+    ) -> Result<(Outcome, Instance), ChildFailure> {
+        let batch = input::batch(input);
+        let called = self.limited(self.call(ready, &batch, purpose)).await;
+        let (instance, answer) = called.map_err(ChildFailure::Crash)?;
+        let answer = answer.map_err(|failure| match failure {
+            contract::Failure::Retry(reason) => ChildFailure::Retry(printable(&reason)),
+            contract::Failure::Invalid(reason) => ChildFailure::Invalid(printable(&reason)),
+            contract::Failure::Abort(reason) => ChildFailure::Abort(printable(&reason)),
+        })?;
+        let max_result = self.reach.config.max_result;
+        let outcome = outcome::outcome(answer, &self.outputs, input.rows(), max_result)
+            .map_err(|error| ChildFailure::Crash(format!("its result is malformed: {error:#}")))?;
+        Ok((outcome, instance))
     }
 }
 
 fn with_last_words<T>(result: wasmtime::Result<T>, store: &Store<State>) -> wasmtime::Result<T> {
-    store.data().finish_lines();
+    store.data().finish_call();
     result.map_err(|error| error.context(store.data().last_words.clone()))
+}
+
+impl Saving {
+    async fn save(&self, failure: String, input: &Records, tape: crate::Tape, reused: bool) {
+        let mut replay = self.blank.clone();
+        (replay.time, replay.failure) = (jiff::Timestamp::now(), failure);
+        (replay.tape, replay.reused) = (tape, reused);
+        let (shelf, input, component) = (self.shelf.clone(), input.clone(), self.component.clone());
+        let span = tracing::Span::current();
+        let save = move || span.in_scope(|| shelf.save(replay, &input, &component));
+        tokio::task::spawn_blocking(save).await.ok();
+    }
 }
 
 #[async_trait]
@@ -158,8 +243,8 @@ impl Child for WasmChild {
         &self.outputs
     }
 
-    fn digest(&self) -> &str {
-        &self.digest
+    fn digest(&self) -> String {
+        self.digest.clone()
     }
 
     async fn transform(&self, input: &Records, purpose: Purpose) -> Result<Outcome, ChildFailure> {
@@ -167,27 +252,29 @@ impl Child for WasmChild {
             let cause = "the batch is larger than 4 GiB; set `batch.max_bytes`";
             return Err(ChildFailure::Crash(cause.to_owned()));
         }
-        let reuses =
-            self.config.instance == manifest::Instance::Reuse && purpose == Purpose::Delivery;
+        let is_delivery = purpose == Purpose::Delivery;
+        let reuses = is_delivery && self.reach.config.instance == manifest::Instance::Reuse;
         let idle = reuses.then(|| lock(&self.idle).pop()).flatten();
+        let is_reused = idle.is_some();
+        let deck = (idle.as_ref()).map_or_else(|| self.deck(), |it| it.store.data().deck.clone());
         let ready = match idle {
-            Some(instance) => Ok(instance),
-            None => Err(self.slot().await),
+            Some(instance) => Ready::Idle(instance),
+            None => Ready::Slot(self.slot().await, deck.clone()),
         };
-        let batch = input::batch(input);
-        let called = self.limited(self.call(ready, &batch, purpose)).await;
-        let (instance, answer) = called.map_err(ChildFailure::Crash)?;
-
-        let answer = answer.map_err(|failure| match failure {
-            contract::Failure::Retry(reason) => ChildFailure::Retry(printable(&reason)),
-            contract::Failure::Invalid(reason) => ChildFailure::Invalid(printable(&reason)),
-            contract::Failure::Abort(reason) => ChildFailure::Abort(printable(&reason)),
-        })?;
-        let outcome = outcome::outcome(answer, &self.outputs, input.rows(), self.config.max_result)
-            .map_err(|error| ChildFailure::Crash(format!("its result is malformed: {error:#}")))?;
-        if reuses {
-            lock(&self.idle).push(instance);
+        let ran = self.run(ready, input, purpose).await;
+        // Before another batch can take the instance.
+        let tape = deck.map(|deck| deck.take());
+        let result = ran.map(|(outcome, instance)| {
+            if reuses {
+                lock(&self.idle).push(instance);
+            }
+            outcome
+        });
+        if let (Some(saving), Some(tape), true) = (&self.saving, tape, is_delivery)
+            && let Some(failure) = failure_of(&result)
+        {
+            saving.save(failure, input, tape, is_reused).await;
         }
-        Ok(outcome)
+        result
     }
 }

@@ -12,7 +12,7 @@ use std::{
 
 use wasmtime::Engine;
 
-const TICK: Duration = Duration::from_millis(5);
+pub(crate) const TICK: Duration = Duration::from_millis(5);
 
 pub(crate) struct Clock {
     running: Arc<AtomicUsize>,

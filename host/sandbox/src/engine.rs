@@ -6,7 +6,7 @@ use anyhow::Context;
 use tokio::sync::Semaphore;
 use wasmtime::{Cache, CacheConfig, Config, Engine, PoolingAllocationConfig, component::Linker};
 
-use crate::{clock::Clock, store::State};
+use crate::{clock::Clock, files, reach, store::State, tape};
 
 // What one component may hold. The pool has this much for every instance, so that no child can
 // use up another's share.
@@ -61,6 +61,11 @@ impl Sandbox {
 
         let mut linker = Linker::new(&engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
+        linker.allow_shadowing(true);
+        files::link(&mut linker)?;
+        tape::link(&mut linker)?;
+        reach::link_socket_denial(&mut linker)?;
         Ok(Self {
             clock: Arc::new(Clock::start(&engine)?),
             slots: Arc::new(Semaphore::new(instances as usize)),

@@ -4,15 +4,25 @@ mod child;
 mod clock;
 mod crash;
 mod engine;
+mod files;
+mod http;
 mod input;
 mod limits;
 mod load;
 mod log;
 mod outcome;
+mod reach;
+mod rehearsal;
+pub mod replay;
 mod store;
+mod tape;
 
-pub use child::WasmChild;
+pub use child::{Role, Stage, StartError, WasmChild};
 pub use engine::Sandbox;
+pub use http::{Exchange, Trouble};
+pub use load::{Compiled, Import};
+pub use rehearsal::Rehearsal;
+pub use tape::Tape;
 
 mod bindings {
     wasmtime::component::bindgen!({

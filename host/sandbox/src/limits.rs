@@ -15,6 +15,10 @@ impl Budget {
         Self { limit, used: 0 }
     }
 
+    pub fn used(&self) -> usize {
+        self.used
+    }
+
     /// Passing the limit traps. A mere refusal would surface as the child's own, vaguer, failure.
     fn charge(
         &mut self,

@@ -1,9 +1,9 @@
 //! From a file to a component that is known to fit the contract.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{fs::File, io::Read, path::Path, sync::Arc};
 
 use sha2::{Digest, Sha256};
-use wasmtime::component::Component;
+use wasmtime::component::{Component, types::ComponentItem};
 use weir_manifest::{Key, Problem, Size};
 
 use crate::{Sandbox, bindings::ChildPre, log::printable, store::State};
@@ -16,18 +16,63 @@ const INTERFACE: &str = "weir:child/child-transformation";
 const MAGIC: &[u8] = b"\0asm";
 const COMPONENT_LAYER: [u8; 2] = [1, 0];
 
+/// A component that fits the contract.
+pub struct Compiled {
+    pub digest: String,
+    pub bytes: Arc<[u8]>,
+    pub(crate) sandbox: Arc<Sandbox>,
+    pub(crate) linked: ChildPre<State>,
+}
+
+/// An interface that a component imports, and the functions that it uses of it.
+pub struct Import {
+    pub interface: String,
+    functions: Vec<String>,
+}
+
+impl Import {
+    /// `interface` has no version.
+    pub fn has(&self, interface: &str, function: &str) -> bool {
+        self.interface.split('@').next() == Some(interface)
+            && self.functions.iter().any(|it| it == function)
+    }
+}
+
+impl Compiled {
+    pub(crate) fn component(&self) -> &Component {
+        self.linked.instance_pre().component()
+    }
+
+    pub fn imports(&self) -> Vec<Import> {
+        let engine = &self.sandbox.engine;
+        let functions = |item: ComponentItem| match item {
+            ComponentItem::ComponentInstance(instance) => (instance.exports(engine))
+                .filter(|(_, export)| matches!(export.ty, ComponentItem::ComponentFunc(_)))
+                .map(|(name, _)| printable(name))
+                .collect(),
+            _ => Vec::new(),
+        };
+        let kind = self.component().component_type();
+        let imports = kind.imports(engine).map(|(name, import)| Import {
+            interface: printable(name),
+            functions: functions(import.ty),
+        });
+        imports.collect()
+    }
+}
+
 impl Sandbox {
-    /// Also gives its digest. Blocks while it compiles.
-    ///
-    /// Only WebAssembly is accepted, never precompiled native code.
-    pub(crate) fn compile(
-        &self,
-        path: &Path,
-        key: &Key,
-    ) -> Result<(ChildPre<State>, String), Problem> {
-        let key = key.join("component");
+    /// Only WebAssembly is accepted, never precompiled native code. `key` is where `path` is named.
+    pub async fn compile(self: &Arc<Self>, path: &Path, key: &Key) -> Result<Compiled, Problem> {
+        let (sandbox, path, at) = (self.clone(), path.to_owned(), key.clone());
+        tokio::task::spawn_blocking(move || sandbox.compile_now(&path, &at))
+            .await
+            .map_err(|panic| key.problem(format!("the compiler failed: {panic}")))?
+    }
+
+    fn compile_now(self: Arc<Self>, path: &Path, key: &Key) -> Result<Compiled, Problem> {
         let problem = |what: &str| key.problem(format!("`{}` {}", path.display(), printable(what)));
-        let build = "build the child with `cargo build --release --target wasm32-wasip2`";
+        let build = "build the child with `weir build`";
 
         let mut bytes = Vec::new();
         File::open(path)
@@ -37,7 +82,7 @@ impl Sandbox {
             })
             .map_err(|error| {
                 problem(&format!("cannot be read: {error}"))
-                    .fix("build it first; the path is relative to the manifest")
+                    .fix("build it first, with `weir build`; the path is relative to the manifest")
             })?;
         if bytes.len() > MAX_COMPONENT.0 {
             return Err(problem(&format!("is larger than {MAX_COMPONENT}")));
@@ -67,11 +112,16 @@ impl Sandbox {
         }
         let linked = self.linker.instantiate_pre(&component).map_err(|error| {
             problem(&format!("needs something that Weir does not give: {error}"))
-                .fix("a child may import only WASI 0.2, without wasi:http")
+                .fix("a child may import only WASI 0.2")
         })?;
-        let compiled = ChildPre::new(linked).map_err(|error| {
+        let linked = ChildPre::new(linked).map_err(|error| {
             problem(&format!("does not fit `{INTERFACE}`: {error:#}")).fix(contract)
         })?;
-        Ok((compiled, format!("sha256:{:x}", Sha256::digest(&bytes))))
+        Ok(Compiled {
+            digest: format!("sha256:{:x}", Sha256::digest(&bytes)),
+            bytes: bytes.into(),
+            sandbox: self,
+            linked,
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! A child's prints, as lines of the step's log. Printing never blocks or fails.
 
 use std::{
+    collections::HashMap,
     io,
     pin::Pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -16,9 +17,13 @@ use wasmtime_wasi::{
     p2::{OutputStream, Pollable, StreamResult},
 };
 
-use crate::crash::LastWords;
+use crate::{Rehearsal, crash::LastWords};
 
 const MAX_LINE_BYTES: usize = 2048;
+
+/// The host says each thing about a child at most once in this long, and at most so many things.
+const NOTE_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_NOTES: usize = 20;
 
 /// The most that a child is invited to write in one call.
 const WRITE_PERMIT: usize = 64 << 10;
@@ -29,6 +34,10 @@ pub(crate) struct Log {
     lines_per_second: usize,
     second: Mutex<Second>,
     span: tracing::Span,
+    /// When each of the recent notes was logged.
+    notes: Mutex<HashMap<String, Instant>>,
+    /// It takes the lines in the place of the step's log.
+    rehearsal: Option<Arc<Rehearsal>>,
 }
 
 struct Second {
@@ -48,12 +57,34 @@ impl Second {
 }
 
 impl Log {
-    pub fn new(child: String, lines_per_second: usize) -> Self {
+    pub fn new(child: String, lines_per_second: usize, rehearsal: Option<Arc<Rehearsal>>) -> Self {
         Self {
             child,
             lines_per_second,
             second: Mutex::new(Second::starting_now()),
             span: tracing::Span::current(),
+            notes: Mutex::default(),
+            rehearsal,
+        }
+    }
+
+    /// `what` names what was denied, and the key that would allow it.
+    pub fn denial(&self, what: &str) {
+        self.note(&format!("was denied {what}"));
+    }
+
+    /// The host's own words on the child, which finish the sentence "it ...".
+    pub fn note(&self, what: &str) {
+        let text = format!("child `{}` {}", self.child, printable(what));
+        let mut notes = lock(&self.notes);
+        notes.retain(|_, logged| logged.elapsed() < NOTE_INTERVAL);
+        if notes.len() == MAX_NOTES || notes.contains_key(&text) {
+            return;
+        }
+        notes.insert(text.clone(), Instant::now());
+        match &self.rehearsal {
+            Some(rehearsal) => rehearsal.print(text, true),
+            None => self.span.in_scope(|| tracing::warn!("{text}")),
         }
     }
 
@@ -69,6 +100,9 @@ impl Log {
         }
         second.logged += 1;
         let (child, text) = (&self.child, printable(&String::from_utf8_lossy(bytes)));
+        if let Some(rehearsal) = &self.rehearsal {
+            return rehearsal.print(text, false);
+        }
         self.span.in_scope(|| match stream {
             Stream::Out => tracing::info!(child, "{text}"),
             Stream::Err => tracing::warn!(child, "{text}"),
@@ -76,7 +110,7 @@ impl Log {
     }
 
     fn report_dropped(&self, lines: usize) {
-        if lines > 0 && self.lines_per_second > 0 {
+        if lines > 0 && self.lines_per_second > 0 && self.rehearsal.is_none() {
             let _step = self.span.enter();
             tracing::warn!(
                 "dropped {lines} lines that child `{}` printed beyond its `log_rate`",

@@ -5,11 +5,10 @@ use std::collections::HashSet;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow_array::{BooleanArray, Float64Array, Int64Array, LargeBinaryArray, LargeStringArray};
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
-use serde::de::IgnoredAny;
 use weir_manifest::Size;
 use weir_pipeline::{
     Emitted, Outcome, Output, Refusal,
-    records::{Column, Field, FieldType, Records, is_decimal},
+    records::{Column, Field, FieldType, Records, is_decimal, lossless::is_json},
 };
 
 use crate::{
@@ -172,10 +171,6 @@ fn column(column: wit::Column, kind: FieldType, rows: usize) -> Result<Column> {
         }
         _ => bail!("its values are not stored as those of a {kind} field"),
     })
-}
-
-fn is_json(text: &str) -> bool {
-    serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
 fn binary(

@@ -1,15 +1,22 @@
-//! What one instance can reach: clocks, random numbers, its log and its granted variables.
+//! One instance's side of the host: its WASI state and its budget.
 
-use std::sync::Arc;
+use std::{
+    fs::File,
+    sync::{Arc, Weak},
+};
 
 use wasmtime::{Engine, Store, UpdateDeadline, component::ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
-use weir_manifest::Child;
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
+use weir_pipeline::Purpose;
 
 use crate::{
     crash::LastWords,
+    http::{MAX_HEADER_BYTES, Session},
     limits::Budget,
-    log::{Log, Printer},
+    log::Printer,
+    reach::Reach,
+    tape::Deck,
 };
 
 // These live in the host's memory, where the child's budget does not see them.
@@ -17,17 +24,23 @@ const MAX_HANDLES: usize = 10_000;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
 pub(crate) struct State {
-    wasi: WasiCtx,
-    table: ResourceTable,
+    pub wasi: WasiCtx,
+    pub table: ResourceTable,
+    pub reach: Arc<Reach>,
+    pub deck: Option<Deck>,
+    pub session: Session,
+    pub open_files: Vec<Weak<File>>,
+    pub last_words: LastWords,
+    http: WasiHttpCtx,
     budget: Budget,
     printers: [Printer; 2],
-    pub last_words: LastWords,
 }
 
 impl State {
-    /// Logs what the child printed without ending the line.
-    pub fn finish_lines(&self) {
+    /// Logs what the child printed without ending the line, and notes its memory.
+    pub fn finish_call(&self) {
         self.printers.iter().for_each(Printer::finish_line);
+        (self.reach.rehearsal.iter()).for_each(|it| it.note_memory(self.budget.used()));
     }
 }
 
@@ -40,14 +53,31 @@ impl WasiView for State {
     }
 }
 
-impl Drop for State {
-    fn drop(&mut self) {
-        self.finish_lines();
+impl WasiHttpView for State {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView {
+            hooks: &mut self.session,
+            table: &mut self.table,
+            ctx: &mut self.http,
+        }
     }
 }
 
-pub(crate) fn new(engine: &Engine, config: &Child, log: Option<&Arc<Log>>) -> Store<State> {
+impl Drop for State {
+    fn drop(&mut self) {
+        self.finish_call();
+    }
+}
+
+pub(crate) fn new(
+    engine: &Engine,
+    reach: &Arc<Reach>,
+    deck: Option<Deck>,
+    purpose: Purpose,
+) -> Store<State> {
+    let config = &reach.config;
     let last_words = LastWords::default();
+    let log = (purpose == Purpose::Delivery).then_some(&reach.log);
     let printers = Printer::pair(log, &last_words);
     let mut wasi = WasiCtx::builder();
     wasi.stdout(printers[0].clone())
@@ -59,25 +89,36 @@ pub(crate) fn new(engine: &Engine, config: &Child, log: Option<&Arc<Log>>) -> St
     for (name, value) in &config.allow.env {
         wasi.env(name, value.expose());
     }
+    if let Some(deck) = &deck {
+        wasi.wall_clock(deck.clone()).monotonic_clock(deck.clone());
+    }
     let mut table = ResourceTable::new();
     table.set_max_capacity(MAX_HANDLES);
+    let mut http = WasiHttpCtx::new();
+    http.set_field_size_limit(MAX_HEADER_BYTES);
 
     let mut store = Store::new(
         engine,
         State {
             wasi: wasi.build(),
             table,
+            reach: reach.clone(),
+            session: Session::new(reach.clone(), deck.clone()),
+            deck,
+            open_files: Vec::new(),
+            last_words,
+            http,
             budget: Budget::new(config.memory),
             printers,
-            last_words,
         },
     );
     store.limiter(|state| &mut state.budget);
     store.set_hostcall_fuel(config.max_result.0);
     store.set_max_component_handles(MAX_HANDLES);
     store.set_epoch_deadline(1);
-    // Tokio's own yield lets its timers fire, and with them the time limit.
-    store.epoch_deadline_callback(|_| {
+    store.epoch_deadline_callback(|store| {
+        (store.data().reach.rehearsal.iter()).for_each(|it| it.sample(&store));
+        // Tokio's own yield lets its timers fire, and with them the time limit.
         Ok(UpdateDeadline::YieldCustom(
             1,
             Box::pin(tokio::task::yield_now()),

@@ -79,16 +79,12 @@ fn offer(broker: &Broker, topology: &Topology) -> Offer {
             Some(queue) => format!("queue `{queue}` on {}", broker.address()),
             None => format!("a temporary queue on {}", broker.address()),
         },
-        fields: columns::fields(),
         native: vec![properties::native()],
         original: columns::original(),
         groups: vec![(
             "properties".to_owned(),
             forwarded.map(|it| it.1.to_owned()).collect(),
         )],
-        defaults: vec!["message".to_owned()],
-        members: false,
-        hint: Some("for a part of a JSON message use `pointer`, and for a header `header`"),
         position: "message",
         max_unsettled: Some(u16::MAX.into()),
         rejects: true,
@@ -97,7 +93,12 @@ fn offer(broker: &Broker, topology: &Topology) -> Offer {
             None => "is lost, because a temporary queue goes with its connection",
         },
         volatile: queue.is_none(),
+        ..fields_on_offer()
     }
+}
+
+pub(crate) fn fields_on_offer() -> Offer {
+    Offer::of_messages(columns::fields())
 }
 
 struct Queue {

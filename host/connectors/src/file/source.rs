@@ -44,7 +44,7 @@ pub(crate) fn source(
     context: Context<'_>,
 ) -> Result<Box<dyn Source>, Problem> {
     let place = Place::new(&config.path, context.folder);
-    let is_pipe = context.is_redrive || is_pipe(&place, key)?;
+    let is_pipe = context.is_unread || is_pipe(&place, key)?;
     let charset = charset(config, key)?;
     let delimiter = delimiter(config.delimiter, config.format == FileFormat::Csv, key)?;
     let limit = config.max_message_size;

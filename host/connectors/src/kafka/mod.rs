@@ -12,7 +12,7 @@ use weir_pipeline::records::Value;
 
 pub(crate) use self::{
     sink::sink,
-    source::{dead_letters, source},
+    source::{dead_letters, fields_on_offer, source},
 };
 
 /// An error finishes a sentence about the value.

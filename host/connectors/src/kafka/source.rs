@@ -89,6 +89,10 @@ pub(crate) fn source(
     reading.plan(config.address(), key, context)
 }
 
+pub(crate) fn fields_on_offer() -> Offer {
+    Offer::of_messages(columns::fields())
+}
+
 pub(super) fn reads(source: &KafkaSource, topic: &str) -> bool {
     let matches = |pattern| Regex::new(&anchored(pattern)).is_ok_and(|it| it.is_match(topic));
     source.topics.iter().any(|it| it.each().contains(&topic))
@@ -178,13 +182,10 @@ impl Reading<'_> {
         };
         let offer = Offer {
             description: format!("{topics} on {}", cluster.brokers),
-            fields: columns::fields(),
             original: columns::fields(),
-            defaults: vec!["message".to_owned()],
-            hint: Some("for a part of a JSON message use `pointer`, and for a header `header`"),
             position: "offset",
             unsettled: "stays beyond the group's offset, and is read again",
-            ..Offer::default()
+            ..fields_on_offer()
         };
         let group = Group {
             cluster,

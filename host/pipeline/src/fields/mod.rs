@@ -14,6 +14,11 @@ use crate::{
     records::{Column, ColumnBuilder, Field, FieldType, Records, Value},
 };
 
+/// The fields that the step's child gets.
+pub fn input_fields(manifest: &Manifest, offer: &Offer) -> Result<Vec<Field>, Problem> {
+    Ok(Decoder::plan(manifest, offer)?.fields())
+}
+
 #[derive(Default)]
 pub(crate) struct Decoder {
     demand: Vec<Field>,

@@ -2,6 +2,7 @@
 
 mod builder;
 mod column;
+pub mod lossless;
 mod value;
 
 use arrow_array::UInt32Array;
@@ -23,6 +24,12 @@ impl Field {
             name: name.into(),
             kind,
         }
+    }
+
+    /// For people, such as "sensor: string, celsius: number".
+    pub fn list(fields: &[Self]) -> String {
+        let each = fields.iter().map(|it| format!("{}: {}", it.name, it.kind));
+        each.collect::<Vec<_>>().join(", ")
     }
 }
 

@@ -53,8 +53,8 @@ impl Child for Obedient {
         &self.outputs
     }
 
-    fn digest(&self) -> &str {
-        &self.name
+    fn digest(&self) -> String {
+        self.name.clone()
     }
 
     async fn transform(&self, input: &Records, _: Purpose) -> Result<Outcome, ChildFailure> {

@@ -6,6 +6,7 @@ mod malformed;
 
 use std::{
     fs,
+    hash::{BuildHasher, RandomState},
     hint::black_box,
     io::Write,
     sync::{
@@ -13,7 +14,7 @@ use std::{
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     thread::sleep,
-    time::Duration,
+    time::{Duration, Instant, SystemTime},
 };
 
 use serde::Deserialize;
@@ -104,6 +105,16 @@ fn act(parameters: &Parameters) {
             BATCHES.fetch_add(1, Relaxed) + 1
         ),
         "look" => look(parameters),
+        "hoard" => loop {
+            std::mem::forget(fs::File::open(&parameters.path).unwrap());
+        },
+        "gamble" => {
+            let (time, ticks) = (SystemTime::now(), Instant::now());
+            panic!(
+                "it saw {time:?} {ticks:?} {};",
+                RandomState::new().hash_one(0)
+            );
+        }
         _ => {}
     }
 }

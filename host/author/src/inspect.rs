@@ -1,0 +1,99 @@
+//! `weir inspect`: what a component imports, may need to be granted, and emits.
+
+use anyhow::Result;
+use weir_manifest::{Allow, Size};
+use weir_pipeline::{Child, records::Field};
+use weir_sandbox::{Import, Rehearsal};
+
+use crate::Subject;
+
+/// `has_step` is false when the subject's setup is only the default one.
+pub async fn inspect(subject: &Subject, has_step: bool) -> Result<String> {
+    let Subject {
+        compiled,
+        config,
+        fields,
+        ..
+    } = subject;
+    let mut text = format!("component `{}`\n", config.component.display());
+    let mut section = |label: &str, lines: Vec<String>| {
+        let none = lines.is_empty().then(|| "none".to_owned());
+        for (index, line) in lines.into_iter().chain(none).enumerate() {
+            text += &format!("  {:<8} {line}\n", if index == 0 { label } else { "" });
+        }
+    };
+    section("size", vec![Size(compiled.bytes.len()).to_string()]);
+    section("digest", vec![compiled.digest.clone()]);
+    let imports = compiled.imports();
+    section(
+        "imports",
+        imports.iter().map(|it| it.interface.clone()).collect(),
+    );
+    section(
+        "grants",
+        grants(&imports, has_step.then_some(&config.allow)),
+    );
+
+    let rehearsal = Rehearsal::new(Default::default());
+    match subject
+        .start(&config.parameters_json(), fields, &rehearsal)
+        .await?
+    {
+        Ok(child) => {
+            section("input", vec![Field::list(fields)]);
+            let outputs = child.outputs().iter();
+            section(
+                "outputs",
+                outputs
+                    .map(|it| format!("`{}` with {}", it.name, Field::list(&it.fields)))
+                    .collect(),
+            );
+        }
+        Err(cause) => {
+            let fix = (!has_step)
+                .then(|| "name a step's manifest, for its fields and parameters".to_owned());
+            section(
+                "outputs",
+                [format!("not known, as it {cause}")]
+                    .into_iter()
+                    .chain(fix)
+                    .collect(),
+            );
+        }
+    }
+    Ok(text)
+}
+
+/// An interpreter imports files and variables whether or not its program uses them.
+fn grants(imports: &[Import], allow: Option<&Allow>) -> Vec<String> {
+    let count = |of: fn(&Allow) -> usize| allow.map(of);
+    let grants = [
+        (
+            "wasi:http/outgoing-handler",
+            "handle",
+            "needs `allow.http`",
+            count(|it| it.http.len()),
+        ),
+        (
+            "wasi:filesystem/types",
+            "[method]descriptor.open-at",
+            "may use `allow.dirs`",
+            count(|it| it.dirs.len()),
+        ),
+        (
+            "wasi:cli/environment",
+            "get-environment",
+            "may use `allow.env`",
+            count(|it| it.env.len()),
+        ),
+    ];
+    let used = grants
+        .into_iter()
+        .filter(|(interface, function, ..)| imports.iter().any(|it| it.has(interface, function)));
+    used.map(|(.., need, granted)| match granted {
+        None => need.to_owned(),
+        Some(0) => format!("{need}; the step grants none"),
+        Some(count) => format!("{need}; the step grants {count}"),
+    })
+    .collect()
+}

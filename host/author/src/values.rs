@@ -1,0 +1,133 @@
+//! Rows as a test case writes them.
+
+use anyhow::{Context, Result, bail};
+use indexmap::IndexMap;
+use serde_json::{Value as Json, json, value::RawValue};
+use weir_manifest::suggest;
+use weir_pipeline::records::{ColumnBuilder, Field, FieldType, Records, Value, lossless};
+
+use crate::text::quoted;
+
+/// Raw, so that a decimal or a JSON value keeps every digit.
+pub(crate) type Row = IndexMap<String, Box<RawValue>>;
+
+/// A field that a row leaves out is null.
+pub(crate) fn read(rows: &[Row], fields: &[Field]) -> Result<Records> {
+    let mut columns: IndexMap<&str, _> = (fields.iter())
+        .map(|it| {
+            (
+                it.name.as_str(),
+                (it.kind, ColumnBuilder::new(it.kind, rows.len())),
+            )
+        })
+        .collect();
+    for (index, row) in rows.iter().enumerate() {
+        if let Some(name) = row.keys().find(|name| !columns.contains_key(name.as_str())) {
+            let fix = suggest(name, columns.keys());
+            bail!("row {index} has `{name}`, which is not one of the fields; {fix}");
+        }
+        for (name, (kind, column)) in &mut columns {
+            let text = row.get(*name).map_or("null", |it| it.get());
+            push(text, *kind, column)
+                .with_context(|| format!("`{name}` of row {index} must be {}", spelling(*kind)))?;
+        }
+    }
+    let columns = columns.into_values().map(|(_, column)| column.finish());
+    Ok(Records::new(rows.len(), columns.collect()))
+}
+
+fn push(text: &str, kind: FieldType, column: &mut ColumnBuilder) -> Option<()> {
+    let json = || text.parse::<Json>().ok();
+    let stored = match kind {
+        _ if text == "null" => Json::Null,
+        FieldType::Json => json!(text),
+        FieldType::Number | FieldType::Decimal => json!(text.trim_matches('"')),
+        FieldType::Timestamp => match json()? {
+            Json::String(time) => json!(time.parse::<jiff::Timestamp>().ok()?.as_microsecond()),
+            // Beyond the years that have a spelling.
+            microseconds => microseconds,
+        },
+        _ => json()?,
+    };
+    lossless::push(&stored, kind, column)
+}
+
+fn spelling(kind: FieldType) -> &'static str {
+    match kind {
+        FieldType::Boolean => "true or false",
+        FieldType::Integer => "a whole number of up to 64 bits",
+        FieldType::Number => "a number",
+        FieldType::Timestamp => r#"a time such as "2025-01-31T12:00:00Z""#,
+        FieldType::Decimal => r#"a decimal such as "19.90""#,
+        FieldType::String => "text in quotes",
+        FieldType::Binary => r#"text, or {"base64": "..."}"#,
+        FieldType::Json => "JSON",
+        FieldType::Pairs => r#"a list such as [["name", "value"]]"#,
+    }
+}
+
+/// Each row on one line, without its nulls, and in one spelling, so that equal rows read the same.
+pub(crate) fn write(records: &Records, fields: &[Field]) -> Vec<String> {
+    write_with(records, fields, canonical)
+}
+
+/// The same, with JSON values as they are: a child may depend on their spelling.
+pub(crate) fn write_exactly(records: &Records, fields: &[Field]) -> Vec<String> {
+    write_with(records, fields, |text| text.trim().to_owned())
+}
+
+fn write_with(records: &Records, fields: &[Field], json: fn(&str) -> String) -> Vec<String> {
+    let spell = |value: Value<'_>| match value {
+        Value::Json(text) => json(text),
+        Value::Timestamp(micros) if jiff::Timestamp::from_microsecond(micros).is_err() => {
+            micros.to_string()
+        }
+        Value::Number(_) | Value::Timestamp(_) => {
+            let mut text = Vec::new();
+            value.write_json(&mut text);
+            String::from_utf8_lossy(&text).into_owned()
+        }
+        _ => lossless::to_json(value).to_string(),
+    };
+    let row = |row: usize| {
+        let values = (0..fields.len()).map(|column| spell(records.value(column, row)));
+        object(fields.iter().map(|it| it.name.as_str()).zip(values))
+    };
+    (0..records.rows()).map(row).collect()
+}
+
+/// Leaves out nulls.
+pub(crate) fn object<'a>(members: impl Iterator<Item = (&'a str, String)>) -> String {
+    let members = members.filter(|(_, text)| text != "null");
+    let members: Vec<String> = members
+        .map(|(name, text)| format!("{}: {text}", quoted(name)))
+        .collect();
+    format!("{{{}}}", members.join(", "))
+}
+
+/// Languages differ in the order of keys, and in whether 1.0 is written 1.
+fn canonical(text: &str) -> String {
+    const EXACT: f64 = (1_u64 << 53) as f64;
+    fn settle(json: &mut Json) {
+        match json {
+            Json::Array(items) => items.iter_mut().for_each(settle),
+            Json::Object(members) => {
+                members.sort_keys();
+                members.values_mut().for_each(settle);
+            }
+            _ => {
+                if let Some(whole) = json
+                    .as_f64()
+                    .filter(|it| it.fract() == 0.0 && it.abs() < EXACT)
+                {
+                    *json = json!(whole as i64);
+                }
+            }
+        }
+    }
+    let Ok(mut json) = text.parse() else {
+        return text.trim().to_owned();
+    };
+    settle(&mut json);
+    json.to_string()
+}

@@ -1,0 +1,244 @@
+//! The author's commands: `new`, `build`, `test`, `bench`, `inspect` and `replay`.
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use clap::{Args, Subcommand, ValueEnum};
+use weir_author::{Bench, Case, Language, Package, Rerun, Verdict};
+use weir_manifest::{Count, Size};
+
+use crate::{
+    Cache, Exit, Misuse,
+    console::Console,
+    print,
+    subject::{self, Target},
+};
+
+/// Enough for any case's prints, which a step would drop some of.
+const TEST_LOG_RATE: Count = Count(10_000);
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a child, with a manifest, sample input and a test
+    New(New),
+    /// Build a child's component
+    Build {
+        /// The child's folder
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+    /// Run a child's test cases in the sandbox
+    Test(Test),
+    /// Measure a child's speed and memory
+    Bench(Measure),
+    /// Show a component's imports, the grants it needs, and its outputs
+    Inspect(Target),
+    /// Run a batch that a step saved when it failed
+    Replay(Replay),
+}
+
+#[derive(Args)]
+pub struct New {
+    /// The folder to write, which names the child
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    #[arg(long, value_enum, default_value_t = Lang::Rust)]
+    lang: Lang,
+    /// Give the child this manifest's fields as its input
+    #[arg(long, value_name = "FILE")]
+    step: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Lang {
+    Rust,
+    #[value(alias = "py")]
+    Python,
+    #[value(alias = "javascript")]
+    Js,
+    #[value(alias = "typescript")]
+    Ts,
+}
+
+#[derive(Args)]
+pub struct Test {
+    #[command(flatten)]
+    target: Target,
+    /// A folder of cases, or one case [default: `tests` beside the manifest]
+    #[arg(long, value_name = "PATH")]
+    cases: Option<PathBuf>,
+    /// Rewrite each case that fails to expect what the child does now
+    #[arg(long)]
+    accept: bool,
+}
+
+#[derive(Args)]
+pub struct Measure {
+    #[command(flatten)]
+    target: Target,
+    /// The case whose rows are repeated [default: the first in `tests`]
+    #[arg(long, value_name = "FILE")]
+    case: Option<PathBuf>,
+    /// Rows in a batch [default: the step's `batch.size`]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    rows: Option<u32>,
+    /// How long to measure
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = humantime::parse_duration)]
+    duration: Duration,
+    /// Write a profile for the Firefox Profiler
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "profile.json")]
+    profile: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// A file from a step's `replay.dir`
+    file: PathBuf,
+    /// Run this build in the place of the one that failed
+    #[arg(long, value_name = "FILE")]
+    component: Option<PathBuf>,
+    /// Write the batch as a test case
+    #[arg(long, value_name = "FILE")]
+    save_case: Option<PathBuf>,
+    #[command(flatten)]
+    cache: Cache,
+}
+
+impl Command {
+    pub async fn run(self, console: &Console) -> anyhow::Result<Exit> {
+        match self {
+            Self::New(new) => new.run(),
+            Self::Build { dir } => {
+                build(&Package::find(&dir).map_err(Misuse::from)?, console).await?;
+                Ok(Exit::Clean)
+            }
+            Self::Test(test) => test.run(console).await,
+            Self::Bench(measure) => measure.run(console).await,
+            Self::Inspect(target) => {
+                let (subject, has_step) = match target.bare_component().await? {
+                    Some(subject) => (subject, false),
+                    None => (target.subject(console).await?.0, true),
+                };
+                Ok(print(weir_author::inspect(&subject, has_step).await?))
+            }
+            Self::Replay(replay) => replay.run(console).await,
+        }
+    }
+}
+
+pub async fn build(package: &Package, console: &Console) -> anyhow::Result<()> {
+    let started = Instant::now();
+    let component = package.build().await?;
+    let size = Size(component.metadata()?.len() as usize);
+    let name = component.strip_prefix(".").unwrap_or(&component).display();
+    console.line(format!(
+        "built `{name}` ({size}) in {:.1?}",
+        started.elapsed()
+    ));
+    Ok(())
+}
+
+impl New {
+    fn run(self) -> anyhow::Result<Exit> {
+        let language = match self.lang {
+            Lang::Rust => Language::Rust,
+            Lang::Python => Language::Python,
+            Lang::Js => Language::JavaScript,
+            Lang::Ts => Language::TypeScript,
+        };
+        let step = self.step.as_deref().map(subject::read_step).transpose()?;
+        let fields = step.as_ref().map(|step| &step.fields[..]);
+        let files = weir_author::scaffold(&self.dir, language, fields).map_err(Misuse::from)?;
+        let files: String = files.iter().map(|file| format!("  {file}\n")).collect();
+        let there = match self.dir == Path::new(".") {
+            true => "here".to_owned(),
+            false => format!("in `{}`", self.dir.display()),
+        };
+        Ok(print(format!(
+            "wrote, {there}:\n{files}next, {there}: weir build && weir test && weir run\n"
+        )))
+    }
+}
+
+impl Test {
+    async fn run(self, console: &Console) -> anyhow::Result<Exit> {
+        let (mut subject, _) = self.target.subject(console).await?;
+        subject.config.log_rate = TEST_LOG_RATE;
+        let cases = self.cases.unwrap_or_else(|| subject.folder.join("tests"));
+        let (mut passed, mut accepted, mut failed) = (0, 0, 0);
+        for path in Case::paths(&cases).map_err(Misuse::from)? {
+            let verdict = async { Case::read(&path)?.run(&subject, self.accept).await }.await;
+            let (count, word, detail) = match verdict {
+                Ok(Verdict::Passed) => (&mut passed, "ok", String::new()),
+                Ok(Verdict::Accepted(diff)) => (&mut accepted, "accepted", diff),
+                Ok(Verdict::Failed(diff)) => (&mut failed, "FAILED", diff),
+                Err(error) => (&mut failed, "FAILED", format!("{error:#}")),
+            };
+            *count += 1;
+            let detail: String = detail.lines().map(|line| format!("    {line}\n")).collect();
+            print(format!(
+                "{word} {}\n{detail}",
+                path.strip_prefix(".").unwrap_or(&path).display()
+            ));
+        }
+        print(match (self.accept, failed) {
+            (true, _) => format!("{passed} passed, {accepted} accepted, {failed} failed\n"),
+            (false, 0) => format!("{passed} passed, 0 failed\n"),
+            (false, _) => format!(
+                "{passed} passed, {failed} failed; if what was found is right, run `weir test --accept`\n"
+            ),
+        });
+        Ok(if failed == 0 {
+            Exit::Clean
+        } else {
+            Exit::Failed
+        })
+    }
+}
+
+impl Measure {
+    async fn run(self, console: &Console) -> anyhow::Result<Exit> {
+        let (subject, manifest) = self.target.subject(console).await?;
+        let cases = self.case.unwrap_or_else(|| subject.folder.join("tests"));
+        let case = Case::paths(&cases).and_then(|paths| Case::read(&paths[0]));
+        let size = manifest
+            .batch
+            .size
+            .limit()
+            .unwrap_or(weir_manifest::Batch::default().size.0);
+        let bench = Bench {
+            rows: self.rows.map_or(size, |rows| rows as usize),
+            duration: self.duration,
+            profile: self.profile,
+        };
+        Ok(print(
+            bench.run(&subject, &case.map_err(Misuse::from)?).await?,
+        ))
+    }
+}
+
+impl Replay {
+    async fn run(self, console: &Console) -> anyhow::Result<Exit> {
+        let sandbox = self.cache.sandbox(1)?;
+        let rerun = Rerun::of(&self.file, self.component, &sandbox)
+            .await
+            .map_err(Misuse::from)?;
+        (rerun.warnings.iter()).for_each(|warning| console.warning(warning));
+        print(rerun.report());
+        let Some(case) = self.save_case else {
+            return Ok(if rerun.fails() {
+                Exit::Failed
+            } else {
+                Exit::Clean
+            });
+        };
+        rerun.save_case(&case).map_err(Misuse::from)?;
+        let next = match rerun.fails() {
+            true => "; it fails until the child is fixed and `weir test --accept` is run",
+            false => "",
+        };
+        Ok(print(format!("wrote `{}`{next}\n", case.display())))
+    }
+}

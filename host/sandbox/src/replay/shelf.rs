@@ -1,0 +1,130 @@
+//! The folder that a step saves its failing batches in, within its size.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use sha2::{Digest, Sha256};
+use weir_manifest::Size;
+use weir_pipeline::records::Records;
+
+use super::{Replay, component_path};
+use crate::log::lock;
+
+/// After a batch could not be saved, none is tried for this long: a step in trouble has many.
+const REST: Duration = Duration::from_secs(10);
+
+pub struct Shelf {
+    folder: PathBuf,
+    max_size: Size,
+    stock: Mutex<Stock>,
+}
+
+#[derive(Default)]
+struct Stock {
+    /// Counted again after a rest, so that removing files makes room.
+    bytes: Option<usize>,
+    failed: Option<Instant>,
+}
+
+impl Shelf {
+    /// `base` is the manifest's folder.
+    pub fn new(config: &weir_manifest::Replay, base: &Path) -> Self {
+        Self {
+            folder: base.join(&config.dir),
+            max_size: config.max_size,
+            stock: Mutex::default(),
+        }
+    }
+
+    /// Blocks. What cannot be saved is only logged: a step does not stop for it.
+    pub(crate) fn save(&self, mut replay: Replay, input: &Records, component: &[u8]) {
+        let mut stock = lock(&self.stock);
+        if stock.failed.is_some_and(|time| time.elapsed() < REST) {
+            return;
+        }
+        replay.set_input(input);
+        match self.write(&mut stock, &replay, component) {
+            Ok(None) => {}
+            Ok(Some(path)) => {
+                stock.failed = None;
+                tracing::info!(
+                    "saved a failing batch; run `weir replay {}`",
+                    path.display()
+                );
+            }
+            Err(error) => {
+                if stock.failed.is_none() {
+                    tracing::warn!(
+                        "failing batches are not saved in `{}`: {error}",
+                        self.folder.display()
+                    );
+                }
+                *stock = Stock {
+                    bytes: None,
+                    failed: Some(Instant::now()),
+                };
+            }
+        }
+    }
+
+    /// Gives `None` for a batch that is there already.
+    fn write(
+        &self,
+        stock: &mut Stock,
+        replay: &Replay,
+        component: &[u8],
+    ) -> io::Result<Option<PathBuf>> {
+        let identity = (
+            &replay.step,
+            &replay.digest,
+            &replay.parameters,
+            &replay.rows,
+        );
+        let name = format!(
+            "{:.16x}.json",
+            Sha256::digest(serde_json::to_vec(&identity)?)
+        );
+        let path = self.folder.join(name);
+        if path.exists() {
+            return Ok(None);
+        }
+        fs::create_dir_all(&self.folder)?;
+        let text = serde_json::to_vec(replay)?;
+        let copy = component_path(&self.folder, &replay.digest);
+        let files = [(&copy, component), (&path, &text)];
+        let missing: Vec<_> = files
+            .into_iter()
+            .filter(|(path, _)| !path.exists())
+            .collect();
+        let held = stock.bytes.map_or_else(|| self.measure(), Ok)?;
+        let bytes = held + missing.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
+        if bytes > self.max_size.0 {
+            return Err(io::Error::other(format!(
+                "it would hold more than `replay.max_size` ({}); remove files, or raise that",
+                self.max_size
+            )));
+        }
+        for (path, bytes) in missing {
+            // Whole or not at all, and for its owner's eyes only.
+            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+            file.write_all(bytes)?;
+            file.persist(path)?;
+        }
+        stock.bytes = Some(bytes);
+        Ok(Some(path))
+    }
+
+    fn measure(&self) -> io::Result<usize> {
+        let files = self
+            .folder
+            .read_dir()?
+            .flatten()
+            .flat_map(|it| it.metadata());
+        Ok(files.map(|it| it.len() as usize).sum())
+    }
+}

@@ -1,0 +1,30 @@
+//! A Python child's first start, which compiles it, beside its second, which finds it in the cache.
+
+use weir_tests::Project;
+
+use crate::{
+    ROUNDS, WEIR,
+    measure::{Runs, measure, spread, verdict},
+};
+
+pub fn python() {
+    let child = Project::empty(WEIR);
+    child.command("new --lang python").exits(0);
+    child.command("build").exits(0);
+    let [mut first, mut second] = <[Runs; 2]>::default();
+    for round in 0..ROUNDS {
+        for runs in [&mut first, &mut second] {
+            let running = child.weir(&["run", "--cache", &format!("cache-{round}")]);
+            runs.push(measure(&running.process));
+            running.finish().exits(0).says("read 4, emitted 2");
+        }
+    }
+    let [first, second] = [first, second].map(|runs| spread(&runs, |it| it.seconds)[1]);
+    println!("\nA Python child, from the start to the end of one batch: median of {ROUNDS} runs");
+    println!("  first start {first:.2} s, second start {second:.2} s");
+    let ratio = second / first;
+    println!(
+        "  {ratio:.3} times the first; target below 0.1: {}",
+        verdict(ratio < 0.1)
+    );
+}
