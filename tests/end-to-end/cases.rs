@@ -26,7 +26,7 @@ fn a_case_that_fails_shows_the_rows_that_differ_and_the_log() {
         .shows("FAILED tests/case.json")
         .shows(r#"-      {"order": "copy", "count": 2, "price": "1.50"}"#)
         .shows(r#"+      {"order": "copy", "count": 1, "price": "1.50"}"#)
-        .shows(r#"+    {"row": 2, "reason": "expected value"#)
+        .shows(r#"+    {"row": 2, "reason": "not valid JSON"#)
         .shows("log: a line for the log")
         .shows("0 passed, 1 failed");
 }
@@ -132,7 +132,7 @@ fn bench_reports_speed_and_memory_and_writes_a_profile_with_the_childs_functions
         .shows("emits 7500 records, refuses 2500 rows")
         .shows("records a second")
         .shows("time per batch")
-        .shows("MiB of 256MiB");
+        .shows("MiB of 256 MiB");
     let profile: Value = step.read("profile.json").parse().unwrap();
     assert!(profile["meta"]["preprocessedProfileVersion"].is_u64());
     assert!(profile["threads"][0]["samples"]["length"].as_u64() > Some(0));

@@ -1,30 +1,56 @@
 //! The manual agrees with the product.
 
-use std::{collections::BTreeSet, fs};
+use std::{collections::BTreeSet, env, fs, path::PathBuf};
 
 use serde_json::Value;
-use weir_tests::repository;
+use weir_tests::{reference::Schema, repository};
 
-use crate::project;
+use crate::empty_folder;
 
 /// Other tests run each of these.
-const EXAMPLES: [&str; 6] = [
+const EXAMPLES: [&str; 20] = [
     "guests/examples/alerts/alerts.toml",
     "guests/examples/alerts/src/lib.rs",
+    "guests/examples/enrich/src/index.ts",
+    "guests/examples/enrich/step.toml",
+    "guests/examples/lookup/child.py",
+    "guests/examples/lookup/pyproject.toml",
+    "guests/examples/lookup/step.toml",
     "guests/examples/totals/src/lib.rs",
     "guests/examples/workload/kafka.toml",
     "guests/examples/workload/rabbitmq.toml",
     "guests/rust/sdk/src/lib.rs",
+    "guests/templates/alerts/tests/alerts.json",
+    "guests/templates/js/src/index.js",
+    "guests/templates/python/child.py",
+    "guests/templates/rust/src/lib.rs",
+    "tests/children/typed/src/lib.rs",
+    "tests/sdks/python/typed/child.py",
+    "tests/sdks/python/whole/child.py",
+    "tests/sdks/typed/step.toml",
+    "tests/sdks/whole/step.toml",
 ];
 
-fn manual() -> String {
+const REFERENCE: &str = "docs/reference.md";
+
+fn pages() -> Vec<PathBuf> {
     let pages = repository().join("docs").read_dir().unwrap();
-    let pages = pages
-        .map(|it| it.unwrap().path())
-        .chain([repository().join("README.md")]);
-    pages
+    let pages = pages.map(|it| it.unwrap().path());
+    pages.chain([repository().join("README.md")]).collect()
+}
+
+/// The pages that are not generated.
+fn manual() -> String {
+    let written = pages()
+        .into_iter()
+        .filter(|page| !page.ends_with(REFERENCE));
+    written
         .map(|page| fs::read_to_string(page).unwrap())
         .collect()
+}
+
+fn schema() -> Schema {
+    Schema(empty_folder().command("schema").stdout.parse().unwrap())
 }
 
 #[test]
@@ -33,12 +59,71 @@ fn every_example_is_from_a_file_that_is_run() {
     let files = files.concat().replace("//! ", "").replace("//!", "");
     let manual = manual();
     let blocks = manual.split("```").skip(1).step_by(2);
-    let examples = blocks.filter_map(|it| it.strip_prefix("toml\n").or(it.strip_prefix("rust\n")));
-    let examples: Vec<&str> = examples.collect();
+    let examples: Vec<&str> = (blocks.filter_map(|it| it.split_once('\n')))
+        .filter(|(language, _)| ["js", "json", "python", "rust", "toml", "ts"].contains(language))
+        .map(|(_, example)| example)
+        .collect();
     assert!(!examples.is_empty());
     for example in examples {
         assert!(files.contains(example), "{example}");
     }
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    for page in pages() {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text
+            .split("](")
+            .skip(1)
+            .filter_map(|it| it.split(')').next());
+        for link in links.filter(|it| !it.starts_with("http")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() {
+                page.clone()
+            } else {
+                page.with_file_name(file)
+            };
+            let has_anchor = || {
+                let text = fs::read_to_string(&target).unwrap().to_lowercase();
+                let mut headings = text
+                    .lines()
+                    .filter_map(|it| it.strip_prefix('#')?.split_once(' '));
+                let is_dropped = |c: char| !c.is_alphanumeric() && !" -_".contains(c);
+                headings.any(|(_, it)| it.replace(is_dropped, "").replace(' ', "-") == anchor)
+            };
+            assert!(
+                target.exists() && (anchor.is_empty() || has_anchor()),
+                "{page:?}: {link}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_reference_is_not_stale() {
+    let (path, page) = (repository().join(REFERENCE), schema().page());
+    if env::var_os("WEIR_WRITE_REFERENCE").is_some() {
+        fs::write(&path, &page).unwrap();
+    }
+    assert!(
+        fs::read_to_string(path).unwrap() == page,
+        "run `make reference`"
+    );
+}
+
+#[test]
+fn the_tables_of_other_products_options_name_only_keys_that_exist() {
+    let (schema, page) = (schema(), repository().join("docs/migrating.md"));
+    let page = fs::read_to_string(page).unwrap();
+    let quoted = page.split('`').skip(1).step_by(2);
+    let is_key = |text: &&str| {
+        let section = text.split_once('.').map(|(section, _)| section);
+        !text.contains(' ') && section.is_some_and(|it| schema.has(it))
+    };
+    let (known, unknown): (Vec<_>, _) = quoted.filter(is_key).partition(|key| schema.has(key));
+    assert!(known.len() > 100 && unknown.is_empty(), "{unknown:?}");
+    assert!(!schema.has("source.typo"));
 }
 
 #[test]
@@ -58,12 +143,7 @@ fn every_manifest_key_is_documented() {
             _ => {}
         }
     }
-    let schema = project("")
-        .weir(&["schema"])
-        .finish()
-        .stdout
-        .parse()
-        .unwrap();
+    let Schema(schema) = schema();
     let (mut keys, manual) = (BTreeSet::new(), manual());
     collect(&schema, &mut keys);
     assert!(keys.len() > 50);

@@ -166,7 +166,7 @@ fn requests_count_against_the_size_and_the_time_of_their_batch() {
     let (twice, limit) = (["/bytes?6000"; 2], "max_http = '8KiB'");
     run(&twice, limit)
         .exits(1)
-        .says("more than 8KiB of HTTP in one batch; raise `child.max_http`");
+        .says("more than 8 KiB of HTTP in one batch; raise `child.max_http`");
     let one_by_one = "instance = 'reuse'\n[batch]\nsize = 1\nconcurrency = 1";
     run(&twice, &format!("{limit}\n{one_by_one}")).exits(0);
     run(&["/never"], "timeout = '500ms'")

@@ -70,7 +70,7 @@ fn start_from_a_step(language: &str) {
     );
     let done = folder.shell(&script).finish().exits(0);
     done.never_says("warning").shows("1 passed").shows(
-        r#"{"message":"text","headers":{"name":"value"},"type":true,"class":42,"full name":1.5,"fullName":"2025-01-31T12:00:00Z","2nd":19.90,"Å \"quoted\" \\ {{type}}":"Ynl0ZXM=","a/b":{"list": [1, 2]}}"#,
+        r#"{"message":"text","headers":{"name":"value"},"type":true,"class":42,"full name":1.5,"fullName":"2025-01-31T12:00:00Z","2nd":19.90,"Å \"quoted\" \\ {{type}}":"Ynl0ZXM=","a/b":{"list":[1,2]}}"#,
     );
 }
 

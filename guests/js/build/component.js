@@ -21,6 +21,7 @@ import { SDK } from "./tools.js";
 export async function componentOf(tools, { code, places, imports }) {
   const componentize = await tools.loadComponentize();
   const project = process.cwd();
+  const sends = imports.some((name) => name.startsWith("wasi:http/"));
   // The engine splits its arguments at spaces, which the project's path may have.
   const folder = realpathSync(mkdtempSync(join(tmpdir(), "weir-")));
   try {
@@ -32,7 +33,8 @@ export async function componentOf(tools, { code, places, imports }) {
       sourcePath: join(folder, BUNDLE),
       witPath: join(folder, "wit"),
       worldName: "guest",
-      disableFeatures: ["http", "fetch-event"],
+      // Without the feature, the engine turns every import of wasi:http into a trap.
+      disableFeatures: sends ? ["fetch-event"] : ["http", "fetch-event"],
     }).catch((/** @type {Error} */ error) => {
       throw new Problem(explain(error.message, places));
     });

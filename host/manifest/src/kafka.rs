@@ -25,7 +25,9 @@ macro_rules! with_cluster_keys {
         pub struct $name {
             /// Brokers to start from, such as `127.0.0.1:9092`.
             pub brokers: Names,
+            /// Turns SASL on.
             pub username: Option<String>,
+            /// The password of `username`.
             pub password: Option<Secret>,
             /// How to log in. Default: `plain` when there is a `username`.
             pub sasl: Option<Sasl>,
@@ -84,6 +86,7 @@ with_cluster_keys! {
         pub body: Option<Shorthand<String, FieldName>>,
         /// Default: `raw` when there is a body field, else `json`.
         pub format: Option<BodyFormat>,
+        /// Default: `none`.
         #[serde(default)]
         pub compression: Compression,
         /// Fail a larger record. Set it to the topic's own `max.message.bytes`.

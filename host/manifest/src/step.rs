@@ -26,7 +26,8 @@ pub struct Manifest {
     pub downstream: Vec<Downstream>,
     #[serde(default)]
     pub errors: Errors,
-    /// A sink for the messages that fail, each kept whole with the reason.
+    /// A sink for the messages that fail, each kept whole with the reason. It cannot be a
+    /// `child`, `abort` or `discard`.
     pub dead_letter: Option<Target>,
     pub replay: Option<Replay>,
     #[serde(default)]

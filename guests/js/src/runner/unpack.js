@@ -37,7 +37,9 @@ function unpackBytes({ offsets, data }) {
   /** @type {Uint8Array[]} */
   const items = [];
   const count = offsets.length - 1;
-  for (let at = 0; at < count; at++) items[at] = data.slice(offsets[at], offsets[at + 1]);
+  // The bindings have a realm of their own, whose arrays fail `instanceof Uint8Array` in ours.
+  const own = new Uint8Array(data);
+  for (let at = 0; at < count; at++) items[at] = own.slice(offsets[at], offsets[at + 1]);
   return items;
 }
 

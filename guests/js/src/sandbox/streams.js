@@ -9,12 +9,13 @@ const READ_SIZE = 1n << 16n;
 const WRITE_SIZE = 4096;
 
 /**
- * The error of a WASI call, which the bindings throw inside an exception.
+ * The error of a WASI call, which the bindings throw inside an exception. They have a realm of
+ * their own, so that is no `Error` of ours.
  * @param {unknown} error
  * @returns {unknown}
  */
 export function payloadOf(error) {
-  return error instanceof Error && "payload" in error ? error.payload : undefined;
+  return Object(error).payload;
 }
 
 /** @param {unknown} error */

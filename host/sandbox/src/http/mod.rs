@@ -55,9 +55,9 @@ impl Origins {
 }
 
 fn client(grant: &HttpGrant) -> reqwest::Result<Client> {
-    rustls::crypto::ring::default_provider()
-        .install_default()
-        .ok();
+    #[expect(deprecated, reason = "the alternative, aws-lc, is a long C build")]
+    let provider = rustls::crypto::ring::default_provider();
+    provider.install_default().ok();
     let client = Client::builder()
         .redirect(redirect::Policy::none())
         .no_proxy()
