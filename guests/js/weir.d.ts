@@ -235,8 +235,13 @@ export const files: {
   list(path: string): string[];
 };
 
+type Named<T> = Readonly<Record<string, T>> | Iterable<readonly [name: string, value: T]>;
+type QueryValue = string | number | bigint | boolean | null | undefined;
+
 export interface HttpOptions {
-  headers?: Readonly<Record<string, string>>;
+  /** Is added to the URL, percent-encoded. An array repeats its name, and a null is left out. */
+  query?: Named<QueryValue | readonly QueryValue[]>;
+  headers?: Named<string>;
   body?: Uint8Array | string;
   /** Is sent as the body, with its content type. */
   json?: unknown;
@@ -249,6 +254,9 @@ export interface HttpResponse {
   /** Names are in lower case, and repeated values are joined by commas. */
   readonly headers: Readonly<Record<string, string | undefined>>;
   readonly body: Uint8Array;
+  /** The header of that name, in any case. */
+  header(name: string): string | undefined;
+  /** Throws if the body is not UTF-8. */
   text(): string;
   json(): Json;
   /** Checks the document against a shape. */

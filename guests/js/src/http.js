@@ -5,9 +5,10 @@
 import { send } from "#host/transport";
 
 import { parseJson, writeJson } from "./json.js";
+import { listed } from "./problems.js";
 import { shaperOf } from "./shapes.js";
 import { toBytes, toLossyText, toText } from "./text.js";
-import { examineShape } from "./types.js";
+import { examineShape, isObject } from "./types.js";
 
 /**
  * @typedef {object} Request
@@ -19,6 +20,7 @@ import { examineShape } from "./types.js";
 
 /** @typedef {{ status: number, headers: [string, Uint8Array][], body: Uint8Array }} Answer */
 
+const OPTIONS = ["query", "headers", "body", "json"];
 const MOST_REDIRECTS = 10;
 const REDIRECTS = [301, 302, 303, 307, 308];
 const CREDENTIALS = ["authorization", "cookie", "proxy-authorization"];
@@ -45,12 +47,13 @@ export const http = {
  * @param {HttpOptions} options
  * @returns {Request}
  */
-function requestOf(method, url, { headers = {}, body, json, ...others }) {
-  const [other] = Object.keys(others);
-  if (other !== undefined) {
-    throw new TypeError(`a request has no \`${other}\`; give it \`headers\`, \`body\` or \`json\``);
+export function requestOf(method, url, options) {
+  if (!isObject(options) || Object.keys(options).some((key) => !OPTIONS.includes(key))) {
+    throw new TypeError(`a request's options are an object with any of ${listed(OPTIONS)}`);
   }
-  const named = new Map(Object.entries(headers).map(([name, it]) => [name.toLowerCase(), it]));
+  const { query = {}, headers = {}, json } = /** @type {HttpOptions} */ (options);
+  let { body } = /** @type {HttpOptions} */ (options);
+  const named = new Map(entriesOf(headers).map(([name, it]) => [name.toLowerCase(), it]));
   if (json !== undefined) {
     if (body !== undefined) throw new TypeError("a request takes `body` or `json`, not both");
     body = writeJson(json);
@@ -58,10 +61,34 @@ function requestOf(method, url, { headers = {}, body, json, ...others }) {
   }
   return {
     method: method.toUpperCase(),
-    url: addressOf(typeof url === "string" ? url : url.href),
+    url: withQuery(addressOf(typeof url === "string" ? url : url.href), query),
     headers: named,
     body: body === undefined ? undefined : toBytes(body),
   };
+}
+
+/**
+ * `Object.entries` finds nothing in a `Headers`, a `URLSearchParams` or a `Map`.
+ * @template T
+ * @param {Readonly<Record<string, T>> | Iterable<readonly [string, T]>} given
+ */
+function entriesOf(given) {
+  return Symbol.iterator in given ? [...given] : Object.entries(given);
+}
+
+/**
+ * @param {URL} url
+ * @param {NonNullable<HttpOptions["query"]>} query
+ */
+function withQuery(url, query) {
+  const added = entriesOf(query).flatMap(([name, given]) =>
+    [given]
+      .flat()
+      .filter((value) => value !== null && value !== undefined)
+      .map((value) => `${encodeURIComponent(name)}=${encodeURIComponent(String(value))}`),
+  );
+  if (added.length > 0) url.search = [url.search, ...added].filter(Boolean).join("&");
+  return url;
 }
 
 /**
@@ -109,7 +136,7 @@ export function redirected({ method, url, headers, body }, status, location) {
  * @param {Answer} answer
  * @returns {HttpResponse}
  */
-function responseOf({ status, headers, body }) {
+export function responseOf({ status, headers, body }) {
   /** @type {Record<string, string>} */
   const named = Object.create(null);
   for (const [name, value] of headers) {
@@ -123,7 +150,8 @@ function responseOf({ status, headers, body }) {
     ok: status >= 200 && status < 300,
     headers: named,
     body,
-    text: () => toLossyText(body),
+    header: (name) => named[name.toLowerCase()],
+    text: () => toText(body),
     json: /** @type {HttpResponse["json"]} */ (json),
   };
 }

@@ -1,9 +1,9 @@
 """A blocking HTTP client, for the origins in `child.allow.http`."""
 
-import json as _json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from decimal import Decimal
+from typing import Any, TypeVar, overload
 from urllib.parse import SplitResult, quote, urlencode, urljoin, urlsplit
 
 from ._signals import Abort, Retry
@@ -11,6 +11,7 @@ from ._signals import Abort, Retry
 __all__ = ["Headers", "Response", "Unreachable", "get", "post", "request"]
 
 Headers = list[tuple[str, str]]
+Shape = TypeVar("Shape")
 
 _MOST_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -44,8 +45,15 @@ class Response:
         """The body as UTF-8."""
         return self.body.decode()
 
-    def json(self) -> Any:
-        return _json.loads(self.body)
+    @overload
+    def json(self) -> Any: ...
+    @overload
+    def json(self, shape: type[Shape]) -> Shape: ...
+    def json(self, shape: Any = Any) -> Any:
+        """The body as a document, read into `shape` as `weir.Json[shape]` is."""
+        from weir_runtime import documents, hints, shapes  # They import this package.
+
+        return shapes.shaper(shape)(documents.parse(self.text(), hints.mentions(shape, Decimal)))
 
 
 def get(
@@ -76,19 +84,20 @@ def request(
 ) -> Response:
     """Sends `body`, or `json` as a document, with `query` added to the URL; follows redirects."""
     method = method.upper()
-    sent = {name.lower(): value for name, value in (headers or {}).items()}
+    sent = {name.lower(): str(value) for name, value in (headers or {}).items()}
     if json is not None:
         if body:
             raise TypeError("give either `body` or `json`")
-        body = _json.dumps(json, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        from weir_runtime import documents  # It imports this package.
+
+        body = documents.write(json)
         sent.setdefault("content-type", "application/json")
     content = body.encode() if isinstance(body, str) else body
     if not isinstance(content, bytes):
         raise TypeError("`body` takes bytes or str; give a document as `json=`")
 
     target = _parse(url)
-    if query:
-        added = urlencode(query, doseq=True, quote_via=quote)
+    if added := urlencode(list(_query_pairs(query or {})), quote_via=quote):
         target = target._replace(query=f"{target.query}&{added}" if target.query else added)
     for _ in range(_MOST_REDIRECTS + 1):
         if content or method in ("POST", "PUT", "PATCH") or "content-length" in sent:
@@ -104,6 +113,13 @@ def request(
             method, content = "GET", b""
             sent = {name: it for name, it in sent.items() if not name.startswith("content-")}
     raise ValueError(f"the request was redirected more than {_MOST_REDIRECTS} times")
+
+
+def _query_pairs(query: Mapping[str, object]) -> Iterator[tuple[str, object]]:
+    for name, given in query.items():
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if value is not None:
+                yield name, str(value).lower() if isinstance(value, bool) else value
 
 
 def _parse(url: str) -> SplitResult:

@@ -13,7 +13,7 @@ from typing import Any
 import weir.http
 from weir._child import MARK
 
-from . import modules
+from . import modules, zones
 from .problems import Mistake
 from .signature import Signature, signature_of
 
@@ -33,6 +33,7 @@ def load_child() -> Signature:
     try:
         module = importlib.import_module("child")
         modules.import_ahead(PROJECT)
+        zones.keep()
         signature = _signature(_marked_function(module))
     except BaseException as error:
         problem = str(error) if isinstance(error, Mistake) else _explain(error)
@@ -43,6 +44,7 @@ def load_child() -> Signature:
         from .transport import exchange
 
         weir.http._exchange = exchange
+    modules.forget_sources()
     return signature
 
 
@@ -86,7 +88,7 @@ def _explain(error: BaseException) -> str:
         )
         hint = None
     else:
-        cause, hint = f"{type(error).__name__}: {text}", _hint(error)
+        cause, hint = f"{type(error).__name__}: {text}", _hint(error, frames)
     lines = [f"{place}: {cause}", f"    {source}"]
     lines += [f"  from {place}: {source}" for place, source in callers]
     return "\n".join([*lines, f"hint: {hint}"] if hint else lines)
@@ -101,9 +103,12 @@ def _native_package(error: ImportError, frames: traceback.StackSummary) -> str |
     return next((natives[it] for it in reversed(suspects) if it in natives), None)
 
 
-def _hint(error: BaseException) -> str | None:
+def _hint(error: BaseException, frames: traceback.StackSummary) -> str | None:
     if isinstance(error, ModuleNotFoundError) and error.name:
         if error.name.split(".")[0] in sys.stdlib_module_names:
             return "Python for WebAssembly lacks this part of the standard library"
         return "add its package to `dependencies` in pyproject.toml"
-    return _TOP_LEVEL if isinstance(error, FileNotFoundError | weir.Abort) else None
+    if type(error).__name__ == "ZoneInfoNotFoundError":
+        return zones.ADVICE
+    is_variable = isinstance(error, KeyError) and frames[-1].filename == "<frozen os>"
+    return _TOP_LEVEL if is_variable or isinstance(error, FileNotFoundError | weir.Abort) else None

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import encodings
 import importlib
+import linecache
 import pkgutil
 import sys
 from collections.abc import Iterator
@@ -40,6 +41,12 @@ def import_ahead(root: str) -> None:
                         raise
 
 
+def forget_sources() -> None:
+    """A printed traceback would look for them, and the host would log a denied folder."""
+    linecache.clearcache()
+    linecache.updatecache = lambda *_, **__: []
+
+
 def seal() -> None:
     """Keeps `import` from searching folders that only the build had."""
     sys.meta_path[:] = [BuiltinImporter, FrozenImporter, _NoFinder]
@@ -49,7 +56,8 @@ class _NoFinder:
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None, /) -> NoReturn:
         advice = f"the build did not see it; add `import {name}` at the top of child.py"
-        raise LeftOut(f"the module `{name}` is not in the component, as {advice}", name=name)
+        # With a `name`, `from package import module` would swallow it for a plain ImportError.
+        raise LeftOut(f"the module `{name}` is not in the component, as {advice}")
 
 
 def _modules_under(root: str) -> Iterator[tuple[str, ModuleType]]:

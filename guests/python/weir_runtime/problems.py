@@ -9,7 +9,7 @@ class LeftOut(ModuleNotFoundError):
     """An import of a module that the component does not hold. No row is at fault."""
 
 
-class Unfit(Exception):
+class Unfit(ValueError):
     """A value does not suit its type. The text never quotes the value."""
 
     def __init__(self, cause: str, path: str = "") -> None:

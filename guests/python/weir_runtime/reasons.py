@@ -6,13 +6,14 @@ import traceback
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .problems import LeftOut
+from .problems import LeftOut, Unfit
 
 _SHORTEST_HIDDEN = 4
 # `int` quotes only this much of a text.
 _QUOTED_START = 199
 # The host cuts a long reason, and the place at its end must survive.
 _LONGEST_TEXT = 400
+_PUBLIC_NAMES: dict[type, str] = {LeftOut: "ModuleNotFoundError", Unfit: "ValueError"}
 
 
 def describe(error: BaseException, root: str, payload: Iterable[tuple[str, Any]] = ()) -> str:
@@ -20,7 +21,7 @@ def describe(error: BaseException, root: str, payload: Iterable[tuple[str, Any]]
     text = _hide(text_of(error), payload)
     if len(text) > _LONGEST_TEXT:
         text = text[:_LONGEST_TEXT] + "..."
-    name = "ModuleNotFoundError" if isinstance(error, LeftOut) else type(error).__name__
+    name = _PUBLIC_NAMES.get(type(error), type(error).__name__)
     return (f"{name}: {text}" if text else name) + _place(error, root)
 
 

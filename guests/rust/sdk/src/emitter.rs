@@ -1,6 +1,6 @@
 //! Where a whole-batch child puts its results.
 
-use std::marker::PhantomData;
+use std::{fmt::Display, marker::PhantomData};
 
 use serde_json::{Value, json};
 
@@ -68,6 +68,17 @@ impl<E: Emit> Emitter<E> {
     #[track_caller]
     pub fn refuse(&mut self, row: usize, error: impl Into<Error>) {
         self.results.fail(Some(self.place(row)), error.into());
+    }
+
+    /// Has one row tried again later, and takes back what was emitted for it.
+    ///
+    /// ```
+    /// let mut out = weir::Emitter::<String>::new();
+    /// out.retry(0, "not yet");
+    /// assert_eq!(out.refused(), [(0, weir::Error::retry("not yet"))]);
+    /// ```
+    pub fn retry(&mut self, row: usize, reason: impl Display) {
+        self.refuse(row, Error::retry(reason));
     }
 
     /// Ends the step cleanly, once this batch is delivered and acknowledged.

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { redirected } from "../../../../guests/js/src/http.js";
+import { redirected, requestOf, responseOf } from "../../../../guests/js/src/http.js";
 import { Recorder, Retry, stop, Timestamp } from "../../../../guests/js/src/index.js";
 import { authorsPlace } from "../../../../guests/js/src/runner/places.js";
 
@@ -35,6 +35,28 @@ test("a redirect keeps credentials only within an origin, and a body only with i
   assert.deepEqual(follow(302, "/b"), ["GET", undefined, "authorization", "cookie"]);
   assert.deepEqual(follow(307, "http://127.0.0.1:8081/"), ["POST", 1, "content-type"]);
   assert.throws(() => follow(301, "file:///b"), /no http or https URL/);
+});
+
+test("a query is escaped and added", () => {
+  const query = { b: "x&y z", c: [1n, true], d: null };
+  const { url } = requestOf("GET", "http://a.test?a=1", { query });
+  assert.equal(url.href, "http://a.test/?a=1&b=x%26y%20z&c=1&c=true");
+});
+
+test("no option of a request is lost in silence", () => {
+  const headers = new Map([["Authorization", "x"]]);
+  assert.equal(requestOf("GET", "http://a.test", { headers }).headers.get("authorization"), "x");
+  for (const options of ["text", new Uint8Array(1), { data: 1 }]) {
+    // @ts-expect-error These are the mistakes of an author without types.
+    assert.throws(() => requestOf("POST", "http://a.test", options), /`body`/);
+  }
+});
+
+test("a response finds a header in any case, and does not guess its text", () => {
+  const body = Uint8Array.of(0xe9);
+  const response = responseOf({ status: 200, headers: [["X-A", Uint8Array.of(0x31)]], body });
+  assert.equal(response.header("x-A"), "1");
+  assert.throws(() => response.text(), /not UTF-8/);
 });
 
 test("a stack leads to the innermost place that the author wrote", () => {

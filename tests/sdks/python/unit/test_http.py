@@ -1,9 +1,16 @@
 """What the client sends, which the shared cases cannot see."""
 
 import unittest
+from dataclasses import dataclass
+from decimal import Decimal
 from unittest import mock
 
 from weir import http
+
+
+@dataclass
+class Price:
+    amount: Decimal
 
 
 def moved(status, location):
@@ -45,6 +52,20 @@ class Requests(unittest.TestCase):
         sent = self.answer(http.Response(204))
         self.assertTrue(http.get("http://a.test?a=1", query={"b": "x&y z", "c": 2}).ok)
         self.assertEqual(sent[0][1], "http://a.test/?a=1&b=x%26y%20z&c=2")
+
+    def test_a_query_leaves_out_none_and_repeats_a_list(self):
+        sent = self.answer(http.Response(204))
+        http.get("http://a.test", query={"a": None, "b": True, "c": [1, 2]}, headers={"n": 5})
+        self.assertEqual(sent[0][1:3], ("http://a.test/?b=true&c=1&c=2", {"n": "5"}))
+
+    def test_documents_are_written_and_read_as_json_fields_are(self):
+        sent = self.answer(http.Response(200, b'{"amount":2.50}'))
+        response = http.post("http://a.test", json=Price(Decimal("1.50")))
+        self.assertEqual(sent[0][3], b'{"amount":"1.50"}')
+        self.assertEqual(response.json(), {"amount": 2.5})
+        self.assertEqual(str(response.json(Price).amount), "2.50")
+        with self.assertRaisesRegex(ValueError, "expected an array"):
+            response.json(list[Price])
 
     def test_the_eleventh_redirect_is_an_error(self):
         sent = self.answer(*[moved(307, "/")] * 20)
