@@ -4,6 +4,7 @@
 mod bare;
 mod measure;
 mod start;
+mod tenants;
 
 use std::{env, fs::File, io::Write, process::Command};
 
@@ -27,7 +28,17 @@ fn main() {
         ["file"] => file(),
         ["amqp"] => amqp(),
         ["start"] => start::python(),
-        _ => [file, amqp, start::python].iter().for_each(|case| case()),
+        ["neighbours"] => tenants::neighbours(),
+        ["idle"] => tenants::idle(),
+        _ => [
+            file,
+            amqp,
+            start::python,
+            tenants::neighbours,
+            tenants::idle,
+        ]
+        .iter()
+        .for_each(|case| case()),
     }
 }
 

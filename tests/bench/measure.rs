@@ -29,20 +29,21 @@ pub fn measure(process: &Child) -> Usage {
         sleep(Duration::from_millis(5));
     }
     let seconds = start.elapsed().as_secs_f64();
-    let stat = read("stat");
-    let user_and_system = stat
-        .rsplit_once(") ")
-        .unwrap()
-        .1
-        .split(' ')
-        .skip(11)
-        .take(2);
-    let ticks: f64 = user_and_system.map(|it| it.parse::<f64>().unwrap()).sum();
     Usage {
         seconds,
-        cpu_seconds: ticks / TICKS_PER_SECOND,
+        cpu_seconds: cpu_seconds(process.id()),
         peak_mebibytes: peak_kibibytes / 1024.0,
     }
+}
+
+pub fn cpu_seconds(process: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
+    let user_and_system = after_name.skip(11).take(2);
+    user_and_system
+        .map(|it| it.parse::<f64>().unwrap())
+        .sum::<f64>()
+        / TICKS_PER_SECOND
 }
 
 /// The least, the median and the most.

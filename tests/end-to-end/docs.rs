@@ -3,16 +3,20 @@
 use std::{collections::BTreeSet, env, fs, path::PathBuf};
 
 use serde_json::Value;
-use weir_tests::{reference::Schema, repository};
+use weir_tests::{
+    reference::{self, Schema},
+    repository,
+};
 
 use crate::empty_folder;
 
 /// Other tests run each of these.
-const EXAMPLES: [&str; 20] = [
+const EXAMPLES: [&str; 21] = [
     "guests/examples/alerts/alerts.toml",
     "guests/examples/alerts/src/lib.rs",
     "guests/examples/enrich/src/index.ts",
     "guests/examples/enrich/step.toml",
+    "guests/examples/host/host.toml",
     "guests/examples/lookup/child.py",
     "guests/examples/lookup/pyproject.toml",
     "guests/examples/lookup/step.toml",
@@ -49,8 +53,9 @@ fn manual() -> String {
         .collect()
 }
 
-fn schema() -> Schema {
-    Schema(empty_folder().command("schema").stdout.parse().unwrap())
+/// Of a step, and of a host.
+fn schemas() -> [Schema; 2] {
+    ["schema", "schema --host"].map(|it| Schema(empty_folder().command(it).stdout.parse().unwrap()))
 }
 
 #[test]
@@ -102,7 +107,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
 
 #[test]
 fn the_reference_is_not_stale() {
-    let (path, page) = (repository().join(REFERENCE), schema().page());
+    let (path, page) = (repository().join(REFERENCE), reference::page(&schemas()));
     if env::var_os("WEIR_WRITE_REFERENCE").is_some() {
         fs::write(&path, &page).unwrap();
     }
@@ -114,7 +119,7 @@ fn the_reference_is_not_stale() {
 
 #[test]
 fn the_tables_of_other_products_options_name_only_keys_that_exist() {
-    let (schema, page) = (schema(), repository().join("docs/migrating.md"));
+    let ([schema, _], page) = (schemas(), repository().join("docs/migrating.md"));
     let page = fs::read_to_string(page).unwrap();
     let quoted = page.split('`').skip(1).step_by(2);
     let is_key = |text: &&str| {
@@ -143,7 +148,7 @@ fn every_manifest_key_is_documented() {
             _ => {}
         }
     }
-    let Schema(schema) = schema();
+    let schema = schemas().into_iter().map(|it| it.0).collect();
     let (mut keys, manual) = (BTreeSet::new(), manual());
     collect(&schema, &mut keys);
     assert!(keys.len() > 50);

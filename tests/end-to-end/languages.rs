@@ -1,22 +1,15 @@
 //! Each SDK, from `weir new` or its own sources to a running step.
 
-use std::fs;
-
 use weir_tests::{Project, free_port, repository};
 
-use crate::empty_folder;
+use crate::{blocks, empty_folder};
 
 /// Runs a page's `sh` blocks as one script, which must print each line of its `text` blocks.
 fn follow_tutorial(page: &str) {
-    let page = fs::read_to_string(repository().join("docs").join(page)).unwrap();
-    let blocks = |language: &str| -> String {
-        let blocks = page.split("```").skip(1).step_by(2);
-        blocks.filter_map(|it| it.strip_prefix(language)).collect()
-    };
     let folder = empty_folder();
-    let done = folder.shell(&blocks("sh\n")).finish().exits(0);
+    let done = folder.shell(&blocks(page, "sh")).finish().exits(0);
     let done = done.never_says("warning").shows("2 passed, 0 failed");
-    blocks("text\n")
+    blocks(page, "text")
         .lines()
         .fold(done, |done, line| done.shows(line));
 }

@@ -6,6 +6,7 @@ mod amqp_outages;
 mod amqp_sink;
 mod amqp_topology;
 mod cases;
+mod checkpoints;
 mod commands;
 mod conformance;
 mod dead_letters;
@@ -19,6 +20,7 @@ mod projects;
 mod replay;
 mod sandbox;
 mod sdk;
+mod serve;
 mod watch;
 
 use serde_json::Value;
@@ -87,6 +89,15 @@ fn amqp_step(rabbit: &Rabbit, source: &str, parameters: &str, sink: &str) -> Pro
 
 const TO_STDOUT: &str = "type = 'file'\npath = '-'";
 const TO_AMQP: &str = "type = 'amqp'\nuri = '${URI}'";
+
+/// The code blocks of a page of the manual that are in this language, joined.
+fn blocks(page: &str, language: &str) -> String {
+    let page = std::fs::read_to_string(weir_tests::repository().join("docs").join(page)).unwrap();
+    let blocks = page.split("```").skip(1).step_by(2);
+    blocks
+        .filter_map(|it| it.strip_prefix(language)?.strip_prefix('\n'))
+        .collect()
+}
 
 fn numbered(range: std::ops::Range<usize>) -> Vec<String> {
     range.map(|number| format!("<{number}>")).collect()

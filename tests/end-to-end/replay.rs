@@ -141,6 +141,9 @@ fn a_file_of_version_1_opens_whole_and_one_of_a_later_version_is_named_as_such()
     step.command("replay old.json --component typed.wasm --save-case case.json")
         .exits(0)
         .shows("now:  it fails in the same way");
+    step.write("other.json", fixture.replace("[[3,", "[[2,"));
+    let done = step.command("replay other.json --component typed.wasm");
+    done.shows("but others or for other reasons");
     step.edit(
         "step.toml",
         "[child]",

@@ -3,6 +3,7 @@
 mod certificates;
 pub mod chaos;
 mod client;
+pub mod host;
 mod kafka;
 mod project;
 mod proxy;

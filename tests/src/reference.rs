@@ -4,7 +4,7 @@ use serde_json::Value;
 
 const HEAD: &str = "# Manifest reference
 
-`make reference` writes this page from the schema that `weir schema` prints.
+`make reference` writes this page from the schemas that `weir schema` prints.
 [The manifest](manifest.md) explains paths, variables, times and sizes.
 ";
 
@@ -16,15 +16,19 @@ struct Page {
     sections: Vec<(String, String, String)>,
 }
 
+pub fn page(schemas: &[Schema]) -> String {
+    HEAD.to_owned() + &schemas.iter().map(Schema::sections).collect::<String>()
+}
+
 impl Schema {
-    pub fn page(&self) -> String {
+    fn sections(&self) -> String {
         let mut page = Page::default();
         self.describe(&self.0, "", &mut page);
         let sections = page.sections.iter().map(|(title, about, rows)| {
             let about = (!about.is_empty()).then(|| format!("\n{about}\n"));
             format!("\n## {title}\n{}{rows}", about.unwrap_or_default())
         });
-        HEAD.to_owned() + &sections.collect::<String>()
+        sections.collect()
     }
 
     /// `path` is dotted, and passes through a list without an index.
@@ -98,7 +102,7 @@ impl Schema {
     fn section(&self, table: &Value, path: &str, page: &mut Page) -> String {
         let variant = table["properties"]["type"]["const"].as_str();
         let title = match (path, variant) {
-            ("", _) => "The top level".to_owned(),
+            ("", _) => self.0["title"].as_str().unwrap().to_owned(),
             (_, None) => format!("`{path}`"),
             (_, Some(variant)) => format!("`{path}` of type `{variant}`"),
         };

@@ -1,7 +1,7 @@
 //! `weir inspect`: what a component imports, may need to be granted, and emits.
 
 use anyhow::Result;
-use weir_manifest::{Allow, Size};
+use weir_manifest::Allow;
 use weir_pipeline::{Child, records::Field};
 use weir_sandbox::{Import, Rehearsal};
 
@@ -22,7 +22,7 @@ pub async fn inspect(subject: &Subject, has_step: bool) -> Result<String> {
             text += &format!("  {:<8} {line}\n", if index == 0 { label } else { "" });
         }
     };
-    section("size", vec![Size(compiled.bytes.len()).to_string()]);
+    section("size", vec![compiled.size.to_string()]);
     section("digest", vec![compiled.digest.clone()]);
     let imports = compiled.imports();
     section(

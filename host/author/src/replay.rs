@@ -10,9 +10,10 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
 use weir_manifest::Key;
+use weir_pipeline::Folder;
 use weir_sandbox::{
     Sandbox,
-    replay::{Replay, component_path},
+    replay::{Replay, component_path, refusals_of},
 };
 
 use crate::{
@@ -82,7 +83,9 @@ impl Rerun {
             );
         }
         let subject = Subject {
-            compiled: sandbox.compile(&config.component, &Key::default()).await?,
+            compiled: sandbox
+                .compile(&Folder::open(""), &config.component, &Key::default())
+                .await?,
             config,
             folder: PathBuf::new(),
             step: replay.step.clone(),
@@ -123,7 +126,14 @@ impl Rerun {
         lines.extend(self.done.log.iter().map(|line| format!("log:  {line}")));
         let emitted = self.done.outcome.outputs.iter().map(|it| it.records.rows());
         lines.push(match &self.done.trouble {
-            Some(now) if now == failure => "now:  it fails in the same way".to_owned(),
+            Some(now) if now == failure => {
+                match refusals_of(&self.done.outcome) == self.replay.refused {
+                    true => "now:  it fails in the same way".to_owned(),
+                    false => {
+                        "now:  it refuses as many rows, but others or for other reasons".to_owned()
+                    }
+                }
+            }
             Some(now) => format!("now:  {now}"),
             None => format!(
                 "now:  it works, and emits {} records",

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde_json::{Map, Value as Json};
 use weir_manifest::{self as manifest, Key};
 use weir_pipeline::{
-    Child, Outcome, Output, Purpose,
+    Child, Folder, Outcome, Output, Purpose,
     records::{Field, Records},
 };
 use weir_sandbox::{
@@ -53,7 +53,7 @@ impl Subject {
         let role = Role {
             config: &self.config,
             key: &Key::new("child"),
-            folder: &self.folder,
+            folder: &Folder::open(&self.folder),
             step: &self.step,
             parameters: parameters.clone(),
             input: fields,

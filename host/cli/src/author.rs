@@ -167,14 +167,14 @@ impl Test {
         let (mut subject, _) = self.target.subject(console).await?;
         subject.config.log_rate = TEST_LOG_RATE;
         let cases = self.cases.unwrap_or_else(|| subject.folder.join("tests"));
-        let (mut passed, mut accepted, mut failed) = (0, 0, 0);
+        let (mut passed, mut accepted, mut differing, mut unusable) = (0, 0, 0, 0);
         for path in Case::paths(&cases).map_err(Misuse::from)? {
             let verdict = async { Case::read(&path)?.run(&subject, self.accept).await }.await;
             let (count, word, detail) = match verdict {
                 Ok(Verdict::Passed) => (&mut passed, "ok", String::new()),
                 Ok(Verdict::Accepted(diff)) => (&mut accepted, "accepted", diff),
-                Ok(Verdict::Failed(diff)) => (&mut failed, "FAILED", diff),
-                Err(error) => (&mut failed, "FAILED", format!("{error:#}")),
+                Ok(Verdict::Failed(diff)) => (&mut differing, "FAILED", diff),
+                Err(error) => (&mut unusable, "FAILED", format!("{error:#}")),
             };
             *count += 1;
             let detail: String = detail.lines().map(|line| format!("    {line}\n")).collect();
@@ -183,9 +183,10 @@ impl Test {
                 path.strip_prefix(".").unwrap_or(&path).display()
             ));
         }
-        print(match (self.accept, failed) {
+        let failed = differing + unusable;
+        print(match (self.accept, differing) {
             (true, _) => format!("{passed} passed, {accepted} accepted, {failed} failed\n"),
-            (false, 0) => format!("{passed} passed, 0 failed\n"),
+            (false, 0) => format!("{passed} passed, {failed} failed\n"),
             (false, _) => format!(
                 "{passed} passed, {failed} failed; if what was found is right, run `weir test --accept`\n"
             ),

@@ -9,7 +9,7 @@ pub async fn check(steps: &Steps, console: &Console) -> anyhow::Result<Exit> {
     let Some(steps) = plan_all(steps, false, console).await? else {
         return Ok(Exit::BadUsage);
     };
-    let described = steps.iter().map(|it| describe(&it.name, &it.step));
+    let described = steps.iter().map(|it| describe(&it.cast.name, &it.step));
     Ok(print(described.collect::<Vec<_>>().join("\n")))
 }
 

@@ -8,12 +8,11 @@ use std::{
 
 use clap::ValueEnum;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
-use tracing::Level;
-use tracing_subscriber::{filter::Targets, prelude::*};
 use weir_manifest::Severity;
 use weir_pipeline::Stats;
+use weir_server::Entries;
 
-use crate::{Exit, Misuse, log::Lines};
+use crate::{Exit, Misuse, log};
 
 const REDRAW: Duration = Duration::from_millis(200);
 
@@ -42,13 +41,8 @@ impl Console {
             format,
             progress: MultiProgress::with_draw_target(target),
         };
-        let layer = Lines {
-            console: console.clone(),
-            is_terminal: io::stderr().is_terminal(),
-        };
-        // Libraries' own logs could quote payloads.
-        let own = Targets::new().with_target("weir", Level::INFO);
-        tracing_subscriber::registry().with(own).with(layer).init();
+        let (own, has_time) = (console.clone(), !io::stderr().is_terminal());
+        Entries(move |fields| own.line(log::line(fields, format, has_time))).install();
         console
     }
 

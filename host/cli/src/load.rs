@@ -6,35 +6,54 @@ use std::{
     sync::Arc,
 };
 
-use async_trait::async_trait;
-use tokio::sync::Mutex;
 use tracing::{Instrument, Span};
 use weir_connectors::Context;
-use weir_manifest::{self as manifest, Document, Key, Manifest, Problem, Severity, Target};
-use weir_pipeline::{Child, Layout, Parts, Sink, Source, Step, records::Field};
-use weir_sandbox::{Sandbox, replay::Shelf};
+use weir_manifest::{self as manifest, Document, Key, Manifest, Problem, Severity};
+use weir_pipeline::{Checkpoint, Folder, Lineup, Step};
+use weir_sandbox::Sandbox;
+use weir_server::wiring::{Components, Part, Wiring, is_manifest};
 
-use crate::{
-    Steps,
-    cast::{Cast, Part},
-    console::Console,
-};
-
-/// TOML files that stand beside a child's manifest and are not steps.
-const OTHER_TOML: [&str; 6] = [
-    "Cargo.toml",
-    "clippy.toml",
-    "pyproject.toml",
-    "ruff.toml",
-    "rust-toolchain.toml",
-    "rustfmt.toml",
-];
+use crate::{Steps, console::Console};
 
 pub struct Planned {
+    pub step: Step,
+    pub cast: Cast,
+}
+
+/// A step's children, and all that is needed to load them again.
+#[derive(Clone)]
+pub struct Cast {
     pub name: String,
     pub span: Span,
-    pub step: Step,
-    pub casts: Vec<Cast>,
+    pub parts: Vec<Part>,
+    folder: Folder,
+    manifest: Manifest,
+    sandbox: Arc<Sandbox>,
+    lineup: Arc<Lineup>,
+}
+
+impl Cast {
+    /// Takes up the components' files as they are now. Gives `false` if their outputs differ.
+    pub async fn reload(&mut self) -> Result<bool, Problem> {
+        let context = Context::new(&self.name, &self.folder, &self.manifest);
+        let recasting = Wiring::new(context, Components::Files(&self.sandbox)).recast(&self.parts);
+        let parts = recasting.instrument(self.span.clone()).await?;
+        let (old, new) = (Part::children(&self.parts), Part::children(&parts));
+        if old
+            .iter()
+            .zip(&new)
+            .all(|(old, new)| old.digest() == new.digest())
+        {
+            return Ok(true);
+        }
+        let fits = self.lineup.swap(&new);
+        if fits {
+            self.parts = parts;
+            self.span
+                .in_scope(|| tracing::info!("swapped in the new build"));
+        }
+        Ok(fits)
+    }
 }
 
 /// Reports every step's problem, and gives `None` if there was any.
@@ -54,37 +73,41 @@ pub async fn plan_all(
     for (document, manifest) in manifests {
         let name = document.step_name();
         let span = tracing::info_span!("step", step = %name);
-        let parts = Wiring {
-            context: Context {
-                step: &name,
-                folder: document.folder(),
-                manifest: &manifest,
-                is_unread: is_redrive,
-            },
-            sandbox: &sandbox,
-            shelf: (manifest.replay.as_ref()).map(|it| Arc::new(Shelf::new(it, document.folder()))),
-            casts: Mutex::default(),
+        let folder = Folder::open(document.folder());
+        let checkpoint = steps
+            .state
+            .as_ref()
+            .map(|state| Checkpoint::new(state, &name));
+        let context = Context {
+            checkpoint: checkpoint.as_ref(),
+            is_unread: is_redrive,
+            ..Context::new(&name, &folder, &manifest)
         };
+        let wiring = Wiring::new(context, Components::Files(&sandbox));
         let report = |severity, problem: &Problem| {
             console.report(severity, &document.report(severity, problem));
         };
         let planning = async {
             match is_redrive {
-                true => Step::plan_redrive(manifest.clone(), &name, &parts).await,
-                false => Step::plan(manifest.clone(), &name, &parts).await,
+                true => Step::plan_redrive(manifest.clone(), &name, &wiring).await,
+                false => Step::plan(manifest.clone(), &name, &wiring).await,
             }
         };
         match planning.instrument(span.clone()).await {
             Ok(step) => {
-                let casts = parts.casts.into_inner();
-                let of_children = casts.iter().flat_map(|it| &it.warning);
+                let parts = wiring.parts();
+                let of_children = parts.iter().flat_map(|it| &it.warning);
                 (of_children.chain(&step.warnings)).for_each(|it| report(Severity::Warning, it));
-                planned.push(Planned {
+                let cast = Cast {
                     name,
                     span,
-                    step,
-                    casts,
-                });
+                    parts,
+                    folder,
+                    manifest,
+                    sandbox: sandbox.clone(),
+                    lineup: step.lineup.clone(),
+                };
+                planned.push(Planned { step, cast });
             }
             Err(problem) => {
                 report(Severity::Error, &problem);
@@ -127,9 +150,7 @@ pub fn manifests_at(path: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in path.read_dir()? {
         let entry = entry?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let is_toml = name.to_lowercase().ends_with(".toml");
-        if is_toml && !name.starts_with('.') && !OTHER_TOML.contains(&name.as_str()) {
+        if is_manifest(entry.file_name().as_ref()) {
             files.push(entry.path());
         }
     }
@@ -159,47 +180,4 @@ fn check_neighbours(
         }
     }
     Ok(manifest)
-}
-
-struct Wiring<'a> {
-    context: Context<'a>,
-    sandbox: &'a Arc<Sandbox>,
-    shelf: Option<Arc<Shelf>>,
-    casts: Mutex<Vec<Cast>>,
-}
-
-#[async_trait]
-impl Parts for Wiring<'_> {
-    fn source(&self) -> Result<Box<dyn Source>, Problem> {
-        self.context.source()
-    }
-
-    fn dead_letters(&self, target: &Target, key: &Key) -> Result<Box<dyn Source>, Problem> {
-        self.context.dead_letters(target, key)
-    }
-
-    async fn child(
-        &self,
-        config: &manifest::Child,
-        key: &Key,
-        input: &[Field],
-    ) -> Result<Arc<dyn Child>, Problem> {
-        let part = Part {
-            sandbox: self.sandbox.clone(),
-            config: config.clone(),
-            key: key.clone(),
-            folder: self.context.folder.to_owned(),
-            step: self.context.step.to_owned(),
-            input: input.to_vec(),
-            shelf: self.shelf.clone(),
-        };
-        let cast = part.cast().await?;
-        let child = cast.child.clone();
-        self.casts.lock().await.push(cast);
-        Ok(child)
-    }
-
-    fn sink(&self, target: &Target, key: &Key, layout: &Layout) -> Result<Box<dyn Sink>, Problem> {
-        self.context.sink(target, key, layout)
-    }
 }

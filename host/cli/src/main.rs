@@ -1,18 +1,23 @@
 //! The `weir` command: wiring and printing only.
 
 mod author;
-mod cast;
+mod board;
 mod check;
+mod client;
 mod console;
+mod deploy;
 mod load;
 mod log;
+mod operate;
 mod run;
 mod subject;
+mod tables;
 mod watch;
 
 use std::{
     env,
     io::{self, Write},
+    net::SocketAddr,
     path::PathBuf,
     process::ExitCode,
     sync::Arc,
@@ -61,16 +66,45 @@ enum Command {
     },
     #[command(flatten)]
     Author(author::Command),
+    /// Run tenants' steps, with the admin API
+    Serve {
+        /// The host manifest
+        #[arg(value_name = "HOST.toml")]
+        manifest: PathBuf,
+        #[command(flatten)]
+        logging: Logging,
+    },
+    #[command(flatten)]
+    Operate(operate::Command),
     /// Print the JSON Schema of a step manifest
-    Schema,
+    Schema {
+        /// That of a host manifest
+        #[arg(long)]
+        host: bool,
+    },
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
+    /// The process that `serve` starts for a tenant. The name is only for `ps` to show.
+    #[command(hide = true)]
+    Tenant { name: String },
+    /// The process that a tenant's starts to compile a component.
+    #[command(hide = true)]
+    Compile,
 }
 
 #[derive(Args)]
 struct Running {
     #[command(flatten)]
     steps: Steps,
+    /// Serve Prometheus metrics at this address, such as 127.0.0.1:9420, with no token
+    #[arg(long, value_name = "ADDRESS")]
+    metrics: Option<SocketAddr>,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+#[derive(Args)]
+struct Logging {
     /// How the log on standard error is written
     #[arg(long, value_enum, default_value_t, env = "WEIR_LOG_FORMAT")]
     log_format: LogFormat,
@@ -81,6 +115,9 @@ struct Steps {
     /// Step manifests, or folders of them
     #[arg(default_value = ".", value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// Keep checkpoints here, so that a file is taken up where the last run left it
+    #[arg(long, value_name = "DIR", env = "WEIR_STATE_DIR")]
+    state: Option<PathBuf>,
     #[command(flatten)]
     cache: Cache,
 }
@@ -123,15 +160,24 @@ fn main() -> ExitCode {
     let exit = match Cli::parse().command {
         Command::Run { running, watch } => running.run(if watch { Mode::Watch } else { Mode::Run }),
         Command::Redrive(running) => running.run(Mode::Redrive),
-        Command::Author(command) => {
-            let console = Console::start(LogFormat::Plain);
-            console.conclude(block_on(command.run(&console)))
-        }
+        Command::Author(command) => execute(LogFormat::Plain, async |it| command.run(it).await),
         Command::Check { steps } => {
-            let console = Console::start(LogFormat::Plain);
-            console.conclude(block_on(check::check(&steps, &console)))
+            execute(LogFormat::Plain, async |it| check::check(&steps, it).await)
         }
-        Command::Schema => print(format!("{:#}\n", weir_manifest::schema().as_value())),
+        Command::Serve { manifest, logging } => {
+            execute(logging.log_format, async |_| run::serve(&manifest).await)
+        }
+        Command::Operate(command) => execute(LogFormat::Plain, async |_| command.run().await),
+        Command::Schema { host } => {
+            let schema = if host {
+                weir_manifest::host_schema()
+            } else {
+                weir_manifest::schema()
+            };
+            print(format!("{:#}\n", schema.as_value()))
+        }
+        Command::Tenant { .. } => conclude_helper(weir_server::tenant::run()),
+        Command::Compile => conclude_helper(weir_server::tenant::compile()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
@@ -143,17 +189,30 @@ fn main() -> ExitCode {
 
 impl Running {
     fn run(self, mode: Mode) -> Exit {
-        let console = Console::start(self.log_format);
-        console.conclude(block_on(run::run(&self.steps, mode, &console)))
+        execute(self.logging.log_format, async |it| {
+            run::run(&self, mode, it).await
+        })
     }
 }
 
-fn block_on(command: impl Future<Output = anyhow::Result<Exit>>) -> anyhow::Result<Exit> {
-    let runtime = tokio::runtime::Runtime::new()?;
-    let exit = runtime.block_on(command);
-    // A write to a full pipe may never return.
-    runtime.shutdown_background();
-    exit
+fn execute(format: LogFormat, command: impl AsyncFnOnce(&Console) -> anyhow::Result<Exit>) -> Exit {
+    let console = Console::start(format);
+    let run = || {
+        let runtime = tokio::runtime::Runtime::new()?;
+        let exit = runtime.block_on(command(&console));
+        // A write to a full pipe may never return.
+        runtime.shutdown_background();
+        exit
+    };
+    console.conclude(run())
+}
+
+fn conclude_helper(ended: anyhow::Result<()>) -> Exit {
+    let Err(error) = ended else {
+        return Exit::Clean;
+    };
+    writeln!(io::stderr(), "error: {error:#}").ok();
+    Exit::Failed
 }
 
 /// Unlike `print!`, this does not panic when the reader has gone.

@@ -1,8 +1,8 @@
-//! `weir run` and `weir redrive`.
+//! `weir run`, `weir redrive` and `weir serve`.
 
-use std::time::Instant;
+use std::{path::Path, time::Instant};
 
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use tokio::{
     runtime::{Builder, Handle, Runtime},
     signal::unix::{SignalKind, signal},
@@ -10,9 +10,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use weir_pipeline::{Ending, Totals};
+use weir_server::Config;
 
 use crate::{
-    Exit, Steps,
+    Exit, Misuse, Running,
+    board::Board,
     console::{Console, LogFormat},
     load::{Planned, plan_all},
     watch::watch,
@@ -25,15 +27,34 @@ pub enum Mode {
     Redrive,
 }
 
-pub async fn run(steps: &Steps, mode: Mode, console: &Console) -> anyhow::Result<Exit> {
-    let shutdown = CancellationToken::new();
+pub async fn run(running: &Running, mode: Mode, console: &Console) -> anyhow::Result<Exit> {
+    let (steps, board, shutdown) = (&running.steps, Board::default(), CancellationToken::new());
+    if let Some(address) = running.metrics {
+        board.serve(address).await.map_err(Misuse::from)?;
+    }
     if mode == Mode::Watch {
-        return until_two_signals(watch(steps, &shutdown, console), &shutdown).await;
+        return until_two_signals(watch(steps, &board, &shutdown, console), &shutdown).await;
     }
     match plan_all(steps, mode == Mode::Redrive, console).await? {
-        Some(steps) => until_two_signals(run_all(steps, &shutdown, console), &shutdown).await,
+        Some(steps) => {
+            until_two_signals(run_all(steps, &board, &shutdown, console), &shutdown).await
+        }
         None => Ok(Exit::BadUsage),
     }
+}
+
+pub async fn serve(manifest: &Path) -> anyhow::Result<Exit> {
+    let (config, shutdown) = (
+        Config::read(manifest).map_err(Misuse)?,
+        CancellationToken::new(),
+    );
+    let serving = async {
+        weir_server::serve(config, shutdown.clone())
+            .await
+            .map_err(Misuse::from)?;
+        Ok(Exit::Clean)
+    };
+    until_two_signals(serving, &shutdown).await
 }
 
 /// The first signal cancels `shutdown`.
@@ -76,6 +97,7 @@ impl Drop for Workers {
 
 pub async fn run_all(
     steps: Vec<Planned>,
+    board: &Board,
     shutdown: &CancellationToken,
     console: &Console,
 ) -> anyhow::Result<Exit> {
@@ -89,10 +111,19 @@ pub async fn run_all(
     let workers = runtime.handle().clone();
     let _workers = Workers(Some(runtime));
 
+    board.post(&steps);
     let running = steps.into_iter().map(|planned| {
-        let span = planned.span.clone();
+        let (board, name, span) = (
+            board.clone(),
+            planned.cast.name.clone(),
+            planned.cast.span.clone(),
+        );
         let running = run_step(planned, workers.clone(), shutdown.clone(), console.clone());
-        tokio::spawn(running.instrument(span))
+        tokio::spawn(
+            running
+                .inspect(move |ending| board.end(&name, ending))
+                .instrument(span),
+        )
     });
     let endings = join_all(running).await;
     let all_clean = endings.iter().all(|it| matches!(it, Ok(Ending::Clean(_))));
@@ -100,14 +131,14 @@ pub async fn run_all(
 }
 
 async fn run_step(
-    Planned { name, step, .. }: Planned,
+    Planned { step, cast }: Planned,
     workers: Handle,
     shutdown: CancellationToken,
     console: Console,
 ) -> Ending {
     let (stats, started) = (step.stats.clone(), Instant::now());
     tracing::info!("reading {}", step.offer().description);
-    let progress = console.follow(&name, stats.clone());
+    let progress = console.follow(&cast.name, stats.clone());
     let ending = step.run(workers, shutdown).await;
     progress.finish_and_clear();
     summarize(&ending, stats.totals(), started, console.format);

@@ -1,7 +1,7 @@
 //! From the path on an author's command line to the child that it is about.
 
 use std::{
-    env,
+    env, io,
     path::{Path, PathBuf},
 };
 
@@ -10,7 +10,10 @@ use clap::Args;
 use weir_author::{Package, Subject};
 use weir_connectors::Context;
 use weir_manifest::{Child, Document, Key, Manifest, Problem, Severity};
-use weir_pipeline::records::{Field, FieldType};
+use weir_pipeline::{
+    Folder,
+    records::{Field, FieldType},
+};
 
 use crate::{Cache, Misuse, console::Console, load::manifests_at};
 
@@ -55,7 +58,7 @@ impl Target {
         let compiled = self
             .cache
             .sandbox(1)?
-            .compile(&config.component, &key)
+            .compile(&Folder::open(""), &config.component, &key)
             .await;
         let compiled = compiled.map_err(|problem| match self.component {
             Some(_) => Misuse::from(anyhow!(problem)),
@@ -86,7 +89,7 @@ impl Target {
         let compiled = self
             .cache
             .sandbox(1)?
-            .compile(&self.path, &Key::default())
+            .compile(&Folder::open(""), &self.path, &Key::default())
             .await;
         let config = Child::new(self.path.clone());
         Ok(Some(Subject {
@@ -99,22 +102,31 @@ impl Target {
     }
 }
 
+/// `path` is a manifest, or a folder with a `step.toml` or only one.
+pub fn manifest_at(path: &Path) -> Result<PathBuf, Misuse> {
+    match &manifests_at(path).map_err(|error| unreadable(path, error))?[..] {
+        [only] => Ok(only.clone()),
+        several => Ok(
+            (several.iter().find(|it| it.ends_with("step.toml")).cloned())
+                .ok_or_else(|| anyhow!("`{}` holds several manifests; name one", path.display()))?,
+        ),
+    }
+}
+
+fn unreadable(path: &Path, error: io::Error) -> Misuse {
+    anyhow!("cannot read `{}`: {error}", path.display()).into()
+}
+
 /// It needs no broker, and no secret.
 pub fn read_step(path: &Path) -> Result<OfflineStep, Misuse> {
-    let unreadable = |error| Misuse::from(anyhow!("cannot read `{}`: {error}", path.display()));
-    let file = match &manifests_at(path).map_err(unreadable)?[..] {
-        [only] => only.clone(),
-        several => (several.iter().find(|it| it.ends_with("step.toml")).cloned())
-            .ok_or_else(|| anyhow!("`{}` holds several manifests; name one", path.display()))?,
-    };
-    let mut document = Document::read(&file).map_err(unreadable)?;
+    let mut document =
+        Document::read(&manifest_at(path)?).map_err(|error| unreadable(path, error))?;
     let parsed = document.parse_offline(&|name| env::var(name).ok());
     let manifest = parsed.map_err(|problem| report(&document, &problem))?;
+    let (name, folder) = (document.step_name(), Folder::open(document.folder()));
     let context = Context {
-        step: &document.step_name(),
-        folder: document.folder(),
-        manifest: &manifest,
         is_unread: true,
+        ..Context::new(&name, &folder, &manifest)
     };
     let fields = (context.fields_on_offer())
         .and_then(|offer| weir_pipeline::input_fields(&manifest, &offer))

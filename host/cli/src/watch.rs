@@ -15,9 +15,9 @@ use weir_manifest::Document;
 
 use crate::{
     Exit, Misuse, Steps, author,
-    cast::{Cast, Swap},
+    board::Board,
     console::Console,
-    load::{manifests_at, plan_all},
+    load::{Cast, manifests_at, plan_all},
     run::run_all,
 };
 
@@ -29,6 +29,7 @@ type Stamps = Vec<(PathBuf, Option<SystemTime>)>;
 /// Ends only when `shutdown` is cancelled.
 pub async fn watch(
     steps: &Steps,
+    board: &Board,
     shutdown: &CancellationToken,
     console: &Console,
 ) -> anyhow::Result<Exit> {
@@ -47,13 +48,10 @@ pub async fn watch(
         return Ok(Exit::Clean);
     }
     loop {
-        let mut planned = plan_all(steps, false, console).await?.unwrap_or_default();
-        let casts: Vec<Cast> = planned
-            .iter_mut()
-            .flat_map(|it| it.casts.drain(..))
-            .collect();
+        let planned = plan_all(steps, false, console).await?.unwrap_or_default();
+        let mut casts: Vec<Cast> = planned.iter().map(|it| it.cast.clone()).collect();
         let stop = shutdown.child_token();
-        let mut running = pin!(run_all(planned, &stop, console));
+        let mut running = pin!(run_all(planned, board, &stop, console));
         let mut has_ended = false;
         let mut next_build = Box::pin(watcher.next_build());
         loop {
@@ -72,7 +70,8 @@ pub async fn watch(
             };
             drop(next_build);
             // The step goes on while the new child is compiled.
-            let swapping = async { !has_ended && !is_new_manifest && swap(&casts, console).await };
+            let swapping =
+                async { !has_ended && !is_new_manifest && swap(&mut casts, console).await };
             let ending = async {
                 if has_ended {
                     future::pending().await
@@ -103,11 +102,11 @@ pub async fn watch(
 }
 
 /// Whether the steps can go on as they are.
-async fn swap(casts: &[Cast], console: &Console) -> bool {
+async fn swap(casts: &mut [Cast], console: &Console) -> bool {
     for cast in casts {
         match cast.reload().await {
-            Ok(Swap::Done | Swap::Unchanged) => {}
-            Ok(Swap::OtherOutputs) => return false,
+            Ok(true) => {}
+            Ok(false) => return false,
             Err(problem) => console.warning(&format!("{problem}; the last build goes on")),
         }
     }

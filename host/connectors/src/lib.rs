@@ -4,6 +4,7 @@
 #[cfg(feature = "amqp")]
 mod amqp;
 mod body;
+mod confine;
 #[cfg(feature = "file")]
 mod file;
 #[cfg(feature = "kafka")]
@@ -13,25 +14,38 @@ mod setting;
 #[cfg(feature = "tls")]
 mod tls;
 
-use std::path::Path;
-
-use weir_manifest::{self as manifest, Key, Manifest, Problem, Target};
-use weir_pipeline::{Layout, Offer, Sink, Source};
+use weir_manifest::{self as manifest, Endpoint, Key, Manifest, Problem, Target};
+use weir_pipeline::{Checkpoint, Folder, Layout, Offer, Sink, Source};
 
 /// The step that a connector works for.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub step: &'a str,
-    /// What the manifest's paths are relative to.
-    pub folder: &'a Path,
+    pub folder: &'a Folder,
+    /// All that a tenant may connect to. `None` for a step that is no tenant's.
+    pub connect: Option<&'a [Endpoint]>,
+    pub checkpoint: Option<&'a Checkpoint>,
     pub manifest: &'a Manifest,
     /// The source will not be read, and need not be there.
     pub is_unread: bool,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    /// For a step that is trusted, and keeps no checkpoint.
+    pub fn new(step: &'a str, folder: &'a Folder, manifest: &'a Manifest) -> Self {
+        Self {
+            step,
+            folder,
+            connect: None,
+            checkpoint: None,
+            manifest,
+            is_unread: false,
+        }
+    }
+
     pub fn source(self) -> Result<Box<dyn Source>, Problem> {
         let key = Key::new("source");
+        confine::admit_connector(self.connect, (&self.manifest.source).into(), &key)?;
         match &self.manifest.source {
             #[cfg(feature = "file")]
             manifest::Source::File(config) => file::source(config, &key, self),
@@ -56,6 +70,7 @@ impl Context<'_> {
     }
 
     pub fn sink(self, to: &Target, key: &Key, layout: &Layout) -> Result<Box<dyn Sink>, Problem> {
+        confine::admit_connector(self.connect, to.into(), key)?;
         match to {
             #[cfg(feature = "file")]
             Target::File(config) => file::sink(config, key, layout, self),

@@ -1,6 +1,6 @@
 //! From a manifest's `tls` table to a client's settings.
 
-use std::{fs::File, io::Read, path::Path, sync::Arc};
+use std::{io::Read, path::Path, sync::Arc};
 
 use p12_keystore::{KeyStore, KeyStoreEntry};
 use rustls::{
@@ -9,6 +9,7 @@ use rustls::{
     version::{TLS12, TLS13},
 };
 use weir_manifest::{Key, Problem, Secret, Size, Tls, TlsVersion};
+use weir_pipeline::Folder;
 
 const MAX_FILE: Size = Size::mebibytes(4);
 
@@ -21,7 +22,7 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub fn plan(tls: &Tls, host: &str, folder: &Path, key: &Key) -> Result<Self, Problem> {
+    pub fn plan(tls: &Tls, host: &str, folder: &Folder, key: &Key) -> Result<Self, Problem> {
         let files = Files { folder, key };
         let server_name = tls.server_name.as_deref().unwrap_or(host);
         ServerName::try_from(server_name).map_err(|_| {
@@ -66,7 +67,7 @@ pub(crate) struct Pem {
 
 #[cfg(feature = "kafka")]
 impl Pem {
-    pub fn plan(tls: &Tls, folder: &Path, key: &Key) -> Result<Self, Problem> {
+    pub fn plan(tls: &Tls, folder: &Folder, key: &Key) -> Result<Self, Problem> {
         let files = Files { folder, key };
         for (name, is_set) in [
             ("server_name", tls.server_name.is_some()),
@@ -97,7 +98,7 @@ impl Pem {
 }
 
 struct Files<'a> {
-    folder: &'a Path,
+    folder: &'a Folder,
     key: &'a Key,
 }
 
@@ -183,10 +184,11 @@ impl Files<'_> {
     }
 
     fn read(&self, name: &str, path: &Path) -> Result<Vec<u8>, Problem> {
-        let path = self.folder.join(path);
-        let unreadable = |why: String| self.problem(name, &format!("`{}` {why}", path.display()));
+        let place = self.folder.name(path);
+        let unreadable = |why: String| self.problem(name, &format!("`{}` {why}", place.display()));
         let mut bytes = Vec::new();
-        File::open(&path)
+        self.folder
+            .read(path)
             .and_then(|file| file.take(MAX_FILE.0 as u64 + 1).read_to_end(&mut bytes))
             .map_err(|error| unreadable(format!("cannot be read: {error}")))?;
         if bytes.len() > MAX_FILE.0 {

@@ -12,7 +12,7 @@ use toml::{
     de::{DeTable, DeValue, ValueDeserializer},
 };
 
-use crate::{Key, Manifest, Problem, suggest, validate::validate, variables};
+use crate::{HostManifest, Key, Manifest, Problem, suggest, validate::validate, variables};
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 
@@ -25,6 +25,7 @@ pub struct Document {
     pub(crate) path: PathBuf,
     pub(crate) text: String,
     name: Option<String>,
+    pub(crate) is_host: bool,
 }
 
 impl Document {
@@ -33,12 +34,18 @@ impl Document {
             path: path.into(),
             text: text.into(),
             name: None,
+            is_host: false,
         }
     }
 
     pub fn read(path: &Path) -> io::Result<Self> {
+        Self::read_from(File::open(path)?, path)
+    }
+
+    /// `path` is what it is called.
+    pub fn read_from(content: impl Read, path: &Path) -> io::Result<Self> {
         let mut bytes = Vec::new();
-        File::open(path)?
+        content
             .take(MAX_MANIFEST_BYTES + 1)
             .read_to_end(&mut bytes)?;
         if bytes.len() as u64 > MAX_MANIFEST_BYTES {
@@ -52,6 +59,10 @@ impl Document {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// What the manifest's paths are relative to.
@@ -86,14 +97,23 @@ impl Document {
         })
     }
 
+    pub fn parse_host(
+        &mut self,
+        lookup: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<HostManifest, Problem> {
+        self.is_host = true;
+        let root = expanded(&self.text, lookup, |_| None)?;
+        let host = HostManifest::deserialize(ValueDeserializer::from(root))
+            .map_err(|error| explain_shape(&error))?;
+        host.validate().map(|()| host)
+    }
+
     fn parse_with(
         &mut self,
         lookup: &dyn Fn(&str) -> Option<String>,
         unset: fn(&Key) -> Option<&'static str>,
     ) -> Result<Manifest, Problem> {
-        let table = DeTable::parse(&self.text).map_err(|error| explain_syntax(&error))?;
-        let mut root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
-        variables::substitute(&mut root, &Key::default(), lookup, unset)?;
+        let mut root = expanded(&self.text, lookup, unset)?;
         self.name = root
             .get_ref()
             .get("name")
@@ -105,6 +125,17 @@ impl Document {
         validate(&manifest)?;
         Ok(manifest)
     }
+}
+
+fn expanded<'a>(
+    text: &'a str,
+    lookup: &dyn Fn(&str) -> Option<String>,
+    unset: fn(&Key) -> Option<&'static str>,
+) -> Result<Spanned<DeValue<'a>>, Problem> {
+    let table = DeTable::parse(text).map_err(|error| explain_syntax(&error))?;
+    let mut root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
+    variables::substitute(&mut root, &Key::default(), lookup, unset)?;
+    Ok(root)
 }
 
 /// Serde forgets spans inside a table that is tagged by one of its own keys, so

@@ -63,13 +63,13 @@ impl From<PathBuf> for DirGrant {
     }
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpGrant {
     pub origin: Origin,
     /// The networks that its name may resolve to, such as `10.0.0.0/8`. Default: public addresses,
     /// or loopback for `localhost`.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub addresses: Vec<Network>,
 }
@@ -120,7 +120,7 @@ impl fmt::Display for Origin {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(try_from = "String")]
 pub struct Network(pub IpNet);
 

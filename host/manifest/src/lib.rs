@@ -1,10 +1,11 @@
-//! The step manifest: its types, how it is read, and how its problems are shown.
+//! The step and host manifests: their types, how they are read, and how their problems are shown.
 
 pub mod amqp;
 mod document;
 mod fields;
 pub mod file;
 mod grants;
+mod host;
 pub mod kafka;
 mod problem;
 mod report;
@@ -17,6 +18,7 @@ mod variables;
 pub use document::Document;
 pub use fields::{DecimalSeparator, FieldRule, FieldType};
 pub use grants::{Allow, DirGrant, HttpGrant, Network, Origin};
+pub use host::{CompileLimits, Endpoint, HostManifest, ServerTls, Tenant};
 pub use problem::{Key, Problem, suggest};
 pub use report::Severity;
 pub use step::{
@@ -31,4 +33,9 @@ pub use values::{
 /// The JSON Schema of a step manifest.
 pub fn schema() -> schemars::Schema {
     schemars::schema_for!(Manifest)
+}
+
+/// The JSON Schema of a host manifest.
+pub fn host_schema() -> schemars::Schema {
+    schemars::schema_for!(HostManifest)
 }

@@ -26,7 +26,10 @@ impl Document {
             Span(span) => span.clone(),
             Place::Key(key) => locate(&self.text, key).unwrap_or(0..0),
         };
-        let title = format!("step `{}`: {}", self.step_name(), problem.message);
+        let title = match self.is_host {
+            true => problem.message.clone(),
+            false => format!("step `{}`: {}", self.step_name(), problem.message),
+        };
         let snippet = Snippet::source(mask_secrets(&self.text))
             .path(self.path.display().to_string())
             .annotation(
@@ -62,7 +65,7 @@ fn mask_secrets(text: &str) -> String {
     let mut in_env = false;
     for line in text.split_inclusive('\n') {
         if line.trim_start().starts_with('[') {
-            in_env = line.contains(".env]");
+            in_env = line.contains(".env]") || line.contains(".variables]");
         }
         match secret_in(line, in_env) {
             Some(secret) if !is_variable(&line[secret.clone()]) => {
@@ -92,7 +95,17 @@ fn secret_in(line: &str, in_env: bool) -> Option<Range<usize>> {
     // Parts of words, so that a misspelt key hides its value as well.
     let lower = line.to_ascii_lowercase();
     let keys = [
-        "passw", "pasw", "pass ", "pwd", "secret", "ssl.key", "env ", "env=", "env.",
+        "passw",
+        "pasw",
+        "pass ",
+        "pwd",
+        "secret",
+        "ssl.key",
+        "env ",
+        "env=",
+        "env.",
+        "tok",
+        "variables",
     ]
     .map(|key| lower.find(key));
     let key = keys.into_iter().flatten().chain(in_env.then_some(0)).min();

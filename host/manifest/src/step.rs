@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
-use crate::{Allow, Count, FieldRule, FieldType, Period, Shorthand, Size, amqp, file, kafka};
+use crate::{Allow, Count, FieldRule, FieldType, Key, Period, Shorthand, Size, amqp, file, kafka};
 
 /// One Weir step: a source, a child transformation, and where its results go.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -43,11 +44,22 @@ impl Manifest {
         });
         std::iter::once(&self.child).chain(further)
     }
+
+    /// The same, each with its key.
+    pub fn children_mut(&mut self) -> impl Iterator<Item = (Key, &mut Child)> {
+        let further = self.downstream.iter_mut().enumerate();
+        let further = further.filter_map(|(index, to)| match &mut to.target {
+            Target::Child(child) => Some((Key::new("downstream").join(index), &mut **child)),
+            _ => None,
+        });
+        std::iter::once((Key::new("child"), &mut self.child)).chain(further)
+    }
 }
 
 /// Where messages come from.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 #[schemars(tag = "type")]
 pub enum Source {
     /// A file, or standard input.
@@ -71,8 +83,9 @@ pub struct Downstream {
     pub target: Target,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, IntoStaticStr)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[strum(serialize_all = "kebab-case")]
 #[schemars(tag = "type")]
 pub enum Target {
     /// Append to a file, or write to standard output.

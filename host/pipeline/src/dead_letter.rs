@@ -1,19 +1,17 @@
 //! The dead-letter format. Users store it, so every version must stay readable.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
 use crate::{
-    Child, Layout, Messages, Offer,
+    Layout, Messages, Offer,
     failure::{Failure, Failures},
     records::{
         ColumnBuilder, Field, FieldType, Records, Value,
         lossless::{push, to_json},
     },
     redrive,
-    tree::Tree,
+    tree::{Node, Tree},
 };
 
 const VERSION: u64 = 1;
@@ -88,8 +86,6 @@ fn same_name(a: &str, b: &str) -> bool {
 pub(crate) struct Scribe {
     step: String,
     source: String,
-    /// Each node's name and child.
-    children: Vec<(String, Arc<dyn Child>)>,
     keeps: Keeps,
 }
 
@@ -118,30 +114,35 @@ impl Scribe {
             [letter] if *letter == redrive::letter_field() => Keeps::Letter(column(letter)),
             all => Keeps::Original(all.iter().map(|it| (it.name.clone(), column(it))).collect()),
         };
-        let children = tree.nodes.iter();
         Self {
             step: step.to_owned(),
             source: offer.description.clone(),
-            children: (children.map(|it| (it.name.clone(), it.child.clone()))).collect(),
             keeps,
         }
     }
 
     /// One letter for each failure, in order. `unit` is what the source's positions count.
-    pub fn write(&self, messages: &Messages, failures: &Failures, unit: &str) -> Records {
+    pub fn write(
+        &self,
+        messages: &Messages,
+        failures: &Failures,
+        unit: &str,
+        nodes: &[Node],
+    ) -> Records {
         let mut column = ColumnBuilder::new(FieldType::Binary, failures.0.len());
         for (&row, failure) in &failures.0 {
             let value = |column: usize| messages.records.value(column, row);
+            let blame = (failure, &nodes[failure.node]);
             let bytes = match &self.keeps {
                 Keeps::Original(fields) => {
                     let fields = fields.iter().filter(|(_, at)| value(*at) != Value::Null);
                     let fields = fields.map(|(name, at)| (name.clone(), to_json(value(*at))));
                     let position = format!("{unit} {}", messages.positions[row]);
-                    self.letter(failure, self.source.clone(), position, 0, fields.collect())
+                    self.letter(blame, self.source.clone(), position, 0, fields.collect())
                 }
                 Keeps::Letter(at) => match Letter::parse(&value(*at).to_bytes()) {
                     Ok(it) if it.step == self.step => {
-                        self.letter(failure, it.source, it.position, it.attempts, it.fields)
+                        self.letter(blame, it.source, it.position, it.attempts, it.fields)
                     }
                     _ => value(*at).to_bytes().into_owned(),
                 },
@@ -153,13 +154,12 @@ impl Scribe {
 
     fn letter(
         &self,
-        failure: &Failure,
+        (failure, Node { name, child, .. }): (&Failure, &Node),
         source: String,
         position: String,
         earlier_attempts: usize,
         fields: Map<String, Json>,
     ) -> Vec<u8> {
-        let (name, child) = &self.children[failure.node];
         let letter = Letter {
             weir_dead_letter: VERSION,
             step: self.step.clone(),

@@ -1,5 +1,7 @@
 //! One batch, from when its records leave for the sinks until each message has its verdict.
 
+use std::sync::Arc;
+
 use futures::future::BoxFuture;
 use tokio::{sync::mpsc::UnboundedSender, time::sleep};
 use weir_manifest::{Errors, Then};
@@ -10,6 +12,7 @@ use crate::{
     failure::{Failure, Failures},
     ledger::Run,
     outlet::Shipment,
+    tree::Tree,
 };
 
 /// Each batch logs this many of its failed messages, and counts the rest.
@@ -37,6 +40,8 @@ impl Policy {
 }
 
 pub(crate) struct Delivery {
+    /// The children that it ran on.
+    tree: Arc<Tree>,
     messages: Messages,
     failures: Failures,
     /// Whether any record came of each message.
@@ -56,13 +61,15 @@ struct Shipped {
 pub(crate) struct Delivered {
     pub runs: Vec<Run>,
     pub totals: Totals,
+    pub processed: usize,
     /// Why the step fails.
     pub failure: Option<String>,
 }
 
 impl Delivery {
-    pub fn new(messages: Messages, failures: Failures) -> Self {
+    pub fn new(tree: Arc<Tree>, messages: Messages, failures: Failures) -> Self {
         Self {
+            tree,
             fruitful: vec![false; messages.count()],
             messages,
             failures,
@@ -143,7 +150,12 @@ impl Delivery {
         else {
             return Some(failed);
         };
-        let letters = scribe.write(&self.messages, &self.failures, policy.position);
+        let letters = scribe.write(
+            &self.messages,
+            &self.failures,
+            policy.position,
+            &self.tree.nodes,
+        );
         let mut unclaimed = Vec::new();
         for RowFailure {
             row: letter,
@@ -165,7 +177,7 @@ impl Delivery {
             tracing::warn!("{fate} {name}: {}", self.failures.0[row].reason);
         }
         if rows.len() > LOGGED_FAILURES {
-            tracing::warn!("{fate} {} more of that batch", rows.len() - LOGGED_FAILURES);
+            tracing::info!("{fate} {} more of that batch", rows.len() - LOGGED_FAILURES);
         }
     }
 
@@ -195,6 +207,7 @@ impl Delivery {
         Delivered {
             runs,
             totals,
+            processed: done - self.failures.0.range(..done).count(),
             failure,
         }
     }

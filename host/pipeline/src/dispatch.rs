@@ -1,21 +1,19 @@
 //! Runs batches side by side, hands their results to the sinks in order, and returns receipts.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::{
     runtime::Handle,
     sync::mpsc::{UnboundedReceiver, UnboundedSender},
     task::JoinSet,
+    time::Instant,
 };
 use tracing::Instrument;
 use weir_manifest::Abort;
 
 use crate::{
-    Ending, Messages, Stats, Totals,
+    Ending, Lineup, Messages, Stats, Totals,
     delivery::{Delivered, Delivery, Policy},
     intake::Batch,
     ledger::{Receipt, Settlement},
@@ -36,8 +34,8 @@ pub(crate) enum Leaf<S = UnboundedSender<Shipment>> {
 
 pub(crate) struct Dispatch<'a> {
     pub control: &'a Control,
-    pub stats: &'a Stats,
-    pub tree: Arc<Tree>,
+    pub stats: &'a Arc<Stats>,
+    pub lineup: Arc<Lineup>,
     pub leaves: Vec<Leaf>,
     pub workers: Handle,
     pub settlements: UnboundedSender<Settlement>,
@@ -55,8 +53,8 @@ pub(crate) struct Progress {
     /// Finished work that waits for an earlier batch.
     waiting: BTreeMap<u64, Worked>,
     delivering: FuturesUnordered<BoxFuture<'static, Option<(Receipt, usize, Delivered)>>>,
-    /// Batches started and not settled.
-    open: BTreeSet<u64>,
+    /// Batches started and not settled, and when each was opened.
+    open: BTreeMap<u64, Instant>,
     /// One past the latest batch handed to the sinks.
     released: u64,
     /// The last batch to deliver, once the step is ending early.
@@ -65,6 +63,7 @@ pub(crate) struct Progress {
 }
 
 struct Worked {
+    tree: Arc<Tree>,
     receipt: Receipt,
     messages: Messages,
     results: Result<Results, String>,
@@ -78,7 +77,7 @@ impl Dispatch<'_> {
             let progress = &mut self.progress;
             let starting = more && progress.last.is_none();
             let needed = |first: &u64| progress.last.is_none_or(|last| *first <= last);
-            if !starting && !progress.open.first().is_some_and(needed) {
+            if !starting && !progress.open.keys().next().is_some_and(needed) {
                 return;
             }
             let has_room = progress.working.len() < self.concurrency
@@ -105,14 +104,22 @@ impl Dispatch<'_> {
         }
     }
 
-    fn start(&mut self, Batch { messages, receipt }: Batch) {
-        self.progress.open.insert(receipt.sequence());
-        let tree = self.tree.clone();
+    fn start(
+        &mut self,
+        Batch {
+            messages,
+            receipt,
+            opened,
+        }: Batch,
+    ) {
+        self.progress.open.insert(receipt.sequence(), opened);
+        let (tree, stats) = (self.lineup.tree(), self.stats.clone());
         let work = async move {
-            let results = tree.process(&messages).await;
+            let results = stats.timed(tree.process(&messages, &stats)).await;
             let leaves = results.iter().flat_map(|results| &results.leaves);
             Worked {
                 bytes: leaves.map(|leaf| leaf.records.bytes()).sum(),
+                tree,
                 receipt,
                 messages,
                 results,
@@ -156,8 +163,8 @@ impl Dispatch<'_> {
             self.stop(reason);
         }
 
-        let stops = self.tree.stops_at_failure && results.failures.first_row().is_some();
-        let mut delivery = Delivery::new(worked.messages, results.failures);
+        let stops = worked.tree.stops_at_failure && results.failures.first_row().is_some();
+        let mut delivery = Delivery::new(worked.tree.clone(), worked.messages, results.failures);
         for (index, emitted) in results.leaves.into_iter().enumerate() {
             let rows = emitted.records.rows();
             if rows == 0 {
@@ -179,7 +186,7 @@ impl Dispatch<'_> {
                     }
                 }
             }
-            let counts = self.tree.is_first_leaf_of_its_output(index);
+            let counts = worked.tree.is_first_leaf_of_its_output(index);
             delivery.add(emitted, outlet.as_ref(), counts);
         }
         if stops || delivery.abort.is_some() {
@@ -192,7 +199,10 @@ impl Dispatch<'_> {
 
     fn settle(&mut self, receipt: Receipt, bytes: usize, delivered: Delivered) {
         let sequence = receipt.sequence();
-        self.progress.open.remove(&sequence);
+        if let Some(opened) = self.progress.open.remove(&sequence) {
+            self.stats
+                .finish_batch(delivered.processed, opened.elapsed());
+        }
         self.progress.undelivered_bytes -= bytes;
         if let Some(cause) = delivered.failure {
             self.fail(sequence, cause);

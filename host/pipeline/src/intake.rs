@@ -9,8 +9,9 @@ use tokio::{
 use weir_manifest::{Ack, Period, Stop};
 
 use crate::{
-    Demand, Ending, Fault, Limits, Messages, Source, Stats, Subscription, Totals, Verdict,
+    Budget, Demand, Ending, Fault, Limits, Messages, Source, Stats, Subscription, Totals, Verdict,
     batcher::Batcher,
+    budget::Holding,
     fault::Reconnect,
     ledger::{Ledger, Receipt, Settlement},
     step::Control,
@@ -22,6 +23,8 @@ const SOURCE_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) struct Batch {
     pub messages: Messages,
     pub receipt: Receipt,
+    /// When its first message was read.
+    pub opened: Instant,
 }
 
 pub(crate) struct Intake<'a> {
@@ -36,6 +39,10 @@ pub(crate) struct Intake<'a> {
     pub batcher: Batcher,
     pub ledger: Ledger,
     pub tally: Tally,
+    pub budget: &'a Budget,
+    pub holding: Holding,
+    /// When the batcher got the first of the messages that it has.
+    pub opened: Instant,
 }
 
 #[derive(Default)]
@@ -61,9 +68,10 @@ impl Intake<'_> {
                 None => break,
             };
             control.source_ready.cancel();
-            let Err(fault) = self.consume(subscription, &mut reconnect).await else {
-                break;
-            };
+            self.stats.set_lag(subscription.lag());
+            let consumed = self.consume(subscription, &mut reconnect).await;
+            self.stats.set_lag(None);
+            let Err(fault) = consumed else { break };
             self.flush();
             self.ledger.void();
             let unsettled = std::mem::take(&mut self.tally.unsettled);
@@ -96,7 +104,15 @@ impl Intake<'_> {
         // Only time spent ready to read counts as idle.
         let mut waiting_since = None;
         loop {
-            let room = self.room();
+            let (messages, bytes) = self.held();
+            self.holding.set(messages, bytes);
+            let freed = self.budget.freed();
+            let is_starved = !self.holding.may_grow();
+            if is_starved {
+                // A batch that is not full may be all that there is to give back.
+                self.flush();
+            }
+            let room = if is_starved { 0 } else { self.room() };
             waiting_since = (room > 0).then(|| waiting_since.unwrap_or_else(Instant::now));
             let quiet = waiting_since.zip(self.quiet_limit());
             tokio::select! {
@@ -110,6 +126,7 @@ impl Intake<'_> {
                     Some(settlement) => self.settle(&mut *subscription, settlement).await?,
                     None => return in_time(subscription.close()).await,
                 },
+                () = freed, if is_starved => {}
                 () = until(self.batcher.deadline()) => self.flush(),
                 read = subscription.read(room), if room > 0 => match read {
                     Ok(Some(messages)) => {
@@ -136,11 +153,16 @@ impl Intake<'_> {
         if self.batches.is_none() || !self.control.sinks_ready.is_cancelled() {
             return 0;
         }
-        let room = self.limits.room(
+        let (messages, bytes) = self.held();
+        self.limits.room(messages, bytes).min(self.wanted())
+    }
+
+    /// Messages and their bytes.
+    fn held(&self) -> (usize, usize) {
+        (
             self.ledger.messages() + self.batcher.count(),
             self.ledger.bytes() + self.batcher.bytes(),
-        );
-        room.min(self.wanted())
+        )
     }
 
     fn wanted(&self) -> usize {
@@ -165,8 +187,13 @@ impl Intake<'_> {
         self.tally.any_read = true;
         self.tally.taken += count;
         self.tally.unsettled += count;
+        let now = Instant::now();
+        if self.batcher.count() == 0 {
+            self.opened = now;
+        }
         for batch in self.batcher.push(messages) {
             self.send(batch);
+            self.opened = now;
         }
         if self.wanted() == 0 {
             self.flush();
@@ -223,7 +250,14 @@ impl Intake<'_> {
             .issue(messages.count(), messages.records.bytes());
         if let Some(batches) = &self.batches {
             // If the dispatcher has gone, the dropped receipt leaves the batch in the source.
-            batches.send(Batch { messages, receipt }).ok();
+            let opened = self.opened;
+            batches
+                .send(Batch {
+                    messages,
+                    receipt,
+                    opened,
+                })
+                .ok();
         }
     }
 }

@@ -7,6 +7,8 @@
 
 mod attempt;
 mod batcher;
+mod budget;
+mod checkpoint;
 mod child;
 mod dead_letter;
 mod delivery;
@@ -14,9 +16,11 @@ mod dispatch;
 mod failure;
 mod fault;
 mod fields;
+mod folder;
 mod intake;
 mod isolate;
 mod ledger;
+mod lineup;
 mod outlet;
 mod plan;
 pub mod records;
@@ -25,19 +29,21 @@ mod sink;
 mod source;
 mod stats;
 mod step;
-mod swap;
 #[cfg(test)]
 mod testing;
 mod tree;
 mod window;
 
+pub use budget::Budget;
+pub use checkpoint::Checkpoint;
 pub use child::{Child, ChildFailure, Emitted, Outcome, Output, Purpose, Refusal};
 pub use fault::{Fault, RowFailure};
 pub use fields::input_fields;
+pub use folder::{Dir, Folder, MetadataExt, OpenOptions};
+pub use lineup::Lineup;
 pub use plan::{Parts, Route};
 pub use sink::{Layout, Sink, Writer};
-pub use source::{Demand, Messages, Offer, Position, Source, Subscription, Verdict};
-pub use stats::{Stats, Totals};
+pub use source::{Demand, Lag, Messages, Offer, Position, Source, Subscription, Verdict};
+pub use stats::{LATENCY_BOUNDS, Readings, Stats, Tapped, Totals};
 pub use step::{Ending, Step};
-pub use swap::Swappable;
 pub use window::Limits;

@@ -8,7 +8,7 @@ use weir_manifest::{
 };
 
 use crate::{
-    Child, Demand, Layout, Limits, Offer, Output, Sink, Source, Step,
+    Budget, Child, Demand, Layout, Limits, Lineup, Offer, Output, Sink, Source, Step,
     dead_letter::Scribe,
     dispatch::Leaf,
     fields::Decoder,
@@ -35,11 +35,13 @@ pub trait Parts: Sync {
     fn sink(&self, target: &Target, key: &Key, layout: &Layout) -> Result<Box<dyn Sink>, Problem>;
 }
 
-/// A downstream, for people to read.
+/// A downstream, for people to read. Those that are children come first.
 #[derive(Clone, Debug)]
 pub struct Route {
     pub layout: Layout,
     pub to: String,
+    /// The child that it comes from, by its place in the manifest.
+    pub from: usize,
 }
 
 impl Step {
@@ -106,8 +108,9 @@ impl Step {
             warnings,
             manifest,
             stats: Arc::default(),
+            budget: Arc::new(Budget::new(usize::MAX)),
+            lineup: Arc::new(Lineup::new(tree)),
             source,
-            tree,
             leaves,
             dead_letter,
         })
@@ -140,12 +143,13 @@ impl Planner<'_> {
         key: &Key,
     ) -> Result<(Route, Option<Leaf<Box<dyn Sink>>>), Problem> {
         let (mut feed, layout) = self.feed(to, key)?;
+        let from = feed.node;
         let (to, leaf) = match &to.target {
             Target::Child(config) => {
                 self.add_node(config, key, &layout.fields, Some(feed))
                     .await?;
                 let to = format!("child `{}`", config.name());
-                return Ok((Route { layout, to }, None));
+                return Ok((Route { layout, to, from }, None));
             }
             Target::Discard(_) => ("discard".to_owned(), Leaf::Discard),
             Target::Abort(config) => {
@@ -162,7 +166,7 @@ impl Planner<'_> {
             }
         };
         self.tree.leaves.push(feed);
-        Ok((Route { layout, to }, Some(leaf)))
+        Ok((Route { layout, to, from }, Some(leaf)))
     }
 
     fn dead_letter(
@@ -236,31 +240,21 @@ impl Planner<'_> {
         Ok((Feed { node, output, kept }, layout))
     }
 
-    /// Each output's name in the manifest, its node, its place there, and itself.
-    fn outputs(&self) -> impl Iterator<Item = (String, usize, usize, &Output)> {
-        self.tree.nodes.iter().enumerate().flat_map(|(at, node)| {
-            let outputs = node.child.outputs().iter().enumerate();
-            outputs.map(move |(index, output)| match at {
-                0 => (output.name.clone(), at, index, output),
-                _ => (format!("{}.{}", node.name, output.name), at, index, output),
-            })
-        })
-    }
-
     fn output(
         &self,
         from: Option<&str>,
         key: &Key,
     ) -> Result<(String, usize, usize, &Output), Problem> {
-        let names = || self.outputs().map(|(name, ..)| name);
+        let names = || self.tree.outputs().map(|(name, ..)| name);
         let Some(from) = from else {
             let only = self.tree.nodes[0].child.outputs().len() == 1;
-            return self.outputs().next().filter(|_| only).ok_or_else(|| {
+            return self.tree.outputs().next().filter(|_| only).ok_or_else(|| {
                 key.problem("this needs `from`, because the child does not have just one output")
                     .fix(suggest("", names()))
             });
         };
-        self.outputs()
+        self.tree
+            .outputs()
             .find(|(name, ..)| name == from)
             .ok_or_else(|| {
                 key.join("from")
@@ -274,7 +268,8 @@ impl Planner<'_> {
             let of_nodes = self.tree.nodes.iter().flat_map(|node| &node.feed);
             of_nodes.chain(&self.tree.leaves)
         };
-        self.outputs()
+        self.tree
+            .outputs()
             .filter(move |(_, node, output, _)| {
                 !feeds().any(|feed| (feed.node, feed.output) == (*node, *output))
             })

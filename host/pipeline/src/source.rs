@@ -35,6 +35,16 @@ pub trait Subscription: Send {
 
     /// Returns once the source has every settlement.
     async fn close(self: Box<Self>) -> Result<(), Fault>;
+
+    fn lag(&self) -> Option<Arc<dyn Lag>> {
+        None
+    }
+}
+
+/// Tells how many messages wait in a source.
+#[async_trait]
+pub trait Lag: Send + Sync {
+    async fn messages(&self) -> Option<u64>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,16 +1,60 @@
-//! A step's counters.
+//! What can be seen of a step from outside while it runs.
 
 use std::{
-    fmt,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    fmt, future,
+    pin::pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
-#[derive(Debug, Default)]
+use jiff::Timestamp;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::sync::{Notify, broadcast};
+
+use crate::{
+    Lag,
+    records::{Field, Records},
+};
+
+/// The upper bounds of [`Readings::latency`], in seconds.
+pub const LATENCY_BOUNDS: [f64; 15] = [
+    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
+];
+
+/// A tap that falls further behind than this misses some.
+const TAP_BACKLOG: usize = 16;
+
+/// It may outlive a run of its step, and go on counting in the next.
 pub struct Stats {
-    read: AtomicU64,
-    emitted: AtomicU64,
-    filtered: AtomicU64,
-    failed: AtomicU64,
+    readings: Mutex<Readings>,
+    lag: Mutex<Option<Arc<dyn Lag>>>,
+    tap: broadcast::Sender<Arc<Tapped>>,
+    changed: Arc<Notify>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Readings {
+    pub totals: Totals,
+    /// Messages that were settled and did not fail.
+    pub processed: u64,
+    pub first_message: Option<Timestamp>,
+    pub last_message: Option<Timestamp>,
+    /// Read and not yet settled.
+    pub held_messages: usize,
+    pub held_bytes: usize,
+    /// Spent on decoding and in children.
+    pub cpu: Duration,
+    /// Batches by the time from their first message to their delivery. The last is beyond all bounds.
+    pub latency: [u64; LATENCY_BOUNDS.len() + 1],
+    pub latency_sum: Duration,
+}
+
+/// Records on their way into the step's child, or out of a child.
+pub struct Tapped {
+    /// `None` for the input.
+    pub output: Option<String>,
+    pub fields: Vec<Field>,
+    pub records: Records,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,22 +69,91 @@ pub struct Totals {
     pub failed: u64,
 }
 
+impl Default for Stats {
+    fn default() -> Self {
+        Self::new(Arc::default())
+    }
+}
+
 impl Stats {
-    pub fn totals(&self) -> Totals {
-        Totals {
-            read: self.read.load(Relaxed),
-            emitted: self.emitted.load(Relaxed),
-            filtered: self.filtered.load(Relaxed),
-            failed: self.failed.load(Relaxed),
+    /// `changed` is notified whenever messages come or go.
+    pub fn new(changed: Arc<Notify>) -> Self {
+        Self {
+            readings: Mutex::default(),
+            lag: Mutex::default(),
+            tap: broadcast::Sender::new(TAP_BACKLOG),
+            changed,
         }
     }
 
-    pub(crate) fn add(&self, more: Totals) {
-        self.read.fetch_add(more.read, Relaxed);
-        self.emitted.fetch_add(more.emitted, Relaxed);
-        self.filtered.fetch_add(more.filtered, Relaxed);
-        self.failed.fetch_add(more.failed, Relaxed);
+    pub fn readings(&self) -> Readings {
+        lock(&self.readings).clone()
     }
+
+    pub fn totals(&self) -> Totals {
+        lock(&self.readings).totals
+    }
+
+    /// Asks the source, if it is connected and can tell.
+    pub async fn lag(&self) -> Option<u64> {
+        let lag = lock(&self.lag).clone()?;
+        lag.messages().await
+    }
+
+    pub fn tap(&self) -> broadcast::Receiver<Arc<Tapped>> {
+        self.tap.subscribe()
+    }
+
+    pub(crate) fn show(&self, tapped: impl FnOnce() -> Vec<Tapped>) {
+        if self.tap.receiver_count() > 0 {
+            (tapped().into_iter()).for_each(|it| drop(self.tap.send(Arc::new(it))));
+        }
+    }
+
+    pub(crate) fn set_lag(&self, lag: Option<Arc<dyn Lag>>) {
+        *lock(&self.lag) = lag;
+    }
+
+    pub(crate) fn add(&self, more: Totals) {
+        let mut readings = lock(&self.readings);
+        readings.totals.read += more.read;
+        readings.totals.emitted += more.emitted;
+        readings.totals.filtered += more.filtered;
+        readings.totals.failed += more.failed;
+        if more.read > 0 {
+            readings.last_message = Some(Timestamp::now());
+            readings.first_message = readings.first_message.or(readings.last_message);
+        }
+        self.changed.notify_one();
+    }
+
+    pub(crate) fn finish_batch(&self, processed: usize, latency: Duration) {
+        let mut readings = lock(&self.readings);
+        readings.processed += processed as u64;
+        readings.latency[LATENCY_BOUNDS.partition_point(|it| *it < latency.as_secs_f64())] += 1;
+        readings.latency_sum += latency;
+    }
+
+    pub(crate) fn hold(&self, messages: usize, bytes: usize) {
+        let mut readings = lock(&self.readings);
+        (readings.held_messages, readings.held_bytes) = (messages, bytes);
+    }
+
+    /// Counts the time that a thread spends on `work`.
+    pub(crate) async fn timed<T>(&self, work: impl Future<Output = T>) -> T {
+        let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+        let mut work = pin!(work);
+        future::poll_fn(|context| {
+            let (started, polled) = (now(), work.as_mut().poll(context));
+            lock(&self.readings).cpu += now().saturating_sub(started);
+            polled
+        })
+        .await
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl fmt::Display for Totals {

@@ -19,15 +19,15 @@ use tracing::Instrument;
 use weir_manifest::{Ack, Manifest, Problem, Stop};
 
 use crate::{
-    Demand, Limits, Offer, Route, Sink, Source, Stats,
+    Budget, Demand, Limits, Lineup, Offer, Route, Sink, Source, Stats,
     batcher::Batcher,
+    budget::Holding,
     dead_letter::Scribe,
     delivery::Policy,
     dispatch::{Dispatch, Leaf},
     intake::{Intake, until},
     outlet::{Outlet, Shipment},
     records::Field,
-    tree::Tree,
 };
 
 /// How long sinks get to say goodbye. Nothing depends on their doing so.
@@ -42,9 +42,11 @@ pub struct Step {
     pub warnings: Vec<Problem>,
     pub manifest: Manifest,
     pub stats: Arc<Stats>,
+    /// It may be replaced by one that other steps share.
+    pub budget: Arc<Budget>,
+    pub lineup: Arc<Lineup>,
     pub(crate) source: Box<dyn Source>,
     pub(crate) demand: Demand,
-    pub(crate) tree: Tree,
     pub(crate) leaves: Vec<Leaf<Box<dyn Sink>>>,
     pub(crate) dead_letter: Option<(Box<dyn Sink>, Scribe)>,
 }
@@ -160,7 +162,7 @@ impl Step {
         let dispatch = Dispatch {
             control: &control,
             stats: &self.stats,
-            tree: Arc::new(self.tree),
+            lineup: self.lineup,
             leaves,
             workers,
             settlements,
@@ -185,6 +187,9 @@ impl Step {
             batcher: Batcher::new(self.limits),
             ledger: Default::default(),
             tally: Default::default(),
+            budget: &self.budget,
+            holding: Holding::new(self.budget.clone(), self.stats.clone()),
+            opened: Instant::now(),
         };
         let dispatching = async {
             tokio::select! {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use weir_manifest::{Errors, Size};
 
 use crate::{
-    Child, Emitted, Messages, RowFailure,
+    Child, Emitted, Messages, Output, RowFailure, Stats, Tapped,
     attempt::attempt,
     failure::{Failure, Failures},
     fields::Decoder,
@@ -17,6 +17,7 @@ use crate::{
     records::{Column, Records},
 };
 
+#[derive(Clone)]
 pub(crate) struct Tree {
     /// Gives the first child's input, then the columns that are only kept.
     pub decoder: Decoder,
@@ -30,16 +31,18 @@ pub(crate) struct Tree {
     pub stops_at_failure: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct Node {
     pub name: String,
     pub child: Arc<dyn Child>,
     pub max_result: Size,
-    pub health: Health,
+    pub health: Arc<Health>,
     /// `None` for the step's own child.
     pub feed: Option<Feed>,
 }
 
 /// An output of a node, and the decoded columns to append to it.
+#[derive(Clone)]
 pub(crate) struct Feed {
     pub node: usize,
     pub output: usize,
@@ -56,14 +59,15 @@ pub(crate) struct Results {
 
 impl Tree {
     /// An error fails the step and leaves the whole batch in the source.
-    pub async fn process(&self, messages: &Messages) -> Result<Results, String> {
+    pub async fn process(&self, messages: &Messages, stats: &Stats) -> Result<Results, String> {
         let (decoded, undecodable) = self.decoder.decode(&messages.records);
         let mut failures = Failures::default();
         let unfit = messages.defects.iter().cloned().chain(undecodable);
         failures.add(unfit.chain(expired(&messages.deadlines)).map(Failure::once));
         loop {
             let rows = self.rows_to_run(messages.count(), &failures);
-            let (mut leaves, stop) = self.run(&decoded, &rows, &mut failures).await?;
+            stats.show(|| vec![self.tapped_input(&decoded, &rows)]);
+            let (mut leaves, stop) = self.run(&decoded, &rows, &mut failures, stats).await?;
             // What is delivered comes from no failed message, not even by way of an aggregate.
             let allowed = self.rows_to_run(messages.count(), &failures);
             if allowed.len() < rows.len() {
@@ -110,6 +114,7 @@ impl Tree {
         decoded: &Records,
         rows: &[u32],
         failures: &mut Failures,
+        stats: &Stats,
     ) -> Result<(Vec<Emitted>, Option<String>), String> {
         let mut outputs: Vec<Vec<Emitted>> = Vec::new();
         let mut stop = None;
@@ -130,9 +135,38 @@ impl Tree {
             let emitted = outcome.outputs.into_iter();
             outputs.push(emitted.map(|output| output.traced(origins)).collect());
         }
+        stats.show(|| self.tapped_outputs(&outputs));
         let leaves = self.leaves.iter();
         let leaves = leaves.map(|feed| self.fed(feed, &outputs, decoded));
         Ok((leaves.collect::<Result<_, _>>()?, stop))
+    }
+
+    /// Each output's name in the manifest, its node, its place there, and itself.
+    pub fn outputs(&self) -> impl Iterator<Item = (String, usize, usize, &Output)> {
+        self.nodes.iter().enumerate().flat_map(|(at, node)| {
+            let outputs = node.child.outputs().iter().enumerate();
+            outputs.map(move |(index, output)| match at {
+                0 => (output.name.clone(), at, index, output),
+                _ => (format!("{}.{}", node.name, output.name), at, index, output),
+            })
+        })
+    }
+
+    fn tapped_input(&self, decoded: &Records, rows: &[u32]) -> Tapped {
+        Tapped {
+            output: None,
+            fields: self.decoder.fields()[..self.input_width].to_vec(),
+            records: self.first_input(decoded, rows).records,
+        }
+    }
+
+    fn tapped_outputs(&self, emitted: &[Vec<Emitted>]) -> Vec<Tapped> {
+        let tapped = self.outputs().map(|(name, node, index, output)| Tapped {
+            output: Some(name),
+            fields: output.fields.clone(),
+            records: emitted[node][index].records.clone(),
+        });
+        tapped.filter(|it| it.records.rows() > 0).collect()
     }
 
     fn first_input(&self, decoded: &Records, rows: &[u32]) -> Emitted {

@@ -1,28 +1,34 @@
 //! A loaded child: instantiates it, and calls it within its time limit.
 
-use std::{
-    path::Path,
-    sync::{Arc, Mutex},
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use async_trait::async_trait;
 use serde_json::{Map, Value as Json};
-use tokio::{sync::OwnedSemaphorePermit, time::timeout};
+use tokio::{
+    sync::{OwnedSemaphorePermit, mpsc},
+    time::timeout,
+};
 use wasmtime::Store;
 use weir_manifest::{self as manifest, Key, Problem};
 use weir_pipeline::{
-    Child, ChildFailure, Outcome, Output, Purpose,
+    Child, ChildFailure, Folder, Outcome, Output, Purpose,
     records::{Field, Records},
 };
 
 use crate::{
-    Compiled, Rehearsal, Sandbox,
+    Compiled, Rehearsal, Sandbox, Tape,
     bindings::{self, ChildPre, contract},
     crash, input,
+    limits::Crowded,
+    load::Origin,
     log::{lock, printable},
     outcome,
+    pool::{Idle, Place},
     reach::Reach,
-    replay::{Replay, Shelf, failure_of},
+    replay::{Replay, Shelf, failure_of, refusals_of},
     store::{self, State},
     tape::Deck,
 };
@@ -32,8 +38,7 @@ pub struct Role<'a> {
     pub config: &'a manifest::Child,
     /// Where the manifest has `config`.
     pub key: &'a Key,
-    /// What the paths in `config` are relative to.
-    pub folder: &'a Path,
+    pub folder: &'a Folder,
     pub step: &'a str,
     pub parameters: Map<String, Json>,
     pub input: &'a [Field],
@@ -62,17 +67,26 @@ pub struct WasmChild {
     declared: Vec<contract::Output>,
     outputs: Vec<Output>,
     saving: Option<Saving>,
-    /// Instances between batches, with `instance = "reuse"`.
-    idle: Mutex<Vec<Instance>>,
+    idle: Arc<Idle>,
+    /// The memory that an instance waits for before it starts, going by the last ones.
+    appetite: AtomicUsize,
+    follower: Mutex<Option<mpsc::Sender<Performed>>>,
+}
+
+/// A batch as a live child ran it.
+pub struct Performed {
+    pub input: Records,
+    pub tape: Tape,
+    pub result: Result<Outcome, ChildFailure>,
 }
 
 struct Saving {
     shelf: Arc<Shelf>,
     blank: Replay,
-    component: Arc<[u8]>,
+    component: Origin,
 }
 
-struct Instance {
+pub(crate) struct Instance {
     store: Store<State>,
     exports: bindings::Child,
     /// Dropped after the store, which is what occupies the slot.
@@ -81,7 +95,13 @@ struct Instance {
 
 enum Ready {
     Idle(Instance),
-    Slot(OwnedSemaphorePermit, Option<Deck>),
+    New(Place, Option<Deck>),
+}
+
+enum Halt {
+    /// It is to start again once it can have this much memory.
+    Crowded(usize),
+    Failed(ChildFailure),
 }
 
 impl WasmChild {
@@ -116,37 +136,73 @@ impl WasmChild {
             saving: shelf.map(|shelf| Saving {
                 shelf,
                 blank: Replay::blank(step, config, folder, &compiled.digest, input),
-                component: compiled.bytes.clone(),
+                component: compiled.origin.clone(),
             }),
-            idle: Mutex::default(),
+            idle: compiled.sandbox.pool.idle_list(),
+            appetite: AtomicUsize::new(0),
+            follower: Mutex::default(),
         };
-        let starting = child.instantiate(child.slot().await, child.deck(), Purpose::Delivery);
-        let (_, declared) = child.limited(starting).await.map_err(StartError::Init)?;
+        let mut needed = 0;
+        let declared = loop {
+            let starting = child.instantiate(
+                child.place(needed).await,
+                child.deck(false),
+                Purpose::Delivery,
+            );
+            match child.limited(starting).await {
+                Ok((_, declared)) => break declared,
+                Err(Halt::Crowded(more)) => needed = more,
+                Err(Halt::Failed(ChildFailure::Crash(cause))) => {
+                    return Err(StartError::Init(cause));
+                }
+                Err(Halt::Failed(other)) => return Err(StartError::Init(other.to_string())),
+            }
+        };
         child.outputs =
             outcome::outputs(&declared).map_err(|it| StartError::Init(it.to_string()))?;
         child.declared = declared;
         Ok(child)
     }
 
-    async fn slot(&self) -> OwnedSemaphorePermit {
-        let slot = self.sandbox.slots.clone().acquire_owned().await;
-        slot.expect("the pool is never closed")
+    /// The bytes that its instances use now.
+    pub fn memory(&self) -> usize {
+        self.reach.memory.load(Relaxed)
     }
 
-    fn deck(&self) -> Option<Deck> {
+    /// Gives each batch that starts while the receiver has room. It replaces any earlier one.
+    pub fn follow(&self) -> mpsc::Receiver<Performed> {
+        let (sender, receiver) = mpsc::channel(2);
+        *lock(&self.follower) = Some(sender);
+        receiver
+    }
+
+    /// Runs a batch in a fresh instance that sees the world as `tape` has it.
+    pub async fn rehearse(&self, input: &Records, tape: Tape) -> Result<Outcome, ChildFailure> {
+        let tape = Arc::new(tape);
+        let deck = || Some(Deck::playing(tape.clone()));
+        let (ran, _) = self.run(None, deck, input, Purpose::Trial).await;
+        ran.map(|(outcome, _)| outcome)
+    }
+
+    async fn place(&self, needed: usize) -> Place {
+        let bytes = needed.max(self.appetite.load(Relaxed));
+        self.sandbox.pool.admit(bytes).await
+    }
+
+    fn deck(&self, is_followed: bool) -> Option<Deck> {
         match &self.reach.rehearsal {
             Some(rehearsal) => Some(Deck::playing(rehearsal.tape.clone())),
-            None => self.saving.as_ref().map(|_| Deck::recording()),
+            None => (is_followed || self.saving.is_some()).then(Deck::recording),
         }
     }
 
     async fn instantiate(
         &self,
-        slot: OwnedSemaphorePermit,
+        Place { slot, ration }: Place,
         deck: Option<Deck>,
         purpose: Purpose,
     ) -> wasmtime::Result<(Instance, Vec<contract::Output>)> {
-        let mut store = store::new(&self.sandbox.engine, &self.reach, deck, purpose);
+        let mut store = store::new(&self.sandbox.engine, &self.reach, deck, ration, purpose);
         let exports = self.linked.instantiate_async(&mut store).await?;
         let contract = exports.weir_child_child_transformation();
         let declared = contract.call_init(&mut store, &self.setup).await;
@@ -172,7 +228,7 @@ impl WasmChild {
                 instance.store.data().session.start_batch();
                 instance
             }
-            Ready::Slot(slot, deck) => match self.instantiate(slot, deck, purpose).await? {
+            Ready::New(place, deck) => match self.instantiate(place, deck, purpose).await? {
                 (instance, declared) if declared == self.declared => instance,
                 _ => wasmtime::bail!("its `init` declared other outputs than the first time"),
             },
@@ -184,39 +240,71 @@ impl WasmChild {
     }
 
     /// Dropping the call is what stops a child, whether it spins or sleeps.
-    async fn limited<T>(
-        &self,
-        call: impl Future<Output = wasmtime::Result<T>>,
-    ) -> Result<T, String> {
+    async fn limited<T>(&self, call: impl Future<Output = wasmtime::Result<T>>) -> Result<T, Halt> {
         let config = &self.reach.config;
         let _ticking = self.sandbox.clock.ticking();
-        match timeout(config.timeout.0, call).await {
-            Ok(result) => result.map_err(|error| crash::explain(&error, config)),
-            Err(_) => Err(format!(
+        let cause = match timeout(config.timeout.0, call).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) if let Some(&Crowded(bytes)) = error.downcast_ref() => {
+                let needed = (bytes * 2).min(config.memory.0);
+                self.appetite.fetch_max(needed, Relaxed);
+                return Err(Halt::Crowded(needed));
+            }
+            Ok(Err(error)) => crash::explain(&error, config),
+            Err(_) => format!(
                 "it ran longer than its `timeout` ({}); raise that, or make batches smaller",
                 config.timeout
-            )),
+            ),
+        };
+        Err(Halt::Failed(ChildFailure::Crash(cause)))
+    }
+
+    /// `deck` is for a new instance. Also gives what the child saw, if that was recorded.
+    async fn run(
+        &self,
+        mut idle: Option<Instance>,
+        deck: impl Fn() -> Option<Deck>,
+        input: &Records,
+        purpose: Purpose,
+    ) -> (Result<(Outcome, Instance), ChildFailure>, Option<Tape>) {
+        let mut needed = 0;
+        loop {
+            let deck = (idle.as_ref()).map_or_else(&deck, |it| it.store.data().deck.clone());
+            let ready = match idle.take() {
+                Some(instance) => Ready::Idle(instance),
+                None => Ready::New(self.place(needed).await, deck.clone()),
+            };
+            let batch = input::batch(input);
+            let ran = match self.limited(self.call(ready, &batch, purpose)).await {
+                Ok((instance, answer)) => {
+                    let used = instance.store.data().budget.used();
+                    let fading = self.appetite.load(Relaxed) / 8 * 7;
+                    self.appetite.store(used.max(fading), Relaxed);
+                    self.check(answer, input).map(|outcome| (outcome, instance))
+                }
+                Err(Halt::Failed(failure)) => Err(failure),
+                Err(Halt::Crowded(more)) => {
+                    needed = more;
+                    continue;
+                }
+            };
+            return (ran, deck.map(|deck| deck.take()));
         }
     }
 
-    async fn run(
+    fn check(
         &self,
-        ready: Ready,
+        answer: Result<contract::Outcome, contract::Failure>,
         input: &Records,
-        purpose: Purpose,
-    ) -> Result<(Outcome, Instance), ChildFailure> {
-        let batch = input::batch(input);
-        let called = self.limited(self.call(ready, &batch, purpose)).await;
-        let (instance, answer) = called.map_err(ChildFailure::Crash)?;
+    ) -> Result<Outcome, ChildFailure> {
         let answer = answer.map_err(|failure| match failure {
             contract::Failure::Retry(reason) => ChildFailure::Retry(printable(&reason)),
             contract::Failure::Invalid(reason) => ChildFailure::Invalid(printable(&reason)),
             contract::Failure::Abort(reason) => ChildFailure::Abort(printable(&reason)),
         })?;
         let max_result = self.reach.config.max_result;
-        let outcome = outcome::outcome(answer, &self.outputs, input.rows(), max_result)
-            .map_err(|error| ChildFailure::Crash(format!("its result is malformed: {error:#}")))?;
-        Ok((outcome, instance))
+        outcome::outcome(answer, &self.outputs, input.rows(), max_result)
+            .map_err(|error| ChildFailure::Crash(format!("its result is malformed: {error:#}")))
     }
 }
 
@@ -226,9 +314,19 @@ fn with_last_words<T>(result: wasmtime::Result<T>, store: &Store<State>) -> wasm
 }
 
 impl Saving {
-    async fn save(&self, failure: String, input: &Records, tape: crate::Tape, reused: bool) {
+    async fn save(
+        &self,
+        result: &Result<Outcome, ChildFailure>,
+        input: &Records,
+        tape: Tape,
+        reused: bool,
+    ) {
+        let Some(failure) = failure_of(result) else {
+            return;
+        };
         let mut replay = self.blank.clone();
         (replay.time, replay.failure) = (jiff::Timestamp::now(), failure);
+        replay.refused = result.as_ref().map(refusals_of).unwrap_or_default();
         (replay.tape, replay.reused) = (tape, reused);
         let (shelf, input, component) = (self.shelf.clone(), input.clone(), self.component.clone());
         let span = tracing::Span::current();
@@ -256,24 +354,26 @@ impl Child for WasmChild {
         let reuses = is_delivery && self.reach.config.instance == manifest::Instance::Reuse;
         let idle = reuses.then(|| lock(&self.idle).pop()).flatten();
         let is_reused = idle.is_some();
-        let deck = (idle.as_ref()).map_or_else(|| self.deck(), |it| it.store.data().deck.clone());
-        let ready = match idle {
-            Some(instance) => Ready::Idle(instance),
-            None => Ready::Slot(self.slot().await, deck.clone()),
-        };
-        let ran = self.run(ready, input, purpose).await;
-        // Before another batch can take the instance.
-        let tape = deck.map(|deck| deck.take());
+        let follower = lock(&self.follower).clone().filter(|_| is_delivery);
+        let follower = follower.and_then(|it| it.try_reserve_owned().ok());
+        let (ran, tape) = self
+            .run(idle, || self.deck(follower.is_some()), input, purpose)
+            .await;
         let result = ran.map(|(outcome, instance)| {
             if reuses {
-                lock(&self.idle).push(instance);
+                self.sandbox.pool.keep(instance, &self.idle);
             }
             outcome
         });
-        if let (Some(saving), Some(tape), true) = (&self.saving, tape, is_delivery)
-            && let Some(failure) = failure_of(&result)
-        {
-            saving.save(failure, input, tape, is_reused).await;
+        if let Some(follower) = follower {
+            follower.send(Performed {
+                input: input.clone(),
+                tape: tape.clone().unwrap_or_default(),
+                result: result.clone(),
+            });
+        }
+        if let (Some(saving), Some(tape), true) = (&self.saving, tape, is_delivery) {
+            saving.save(&result, input, tape, is_reused).await;
         }
         result
     }

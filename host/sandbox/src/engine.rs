@@ -3,10 +3,9 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::Context;
-use tokio::sync::Semaphore;
 use wasmtime::{Cache, CacheConfig, Config, Engine, PoolingAllocationConfig, component::Linker};
 
-use crate::{clock::Clock, files, reach, store::State, tape};
+use crate::{clock::Clock, files, pool::Pool, reach, store::State, tape};
 
 // What one component may hold. The pool has this much for every instance, so that no child can
 // use up another's share.
@@ -22,13 +21,27 @@ pub struct Sandbox {
     pub(crate) engine: Engine,
     pub(crate) linker: Linker<State>,
     pub(crate) clock: Arc<Clock>,
-    pub(crate) slots: Arc<Semaphore>,
+    pub(crate) pool: Pool,
 }
 
 impl Sandbox {
     /// At most `instances` children are alive at once; further ones wait. Compiled code is kept
     /// under `cache`, which only this user may be able to write to.
     pub fn new(instances: u32, cache: Option<&Path>) -> anyhow::Result<Self> {
+        Self::build(instances, instances, usize::MAX, cache)
+    }
+
+    /// Its instances have `memory` bytes between them, and at most `warm` leave theirs resident.
+    pub fn limited(instances: u32, warm: u32, memory: usize) -> anyhow::Result<Self> {
+        Self::build(instances, warm, memory, None)
+    }
+
+    fn build(
+        instances: u32,
+        warm: u32,
+        memory: usize,
+        cache: Option<&Path>,
+    ) -> anyhow::Result<Self> {
         let mut pool = PoolingAllocationConfig::new();
         pool.total_component_instances(instances)
             .total_stacks(instances)
@@ -41,14 +54,13 @@ impl Sandbox {
             .max_tables_per_module(TABLES)
             .max_core_instances_per_component(CORE_INSTANCES)
             .table_elements(TABLE_ELEMENTS)
+            .max_unused_warm_slots(warm)
             .linear_memory_keep_resident(KEEP_RESIDENT)
             .table_keep_resident(64 << 10);
 
-        let mut config = Config::new();
+        let mut config = code_config();
         config
             .allocation_strategy(pool)
-            .epoch_interruption(true)
-            .wasm_memory64(false)
             .cache(cache.and_then(open_cache));
         let engine = Engine::new(&config)
             .map_err(anyhow::Error::from)
@@ -68,11 +80,18 @@ impl Sandbox {
         reach::link_socket_denial(&mut linker)?;
         Ok(Self {
             clock: Arc::new(Clock::start(&engine)?),
-            slots: Arc::new(Semaphore::new(instances as usize)),
+            pool: Pool::new(instances, memory),
             engine,
             linker,
         })
     }
+}
+
+/// All that shapes compiled code.
+pub(crate) fn code_config() -> Config {
+    let mut config = Config::new();
+    config.epoch_interruption(true).wasm_memory64(false);
+    config
 }
 
 /// Wasmtime keys entries by content and compiler settings, and writes them by rename.

@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     io,
-    path::Path,
     sync::{Arc, Weak},
 };
 
@@ -24,6 +23,7 @@ use wasmtime_wasi::{
     },
 };
 use weir_manifest::{Allow, DirGrant, Key, Problem};
+use weir_pipeline::Folder;
 
 use crate::store::State;
 
@@ -44,27 +44,29 @@ impl Folders {
     pub fn open(
         allow: &Allow,
         key: &Key,
-        base: &Path,
+        base: &Folder,
         is_rehearsal: bool,
     ) -> Result<Self, Problem> {
         let (mut granted, mut scratch) = (Vec::new(), Vec::new());
         let key = key.join("allow").join("dirs");
         for (index, grant) in allow.dirs.iter().enumerate() {
-            let mut path = base.join(&grant.path);
-            let mut open = || {
-                if grant.write && is_rehearsal {
+            base.admit(&grant.path, &key.join(index))?;
+            let mut open = || match grant.write && is_rehearsal {
+                true => {
                     let empty = tempfile::tempdir()?;
-                    path = empty.path().to_owned();
+                    let folder = File::open(&empty);
                     scratch.push(empty);
+                    folder
                 }
-                open_folder(&path, grant)
+                false => base.dir(&grant.path).map(weir_pipeline::Dir::into_std_file),
             };
-            let folder = open().map_err(|error| {
+            let folder = open().map_err(|error: io::Error| {
+                let path = base.name(&grant.path);
                 key.join(index)
                     .problem(format!("`{}` cannot be granted: {error}", path.display()))
                     .fix("name a folder that exists; the path is relative to the manifest")
             })?;
-            granted.push((folder, grant.inside()));
+            granted.push((permitted(folder, grant), grant.inside()));
         }
         let void =
             File::open("/dev/null").map_err(|error| key.problem(format!("/dev/null: {error}")))?;
@@ -76,15 +78,12 @@ impl Folders {
     }
 }
 
-fn open_folder(path: &Path, grant: &DirGrant) -> io::Result<Dir> {
-    if !path.metadata()?.is_dir() {
-        return Err(io::ErrorKind::NotADirectory.into());
-    }
+fn permitted(folder: File, grant: &DirGrant) -> Dir {
     let (perms, mode) = match grant.write {
         true => (FsPerms::ReadWrite, OpenMode::all()),
         false => (FsPerms::ReadOnly, OpenMode::READ),
     };
-    Ok(Dir::new(File::open(path)?, perms, mode, false))
+    Dir::new(folder, perms, mode, false)
 }
 
 impl preopens::Host for State {

@@ -11,16 +11,19 @@ mod limits;
 mod load;
 mod log;
 mod outcome;
+mod pool;
+mod precompiled;
 mod reach;
 mod rehearsal;
 pub mod replay;
 mod store;
 mod tape;
 
-pub use child::{Role, Stage, StartError, WasmChild};
+pub use child::{Performed, Role, Stage, StartError, WasmChild};
 pub use engine::Sandbox;
 pub use http::{Exchange, Trouble};
-pub use load::{Compiled, Import};
+pub use load::{Compiled, Import, Wasm};
+pub use precompiled::precompile;
 pub use rehearsal::Rehearsal;
 pub use tape::Tape;
 

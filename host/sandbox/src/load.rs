@@ -1,14 +1,18 @@
 //! From a file to a component that is known to fit the contract.
 
-use std::{fs::File, io::Read, path::Path, sync::Arc};
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use sha2::{Digest, Sha256};
 use wasmtime::component::{Component, types::ComponentItem};
 use weir_manifest::{Key, Problem, Size};
+use weir_pipeline::Folder;
 
 use crate::{Sandbox, bindings::ChildPre, log::printable, store::State};
-
-const MAX_COMPONENT: Size = Size::mebibytes(128);
 
 const INTERFACE: &str = "weir:child/child-transformation";
 
@@ -19,9 +23,72 @@ const COMPONENT_LAYER: [u8; 2] = [1, 0];
 /// A component that fits the contract.
 pub struct Compiled {
     pub digest: String,
-    pub bytes: Arc<[u8]>,
+    pub size: Size,
+    pub(crate) origin: Origin,
     pub(crate) sandbox: Arc<Sandbox>,
     pub(crate) linked: ChildPre<State>,
+}
+
+/// Where a replay's copy of a component comes from.
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Memory(Arc<[u8]>),
+    File(PathBuf),
+}
+
+impl Origin {
+    pub fn bytes(&self) -> io::Result<Arc<[u8]>> {
+        match self {
+            Self::Memory(bytes) => Ok(bytes.clone()),
+            Self::File(path) => fs::read(path).map(Arc::from),
+        }
+    }
+}
+
+/// A file that has the first bytes of a component. Never precompiled native code.
+pub struct Wasm {
+    pub digest: String,
+    pub bytes: Vec<u8>,
+    pub(crate) size: Size,
+    path: PathBuf,
+    key: Key,
+}
+
+impl Wasm {
+    pub const MAX: Size = Size::mebibytes(128);
+
+    /// Blocks. `file` is called `path`, which is named at `key`.
+    pub fn read(file: io::Result<File>, path: PathBuf, key: Key) -> Result<Self, Problem> {
+        let mut bytes = Vec::new();
+        let read = file.and_then(|file| file.take(Self::MAX.0 as u64 + 1).read_to_end(&mut bytes));
+        let wasm = Self {
+            digest: format!("sha256:{:x}", Sha256::digest(&bytes)),
+            size: Size(bytes.len()),
+            bytes,
+            path,
+            key,
+        };
+        let build = "build the child with `weir build`";
+        match read {
+            Err(error) => Err((wasm.problem(&format!("cannot be read: {error}")))
+                .fix("build it first, with `weir build`; the path is relative to the manifest")),
+            _ if wasm.size > Self::MAX => {
+                Err(wasm.problem(&format!("is larger than {}", Self::MAX)))
+            }
+            _ if !wasm.bytes.starts_with(MAGIC) || wasm.size.0 < 8 => {
+                Err(wasm.problem("is not a WebAssembly binary").fix(build))
+            }
+            _ if wasm.bytes[6..8] != COMPONENT_LAYER => {
+                Err(wasm.problem("is a core module, not a component").fix(build))
+            }
+            _ => Ok(wasm),
+        }
+    }
+
+    /// `what` finishes a sentence about it.
+    pub fn problem(&self, what: &str) -> Problem {
+        (self.key).problem(format!("`{}` {}", self.path.display(), printable(what)))
+    }
 }
 
 /// An interface that a component imports, and the functions that it uses of it.
@@ -62,40 +129,33 @@ impl Compiled {
 }
 
 impl Sandbox {
-    /// Only WebAssembly is accepted, never precompiled native code. `key` is where `path` is named.
-    pub async fn compile(self: &Arc<Self>, path: &Path, key: &Key) -> Result<Compiled, Problem> {
-        let (sandbox, path, at) = (self.clone(), path.to_owned(), key.clone());
-        tokio::task::spawn_blocking(move || sandbox.compile_now(&path, &at))
-            .await
+    /// In this process. `key` is where `path` is named.
+    pub async fn compile(
+        self: &Arc<Self>,
+        folder: &Folder,
+        path: &Path,
+        key: &Key,
+    ) -> Result<Compiled, Problem> {
+        let (sandbox, folder, path, at) =
+            (self.clone(), folder.clone(), path.to_owned(), key.clone());
+        let compile = move || {
+            let wasm = Wasm::read(folder.read(&path), folder.name(&path), at)?;
+            let component = Component::from_binary(&sandbox.engine, &wasm.bytes);
+            sandbox.link(component, &wasm, Origin::Memory(wasm.bytes[..].into()))
+        };
+        (tokio::task::spawn_blocking(compile).await)
             .map_err(|panic| key.problem(format!("the compiler failed: {panic}")))?
     }
 
-    fn compile_now(self: Arc<Self>, path: &Path, key: &Key) -> Result<Compiled, Problem> {
-        let problem = |what: &str| key.problem(format!("`{}` {}", path.display(), printable(what)));
-        let build = "build the child with `weir build`";
-
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| {
-                file.take(MAX_COMPONENT.0 as u64 + 1)
-                    .read_to_end(&mut bytes)
-            })
-            .map_err(|error| {
-                problem(&format!("cannot be read: {error}"))
-                    .fix("build it first, with `weir build`; the path is relative to the manifest")
-            })?;
-        if bytes.len() > MAX_COMPONENT.0 {
-            return Err(problem(&format!("is larger than {MAX_COMPONENT}")));
-        }
-        if !bytes.starts_with(MAGIC) || bytes.len() < 8 {
-            return Err(problem("is not a WebAssembly binary").fix(build));
-        }
-        if bytes[6..8] != COMPONENT_LAYER {
-            return Err(problem("is a core module, not a component").fix(build));
-        }
-        let component = Component::from_binary(&self.engine, &bytes)
-            .map_err(|error| problem(&format!("cannot be compiled: {error:#}")))?;
-
+    pub(crate) fn link(
+        self: Arc<Self>,
+        component: wasmtime::Result<Component>,
+        wasm: &Wasm,
+        origin: Origin,
+    ) -> Result<Compiled, Problem> {
+        let problem = |what: &str| wasm.problem(what);
+        let component =
+            component.map_err(|error| problem(&format!("cannot be compiled: {error:#}")))?;
         let kind = component.component_type();
         let exports: Vec<&str> = kind.exports(&self.engine).map(|(name, _)| name).collect();
         let contract = "build it with Weir's SDK, or against `wit/child.wit`";
@@ -118,8 +178,9 @@ impl Sandbox {
             problem(&format!("does not fit `{INTERFACE}`: {error:#}")).fix(contract)
         })?;
         Ok(Compiled {
-            digest: format!("sha256:{:x}", Sha256::digest(&bytes)),
-            bytes: bytes.into(),
+            digest: wasm.digest.clone(),
+            size: wasm.size,
+            origin,
             sandbox: self,
             linked,
         })

@@ -1,6 +1,6 @@
 //! All that the instances of one child can reach.
 
-use std::{path::Path, sync::Arc};
+use std::sync::{Arc, atomic::AtomicUsize};
 
 use wasmtime::{
     StoreContextMut,
@@ -11,6 +11,7 @@ use wasmtime_wasi::p2::{
     bindings::sockets::network::{ErrorCode, IpAddressFamily},
 };
 use weir_manifest::{Child, Key, Problem};
+use weir_pipeline::Folder;
 
 use crate::{Rehearsal, files::Folders, http::Origins, log::Log, store::State};
 
@@ -19,6 +20,8 @@ pub(crate) struct Reach {
     pub folders: Folders,
     pub origins: Origins,
     pub log: Arc<Log>,
+    /// The bytes that they use now.
+    pub memory: Arc<AtomicUsize>,
     pub rehearsal: Option<Arc<Rehearsal>>,
     /// The manifest's section for this child.
     section: &'static str,
@@ -28,7 +31,7 @@ impl Reach {
     pub fn open(
         config: &Child,
         key: &Key,
-        folder: &Path,
+        folder: &Folder,
         rehearsal: Option<Arc<Rehearsal>>,
     ) -> Result<Self, Problem> {
         Ok(Self {
@@ -40,6 +43,7 @@ impl Reach {
                 rehearsal.clone(),
             )),
             config: config.clone(),
+            memory: Arc::default(),
             rehearsal,
             section: if *key == Key::new("child") {
                 "child"

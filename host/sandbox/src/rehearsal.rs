@@ -42,6 +42,10 @@ impl Rehearsal {
         lock(&self.log).retain(|(_, is_note)| *is_note);
     }
 
+    pub fn forget_log(&self) {
+        lock(&self.log).clear();
+    }
+
     /// The most that an instance has counted against its `memory`.
     pub fn peak_memory(&self) -> usize {
         self.peak_memory.load(Relaxed)

@@ -15,6 +15,7 @@ use crate::{
     http::{MAX_HEADER_BYTES, Session},
     limits::Budget,
     log::Printer,
+    pool::Ration,
     reach::Reach,
     tape::Deck,
 };
@@ -32,7 +33,7 @@ pub(crate) struct State {
     pub open_files: Vec<Weak<File>>,
     pub last_words: LastWords,
     http: WasiHttpCtx,
-    budget: Budget,
+    pub budget: Budget,
     printers: [Printer; 2],
 }
 
@@ -73,6 +74,7 @@ pub(crate) fn new(
     engine: &Engine,
     reach: &Arc<Reach>,
     deck: Option<Deck>,
+    ration: Ration,
     purpose: Purpose,
 ) -> Store<State> {
     let config = &reach.config;
@@ -108,7 +110,7 @@ pub(crate) fn new(
             open_files: Vec::new(),
             last_words,
             http,
-            budget: Budget::new(config.memory),
+            budget: Budget::new(config.memory, ration, reach.memory.clone()),
             printers,
         },
     );

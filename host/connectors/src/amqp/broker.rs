@@ -9,10 +9,10 @@ use lapin::{
     uri::{AMQPScheme, AMQPUri},
 };
 use tokio::time::timeout;
-use weir_manifest::{Key, Problem, Tls, amqp::Address};
+use weir_manifest::{Endpoint, Key, Problem, Tls, amqp::Address};
 use weir_pipeline::Fault;
 
-use crate::{Context, tls};
+use crate::{Context, confine, tls};
 
 /// For the login and the declarations together.
 const SETUP_TIMEOUT: Duration = Duration::from_secs(15);
@@ -37,6 +37,9 @@ impl Broker {
             uri.authority.port = (u16::try_from(port.0).ok().filter(|&port| port > 0))
                 .ok_or_else(|| key.join("port").problem("a port is 1 to 65535"))?;
         }
+        let endpoint = Endpoint::new(&uri.authority.host, uri.authority.port);
+        let named_by = key.join(if address.uri.is_some() { "uri" } else { "host" });
+        confine::admit_address(context.connect, &endpoint.to_string(), &named_by)?;
         if let Some(vhost) = address.vhost {
             uri.vhost = super::name(vhost, &key.join("vhost"))?.into();
         }
@@ -64,11 +67,7 @@ impl Broker {
     }
 
     pub fn address(&self) -> String {
-        let (host, port) = (&self.uri.authority.host, self.uri.authority.port);
-        match host.contains(':') {
-            true => format!("[{host}]:{port}"),
-            false => format!("{host}:{port}"),
-        }
+        Endpoint::new(&self.uri.authority.host, self.uri.authority.port).to_string()
     }
 
     pub fn username(&self) -> &str {

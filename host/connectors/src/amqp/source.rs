@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -11,6 +12,7 @@ use lapin::{
     Channel, Connection, Consumer,
     message::Delivery,
     options::{BasicAckOptions, BasicNackOptions},
+    types::ShortString,
 };
 use tokio::time::Instant;
 use weir_manifest::{
@@ -18,7 +20,7 @@ use weir_manifest::{
     amqp::{AmqpSink, AmqpSource, Property},
 };
 use weir_pipeline::{
-    Demand, Fault, Messages, Offer, RowFailure, Source, Subscription, Verdict,
+    Demand, Fault, Lag, Messages, Offer, RowFailure, Source, Subscription, Verdict,
     records::{ColumnBuilder, Field, FieldType, Records, Value},
 };
 
@@ -124,17 +126,21 @@ impl Source for Queue {
             let channel = connection.create_channel().await.map_err(fault)?;
             let prefetch = demand.prefetch.try_into().unwrap_or(u16::MAX);
             (channel.basic_qos(prefetch, Default::default()).await).map_err(fault)?;
-            let mut left = usize::MAX;
-            if self.is_redrive {
-                let found = channel.queue_declare(queue.clone(), passive(), Default::default());
-                left = found.await.map_err(fault)?.message_count() as usize;
-            }
+            let depth = Arc::new(Depth {
+                channel: channel.clone(),
+                queue: queue.clone(),
+            });
+            let left = match self.is_redrive {
+                true => depth.ready().await? as usize,
+                false => usize::MAX,
+            };
             let (options, arguments) = Default::default();
             let consumer = channel.basic_consume(queue.clone(), "".into(), options, arguments);
             Ok(Consumption {
                 consumer: consumer.await.map_err(fault)?,
                 channel,
                 connection,
+                depth,
                 columns: Columns::new(&demand.fields, queue.into(), self.binary),
                 max_wait: self.max_wait,
                 unsettled: VecDeque::new(),
@@ -170,10 +176,30 @@ impl Source for Queue {
     }
 }
 
+struct Depth {
+    channel: Channel,
+    queue: ShortString,
+}
+
+impl Depth {
+    async fn ready(&self) -> Result<u32, Fault> {
+        let found = (self.channel).queue_declare(self.queue.clone(), passive(), Default::default());
+        Ok(found.await.map_err(fault)?.message_count())
+    }
+}
+
+#[async_trait]
+impl Lag for Depth {
+    async fn messages(&self) -> Option<u64> {
+        self.ready().await.ok().map(u64::from)
+    }
+}
+
 struct Consumption {
     consumer: Consumer,
     channel: Channel,
     connection: Connection,
+    depth: Arc<Depth>,
     columns: Columns,
     max_wait: Option<Duration>,
     /// Delivery tags, oldest first. They die with the channel, as this does.
@@ -248,6 +274,10 @@ impl Subscription for Consumption {
         (self.channel.close(REPLY_SUCCESS, "".into()).await).map_err(fault)?;
         self.connection.close(REPLY_SUCCESS, "".into()).await.ok();
         Ok(())
+    }
+
+    fn lag(&self) -> Option<Arc<dyn Lag>> {
+        Some(self.depth.clone())
     }
 }
 

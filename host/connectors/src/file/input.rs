@@ -9,8 +9,6 @@ use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use weir_manifest::Size;
 
-use super::Place;
-
 const CHUNK_BYTES: usize = 256 << 10;
 
 pub(super) struct Input {
@@ -22,17 +20,16 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub fn open(place: &Place, charset: Option<&'static Encoding>) -> Result<Self, String> {
-        let bytes: Box<dyn Read + Send> = match place {
-            Place::Standard => Box::new(io::stdin()),
-            Place::Path(path) => Box::new(File::open(path).map_err(unreadable)?),
-        };
+    pub fn open(
+        file: io::Result<File>,
+        charset: Option<&'static Encoding>,
+    ) -> Result<Self, String> {
         let reader = DecodeReaderBytesBuilder::new()
             .encoding(charset.filter(|&charset| charset != encoding_rs::UTF_8))
             .utf8_passthru(true)
             .strip_bom(true)
             .bom_override(true)
-            .build(bytes);
+            .build(file.map_err(unreadable)?);
         Ok(Self {
             reader: Box::new(reader),
             buffer: Vec::new(),

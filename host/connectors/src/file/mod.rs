@@ -5,6 +5,7 @@ mod header;
 mod input;
 mod lines;
 mod redrive;
+mod resume;
 mod sink;
 mod source;
 mod table;
@@ -12,11 +13,12 @@ mod table;
 use std::{
     fs::File,
     io::{self, Write},
-    os::unix::fs::FileExt,
+    os::{fd::AsFd, unix::fs::FileExt},
     path::{Path, PathBuf},
 };
 
 use weir_manifest::{Key, Problem};
+use weir_pipeline::Folder;
 
 pub(crate) use self::{redrive::dead_letters, sink::sink, source::source};
 
@@ -24,21 +26,35 @@ pub(crate) use self::{redrive::dead_letters, sink::sink, source::source};
 enum Place {
     /// Standard input or output.
     Standard,
-    Path(PathBuf),
+    Path(Folder, PathBuf),
 }
 
 impl Place {
-    fn new(path: &Path, folder: &Path) -> Self {
+    /// `key` is that of the connector.
+    fn new(path: &Path, folder: &Folder, key: &Key) -> Result<Self, Problem> {
+        let key = key.join("path");
         match path == Path::new("-") {
-            true => Self::Standard,
-            false => Self::Path(folder.join(path)),
+            true if folder.is_confined() => Err(key
+                .problem("standard input and output are not a tenant's")
+                .fix("name a file; `weir tap` shows a step's records")),
+            true => Ok(Self::Standard),
+            false => {
+                (folder.admit(path, &key)).map(|()| Self::Path(folder.clone(), path.to_owned()))
+            }
+        }
+    }
+
+    fn open(&self) -> io::Result<File> {
+        match self {
+            Self::Standard => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+            Self::Path(folder, path) => folder.read(path),
         }
     }
 
     fn describe(&self, standard: &str) -> String {
         match self {
             Self::Standard => format!("standard {standard}"),
-            Self::Path(path) => format!("file `{}`", path.display()),
+            Self::Path(folder, path) => format!("file `{}`", folder.name(path).display()),
         }
     }
 }

@@ -35,9 +35,14 @@ pub(crate) fn dead_letters(
     key: &Key,
     context: Context<'_>,
 ) -> Result<Box<dyn Source>, Problem> {
-    let place = Place::new(&config.path, context.folder);
+    let place = Place::new(&config.path, context.folder, key)?;
     let path = match &place {
-        Place::Path(path) if !path.exists() || path.is_file() => path.clone(),
+        // It moves files by their paths, which nothing would confine.
+        Place::Path(folder, path)
+            if !folder.is_confined() && !folder.metadata(path).is_ok_and(|it| !it.is_file()) =>
+        {
+            folder.name(path)
+        }
         _ => {
             return Err(key
                 .join("path")
@@ -73,10 +78,10 @@ impl Source for Letters {
             .map_err(io::Error::other)
             .flatten()
             .map_err(unusable)?;
-        let place = Place::Path(beside(&claim.path, "redrive"));
+        let taken = File::open(beside(&claim.path, "redrive"));
         let open = move || {
             Ok(Some(
-                Box::new(Lines::new(Input::open(&place, None)?, true, LONGEST_LETTER)) as _,
+                Box::new(Lines::new(Input::open(taken, None)?, true, LONGEST_LETTER)) as _,
             ))
         };
         Ok(Box::new(Reading {

@@ -1,7 +1,7 @@
 //! The file sink. A record counts as delivered once it is on the disk.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, ErrorKind, Read, Write},
     path::Path,
     sync::Arc,
@@ -9,7 +9,9 @@ use std::{
 
 use async_trait::async_trait;
 use weir_manifest::{Key, Problem, Source, file::FileSink};
-use weir_pipeline::{Fault, Layout, RowFailure, Sink, Writer, records::Records};
+use weir_pipeline::{
+    Fault, Folder, Layout, MetadataExt, OpenOptions, RowFailure, Sink, Writer, records::Records,
+};
 
 use super::{Place, encode::Encoder, end_line};
 use crate::Context;
@@ -20,10 +22,16 @@ pub(crate) fn sink(
     layout: &Layout,
     context: Context<'_>,
 ) -> Result<Box<dyn Sink>, Problem> {
-    let place = Place::new(&config.path, context.folder);
-    if let (Place::Path(path), Source::File(source)) = (&place, &context.manifest.source)
-        && let Ok(path) = path.canonicalize()
-        && context.folder.join(&source.path).canonicalize().ok() == Some(path)
+    let place = Place::new(&config.path, context.folder, key)?;
+    let identity = |path| {
+        context
+            .folder
+            .metadata(path)
+            .map(|it| (it.dev(), it.ino()))
+            .ok()
+    };
+    if let (Place::Path(_, path), Source::File(source)) = (&place, &context.manifest.source)
+        && identity(path).is_some_and(|it| Some(it) == identity(&source.path))
     {
         return Err(key
             .join("path")
@@ -88,10 +96,10 @@ impl Output {
     fn open(place: &Place, header: &[u8]) -> io::Result<Self> {
         let stream = match place {
             Place::Standard => Self::Standard,
-            Place::Path(path) if path.metadata().is_ok_and(|found| !found.is_file()) => {
-                Self::Stream(File::options().append(true).open(path)?)
+            Place::Path(folder, path) if folder.metadata(path).is_ok_and(|it| !it.is_file()) => {
+                Self::Stream(folder.file(path, OpenOptions::new().append(true))?)
             }
-            Place::Path(path) => return resume(path, header).map(Self::Disk),
+            Place::Path(folder, path) => return resume(folder, path, header).map(Self::Disk),
         };
         stream.append(header)?;
         Ok(stream)
@@ -116,17 +124,17 @@ impl Output {
 }
 
 /// Opens a file so that what is appended stands below the right header.
-fn resume(path: &Path, header: &[u8]) -> io::Result<File> {
-    let path = std::path::absolute(path)?;
-    let folder = path.parent().unwrap_or(&path);
-    fs::create_dir_all(folder)?;
-    let mut file = (File::options().read(true).append(true).create(true)).open(&path)?;
+fn resume(folder: &Folder, path: &Path, header: &[u8]) -> io::Result<File> {
+    let parent = folder.create_dir(path.parent().unwrap_or(path))?;
+    let mut file = folder.file(
+        path,
+        OpenOptions::new().read(true).append(true).create(true),
+    )?;
     // Two sinks may share a file, and only one may give it its header.
     file.lock().ok();
     if file.metadata()?.len() == 0 {
         file.write_all(header)?;
-        // The new name must outlast a power cut too. Not every file system can be asked to.
-        File::open(folder).and_then(|it| it.sync_all()).ok();
+        Folder::sync(&parent);
     } else {
         check_header(&file, header)?;
     }

@@ -21,6 +21,7 @@ use super::{
     Place, delimiter,
     input::Input,
     lines::Lines,
+    resume::Bookmark,
     table::{Options, Table},
 };
 use crate::Context;
@@ -43,7 +44,7 @@ pub(crate) fn source(
     key: &Key,
     context: Context<'_>,
 ) -> Result<Box<dyn Source>, Problem> {
-    let place = Place::new(&config.path, context.folder);
+    let place = Place::new(&config.path, context.folder, key)?;
     let is_pipe = context.is_unread || is_pipe(&place, key)?;
     let charset = charset(config, key)?;
     let delimiter = delimiter(config.delimiter, config.format == FileFormat::Csv, key)?;
@@ -66,12 +67,27 @@ pub(crate) fn source(
         position: "line",
         unsettled: match is_pipe {
             true => "is lost, because a pipe cannot take it back",
+            false if context.checkpoint.is_some() => {
+                "stays beyond the checkpoint, and is read again"
+            }
             false => "stays in the file, which every run reads from its start",
         },
         volatile: is_pipe,
         ..Offer::default()
     };
-    let open = move || Input::open(&place, charset);
+    let bookmark = (context.checkpoint.filter(|_| !is_pipe))
+        .map(|checkpoint| {
+            place
+                .open()
+                .map(|file| Bookmark::new(checkpoint, &config.path, file))
+        })
+        .transpose()
+        .map_err(|error| {
+            key.join("path")
+                .problem(format!("{}: {error}", offer.description))
+        })?;
+    let marked = bookmark.as_ref().map(Bookmark::file);
+    let open = move || Input::open(marked.unwrap_or_else(|| place.open()), charset);
     let skip_blank = config.skip_blank;
     let opener: Opener = match config.format {
         FileFormat::Lines | FileFormat::Jsonl => {
@@ -105,6 +121,7 @@ pub(crate) fn source(
     Ok(Box::new(File {
         offer,
         opener: Some(opener),
+        bookmark,
     }))
 }
 
@@ -114,14 +131,14 @@ fn unreadable_row() -> Field {
 }
 
 fn is_pipe(place: &Place, key: &Key) -> Result<bool, Problem> {
-    let Place::Path(path) = place else {
+    let Place::Path(folder, path) = place else {
         return Ok(true);
     };
     let problem = |why: String| {
         key.join("path")
-            .problem(format!("`{}` {why}", path.display()))
+            .problem(format!("`{}` {why}", folder.name(path).display()))
     };
-    match path.metadata() {
+    match folder.metadata(path) {
         Ok(found) if found.is_dir() => Err(problem("is a folder".to_owned()).fix("name a file")),
         Ok(found) => Ok(!found.is_file()),
         Err(error) => Err(problem(format!("cannot be read: {error}"))
@@ -185,6 +202,7 @@ fn plan_table(
 struct File {
     offer: Offer,
     opener: Option<Opener>,
+    bookmark: Option<Bookmark>,
 }
 
 #[async_trait]
@@ -194,8 +212,16 @@ impl Source for File {
     }
 
     async fn connect(&mut self, demand: &Demand) -> Result<Box<dyn Subscription>, Fault> {
-        let opener = self.opener.take().expect("no fault of a file is passing");
-        subscribe(opener, demand, &self.offer)
+        let too_slow = || Fault::Permanent("the disk was too slow to note its progress".to_owned());
+        let lines = subscribe(
+            self.opener.take().ok_or_else(too_slow)?,
+            demand,
+            &self.offer,
+        )?;
+        match self.bookmark.take() {
+            Some(bookmark) => bookmark.resume(lines).await,
+            None => Ok(lines),
+        }
     }
 
     fn revive(&self, original: &Records, fields: &[Field]) -> (Records, Vec<RowFailure>) {

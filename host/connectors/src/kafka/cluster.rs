@@ -6,7 +6,7 @@ use std::{
 };
 
 use rdkafka::{
-    ClientConfig, ClientContext,
+    ClientConfig, ClientContext, Statistics,
     client::Client,
     error::{KafkaError, RDKafkaErrorCode},
     metadata::Metadata,
@@ -17,6 +17,7 @@ use weir_manifest::{
 };
 use weir_pipeline::Fault;
 
+use super::confine::Fence;
 use crate::{Context, setting::constant_value, tls};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,6 +40,7 @@ const ALIASES: [&str; 7] = [
 pub(super) struct Cluster {
     pub config: ClientConfig,
     pub brokers: String,
+    pub fence: Fence,
 }
 
 impl Cluster {
@@ -55,12 +57,15 @@ impl Cluster {
             let problem = key.join("brokers").problem("these are not brokers");
             return Err(problem.fix("write `HOST:PORT`, with commas between several"));
         }
+        let fence = Fence::plan(address, key, context)?;
         let mut config = security(address, key, context)?;
         config.set("bootstrap.servers", &brokers);
         config.extend(fixed.iter().map(|&(name, it)| (name.into(), it.into())));
         let taken = config.clone();
         config.set("client.id", "weir");
         config.set("reconnect.backoff.max.ms", "5000");
+        // They tell the lag, and which brokers the client has been told of.
+        config.set("statistics.interval.ms", "2000");
         config.extend(defaults.iter().map(|&(name, it)| (name.into(), it.into())));
         for (name, value) in address.properties {
             let key = key.join("properties").join(name);
@@ -75,7 +80,11 @@ impl Cluster {
             }
             config.set(name, value);
         }
-        Ok(Self { config, brokers })
+        Ok(Self {
+            config,
+            brokers,
+            fence,
+        })
     }
 
     pub fn unusable(error: KafkaError) -> Fault {
@@ -98,6 +107,7 @@ impl Cluster {
         loop {
             let error = match client.fetch_metadata(topic, patience) {
                 Ok(metadata) => {
+                    self.fence.check_metadata(&metadata)?;
                     errors.connected();
                     return Ok(metadata);
                 }
@@ -194,6 +204,7 @@ pub(super) fn check_topic(metadata: &Metadata, name: &str) -> Result<(), Fault> 
 pub(super) struct Errors {
     role: &'static str,
     span: tracing::Span,
+    fence: Fence,
     state: Mutex<Reported>,
 }
 
@@ -202,12 +213,14 @@ struct Reported {
     last: Option<Fault>,
     has_connected: bool,
     warned: Option<Instant>,
+    strayed: Option<Fault>,
 }
 
 impl Errors {
-    pub fn new(role: &'static str) -> Self {
+    pub fn new(role: &'static str, cluster: &Cluster) -> Self {
         Self {
             role,
+            fence: cluster.fence.clone(),
             span: tracing::Span::current(),
             state: Mutex::default(),
         }
@@ -241,6 +254,18 @@ impl Errors {
         if !is_sum && !matches!(state.last, Some(Fault::Permanent(_))) {
             state.last = Some(fault);
         }
+    }
+
+    pub fn survey(&self, statistics: &Statistics) {
+        if let Err(fault) = self.fence.check_statistics(statistics) {
+            (self.state.lock().unwrap_or_else(PoisonError::into_inner)).strayed = Some(fault);
+        }
+    }
+
+    /// Fails once the cluster has named a broker that the client may not connect to.
+    pub fn check_fence(&self) -> Result<(), Fault> {
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        state.strayed.clone().map_or(Ok(()), Err)
     }
 
     fn connected(&self) {

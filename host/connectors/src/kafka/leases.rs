@@ -9,14 +9,16 @@ use std::{
     time::Duration,
 };
 
+use async_trait::async_trait;
 use rdkafka::{
-    ClientContext, Offset, TopicPartitionList,
+    ClientContext, Offset, Statistics, TopicPartitionList,
     consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance},
     error::{KafkaError, KafkaResult, RDKafkaErrorCode},
 };
 use weir_manifest::kafka::Start;
+use weir_pipeline::Lag;
 
-use super::cluster::{Errors, REQUEST_TIMEOUT};
+use super::cluster::{Cluster, Errors, REQUEST_TIMEOUT};
 
 /// How long a rebalance waits for the work in hand, which the next owner would otherwise repeat.
 const HANDOVER: Duration = Duration::from_secs(10);
@@ -34,6 +36,7 @@ pub(super) struct Lease {
 
 pub(super) struct Leases {
     pub errors: Errors,
+    pub behind: Arc<Behind>,
     start: Start,
     state: Mutex<State>,
     settled: Condvar,
@@ -70,9 +73,10 @@ impl State {
 }
 
 impl Leases {
-    pub fn new(start: Start) -> Self {
+    pub fn new(start: Start, cluster: &Cluster) -> Self {
         Self {
-            errors: Errors::new("the source"),
+            errors: Errors::new("the source", cluster),
+            behind: Arc::default(),
             start,
             state: Mutex::default(),
             settled: Condvar::new(),
@@ -155,6 +159,33 @@ impl Leases {
 impl ClientContext for Leases {
     fn error(&self, error: KafkaError, reason: &str) {
         self.errors.report(&error, reason);
+    }
+
+    fn stats(&self, statistics: Statistics) {
+        self.errors.survey(&statistics);
+        let partitions = statistics
+            .topics
+            .values()
+            .flat_map(|it| it.partitions.values());
+        let behind = partitions
+            .filter(|it| it.desired && it.hi_offset >= 0)
+            .map(|it| {
+                let done = it.stored_offset.max(it.committed_offset).max(it.lo_offset);
+                (it.hi_offset - done.clamp(0, it.hi_offset)) as u64
+            });
+        *self.behind.0.lock().unwrap_or_else(PoisonError::into_inner) =
+            behind.reduce(u64::saturating_add);
+    }
+}
+
+/// The records of this consumer's partitions that are not finished, when it last looked.
+#[derive(Default)]
+pub(super) struct Behind(Mutex<Option<u64>>);
+
+#[async_trait]
+impl Lag for Behind {
+    async fn messages(&self) -> Option<u64> {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod columns;
+mod confine;
 mod leases;
 mod poller;
 mod record;

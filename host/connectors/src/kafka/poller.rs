@@ -118,7 +118,8 @@ impl Poller {
         if gathering.count() > 0 {
             self.waiting.push_back(Ok(Some(gathering.finish())));
         }
-        polled.and(self.follow_rebalances())
+        polled.and(self.follow_rebalances())?;
+        member.context().errors.check_fence()
     }
 
     fn accept(&mut self, record: &BorrowedMessage<'_>, gathering: &mut Gathering) {

@@ -8,7 +8,7 @@ use std::{
 
 use async_trait::async_trait;
 use rdkafka::{
-    ClientContext,
+    ClientContext, Statistics,
     error::{KafkaError, RDKafkaErrorCode as Code},
     producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer},
 };
@@ -102,7 +102,7 @@ impl Sink for Destination {
     async fn connect(&mut self) -> Result<Box<dyn Writer>, Fault> {
         let settings = self.0.clone();
         let reports = Reports {
-            errors: Errors::new("the sink"),
+            errors: Errors::new("the sink", &settings.cluster),
             awaited: Mutex::default(),
             all_in: Notify::new(),
         };
@@ -144,6 +144,10 @@ impl Reports {
 impl ClientContext for Reports {
     fn error(&self, error: KafkaError, reason: &str) {
         self.errors.report(&error, reason);
+    }
+
+    fn stats(&self, statistics: Statistics) {
+        self.errors.survey(&statistics);
     }
 }
 
@@ -195,6 +199,8 @@ impl Sender {
         refused: &mut Vec<RowFailure>,
     ) -> Result<Vec<(usize, KafkaError)>, Fault> {
         let producer = self.producer.as_ref().expect("it is not dropped");
+        let reports = producer.context();
+        reports.errors.check_fence()?;
         let mut sent = 0;
         for row in rows {
             let queued = match self.settings.template.fill(records, row) {
@@ -212,13 +218,13 @@ impl Sender {
                 Err(error) => refused.push(RowFailure::new(row, self.reason(error)?)),
             }
         }
-        let reports = producer.context();
         reports.awaited().count += sent;
         while reports.awaited().count > 0 {
             if timeout(SILENCE_NOTICE, reports.all_in.notified())
                 .await
                 .is_err()
             {
+                reports.errors.check_fence()?;
                 let silence = KafkaError::MessageProduction(Code::RequestTimedOut);
                 reports
                     .errors

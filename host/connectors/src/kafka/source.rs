@@ -21,7 +21,7 @@ use weir_manifest::{
     kafka::{Address, KafkaSink, KafkaSource, Start},
 };
 use weir_pipeline::{
-    Demand, Fault, Messages, Offer, Source, Subscription, Verdict,
+    Demand, Fault, Lag, Messages, Offer, Source, Subscription, Verdict,
     records::{Field, Value},
 };
 
@@ -215,7 +215,7 @@ impl Group {
         let created = self
             .cluster
             .config
-            .create_with_context(Leases::new(self.start));
+            .create_with_context(Leases::new(self.start, &self.cluster));
         let member: Arc<Member> = Arc::new(created.map_err(Cluster::unusable)?);
         let metadata = |topic| {
             let serve = || while member.poll(Duration::from_millis(10)).is_some() {};
@@ -376,6 +376,10 @@ impl Subscription for Membership {
         (&mut self.commit).await.map_err(|_| gone())??;
         timeout(LEAVE_PATIENCE, &mut self.leaving).await.ok();
         Ok(())
+    }
+
+    fn lag(&self) -> Option<Arc<dyn Lag>> {
+        Some(self.member.upgrade()?.context().behind.clone())
     }
 }
 

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::records::{ColumnBuilder, FieldType, Value};
 
+#[derive(Clone)]
 pub(super) struct Conversion {
     kind: FieldType,
     separator: Option<DecimalSeparator>,

@@ -19,7 +19,7 @@ pub fn input_fields(manifest: &Manifest, offer: &Offer) -> Result<Vec<Field>, Pr
     Ok(Decoder::plan(manifest, offer)?.fields())
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Decoder {
     demand: Vec<Field>,
     readings: Vec<Reading>,
@@ -28,6 +28,7 @@ pub(crate) struct Decoder {
 
 /// A source column, or one header of it, as text in a charset. Fields that share a reading share
 /// the work, above all the JSON parsing.
+#[derive(Clone)]
 struct Reading {
     column: usize,
     header: Option<String>,
@@ -39,6 +40,7 @@ struct Reading {
     pointers: Pointers,
 }
 
+#[derive(Clone)]
 struct Rule {
     field: Field,
     conversion: Conversion,

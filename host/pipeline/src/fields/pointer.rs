@@ -28,7 +28,7 @@ pub(super) fn parse(pointer: &str, key: &Key) -> Result<Vec<String>, Problem> {
 }
 
 /// Pointers, as a tree of their common beginnings.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Pointers {
     /// The slots of the pointers that end here.
     slots: Vec<usize>,

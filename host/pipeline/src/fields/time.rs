@@ -27,11 +27,13 @@ const DATES: [&[&str]; 11] = [
 
 const TIMES: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"];
 
+#[derive(Clone)]
 pub(super) struct TimeFormat {
     spelling: Spelling,
     zone: TimeZone,
 }
 
+#[derive(Clone)]
 enum Spelling {
     Usual,
     /// A count since 1970, in units of 10 to this power of microseconds.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 use weir_manifest::{Child, DirGrant, HttpGrant, Origin, Period, Size};
 use weir_pipeline::{
-    ChildFailure, Outcome,
+    ChildFailure, Folder, Outcome,
     records::{ColumnBuilder, Field, FieldType, Records, lossless},
 };
 
@@ -27,6 +27,9 @@ pub struct Replay {
     pub time: jiff::Timestamp,
     /// What [`failure_of`] gave.
     pub failure: String,
+    /// Each row that was refused, and why.
+    #[serde(default)]
+    pub refused: Vec<(u32, String)>,
     /// The instance had run other batches.
     pub reused: bool,
     pub parameters: Map<String, Json>,
@@ -70,6 +73,17 @@ pub fn failure_of(result: &Result<Outcome, ChildFailure>) -> Option<String> {
     ))
 }
 
+/// In the order of the rows.
+pub fn refusals_of(outcome: &Outcome) -> Vec<(u32, String)> {
+    let mut refused: Vec<_> = outcome
+        .refused
+        .iter()
+        .map(|it| (it.row, it.reason.clone()))
+        .collect();
+    refused.sort();
+    refused
+}
+
 /// Where the component of this digest is kept, beside its replay files.
 pub fn component_path(folder: &Path, digest: &str) -> PathBuf {
     let name = digest.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
@@ -81,12 +95,12 @@ impl Replay {
     pub(crate) fn blank(
         step: &str,
         config: &Child,
-        folder: &Path,
+        folder: &Folder,
         digest: &str,
         fields: &[Field],
     ) -> Self {
         let anchored = |grant: &DirGrant| {
-            let path = folder.join(&grant.path);
+            let path = folder.name(&grant.path);
             DirGrant {
                 path: std::path::absolute(&path).unwrap_or(path),
                 alias: Some(grant.inside().into()),
@@ -100,6 +114,7 @@ impl Replay {
             digest: digest.to_owned(),
             time: jiff::Timestamp::UNIX_EPOCH,
             failure: String::new(),
+            refused: Vec::new(),
             reused: false,
             parameters: config.parameters_json(),
             limits: Limits {

@@ -1,24 +1,24 @@
 //! The folder that a step saves its failing batches in, within its size.
 
 use std::{
-    fs,
-    io::{self, Write},
-    path::{Path, PathBuf},
+    io,
+    path::PathBuf,
     sync::Mutex,
     time::{Duration, Instant},
 };
 
 use sha2::{Digest, Sha256};
 use weir_manifest::Size;
-use weir_pipeline::records::Records;
+use weir_pipeline::{Folder, records::Records};
 
 use super::{Replay, component_path};
-use crate::log::lock;
+use crate::{load::Origin, log::lock};
 
 /// After a batch could not be saved, none is tried for this long: a step in trouble has many.
 const REST: Duration = Duration::from_secs(10);
 
 pub struct Shelf {
+    base: Folder,
     folder: PathBuf,
     max_size: Size,
     stock: Mutex<Stock>,
@@ -33,16 +33,17 @@ struct Stock {
 
 impl Shelf {
     /// `base` is the manifest's folder.
-    pub fn new(config: &weir_manifest::Replay, base: &Path) -> Self {
+    pub fn new(config: &weir_manifest::Replay, base: &Folder) -> Self {
         Self {
-            folder: base.join(&config.dir),
+            base: base.clone(),
+            folder: config.dir.clone(),
             max_size: config.max_size,
             stock: Mutex::default(),
         }
     }
 
     /// Blocks. What cannot be saved is only logged: a step does not stop for it.
-    pub(crate) fn save(&self, mut replay: Replay, input: &Records, component: &[u8]) {
+    pub(crate) fn save(&self, mut replay: Replay, input: &Records, component: &Origin) {
         let mut stock = lock(&self.stock);
         if stock.failed.is_some_and(|time| time.elapsed() < REST) {
             return;
@@ -54,14 +55,14 @@ impl Shelf {
                 stock.failed = None;
                 tracing::info!(
                     "saved a failing batch; run `weir replay {}`",
-                    path.display()
+                    self.base.name(&path).display()
                 );
             }
             Err(error) => {
                 if stock.failed.is_none() {
                     tracing::warn!(
                         "failing batches are not saved in `{}`: {error}",
-                        self.folder.display()
+                        self.base.name(&self.folder).display()
                     );
                 }
                 *stock = Stock {
@@ -77,7 +78,7 @@ impl Shelf {
         &self,
         stock: &mut Stock,
         replay: &Replay,
-        component: &[u8],
+        component: &Origin,
     ) -> io::Result<Option<PathBuf>> {
         let identity = (
             &replay.step,
@@ -90,17 +91,15 @@ impl Shelf {
             Sha256::digest(serde_json::to_vec(&identity)?)
         );
         let path = self.folder.join(name);
-        if path.exists() {
+        let exists = |path: &PathBuf| self.base.metadata(path).is_ok();
+        if exists(&path) {
             return Ok(None);
         }
-        fs::create_dir_all(&self.folder)?;
         let text = serde_json::to_vec(replay)?;
         let copy = component_path(&self.folder, &replay.digest);
-        let files = [(&copy, component), (&path, &text)];
-        let missing: Vec<_> = files
-            .into_iter()
-            .filter(|(path, _)| !path.exists())
-            .collect();
+        let component = (!exists(&copy)).then(|| component.bytes()).transpose()?;
+        let component = component.as_deref().map(|bytes| (&copy, bytes));
+        let missing: Vec<_> = component.into_iter().chain([(&path, &text[..])]).collect();
         let held = stock.bytes.map_or_else(|| self.measure(), Ok)?;
         let bytes = held + missing.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
         if bytes > self.max_size.0 {
@@ -110,21 +109,15 @@ impl Shelf {
             )));
         }
         for (path, bytes) in missing {
-            // Whole or not at all, and for its owner's eyes only.
-            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(bytes)?;
-            file.persist(path)?;
+            self.base.replace(path, bytes)?;
         }
         stock.bytes = Some(bytes);
         Ok(Some(path))
     }
 
     fn measure(&self) -> io::Result<usize> {
-        let files = self
-            .folder
-            .read_dir()?
-            .flatten()
-            .flat_map(|it| it.metadata());
+        let entries = self.base.create_dir(&self.folder)?.entries()?;
+        let files = entries.flatten().flat_map(|it| it.metadata());
         Ok(files.map(|it| it.len() as usize).sum())
     }
 }

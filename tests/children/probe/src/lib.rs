@@ -30,6 +30,8 @@ struct Parameters {
     on: Option<String>,
     in_init: bool,
     millis: u64,
+    /// What `fill` takes.
+    bytes: usize,
     /// What `look` tries to read and to connect to.
     path: String,
     port: u16,
@@ -105,6 +107,10 @@ fn act(parameters: &Parameters) {
             BATCHES.fetch_add(1, Relaxed) + 1
         ),
         "look" => look(parameters),
+        "fill" => {
+            black_box(vec![1_u8; parameters.bytes].leak());
+            sleep(Duration::from_millis(parameters.millis));
+        }
         "hoard" => loop {
             std::mem::forget(fs::File::open(&parameters.path).unwrap());
         },

@@ -1,0 +1,68 @@
+//! The steps of a `weir run`, as its `--metrics` show them.
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use weir_pipeline::{Ending, Stats};
+use weir_server::{
+    status::{State, StepStatus},
+    wiring::Part,
+};
+
+use crate::load::Planned;
+
+#[derive(Clone, Default)]
+pub struct Board(Arc<Mutex<Vec<Posted>>>);
+
+struct Posted {
+    name: String,
+    state: State,
+    stats: Arc<Stats>,
+    parts: Vec<Part>,
+}
+
+impl Board {
+    pub async fn serve(&self, address: SocketAddr) -> anyhow::Result<()> {
+        let board = self.clone();
+        let steps = move || board.posted().iter().map(Posted::status).collect();
+        weir_server::serve_metrics(address, steps).await
+    }
+
+    pub fn post(&self, steps: &[Planned]) {
+        let posted = steps.iter().map(|Planned { step, cast }| Posted {
+            name: cast.name.clone(),
+            state: State::Running,
+            stats: step.stats.clone(),
+            parts: cast.parts.clone(),
+        });
+        *self.posted() = posted.collect();
+    }
+
+    pub fn end(&self, name: &str, ending: &Ending) {
+        for step in self.posted().iter_mut().filter(|it| it.name == name) {
+            step.parts.clear();
+            step.state = match ending {
+                Ending::Clean(_) => State::Finished,
+                Ending::Failed(_) => State::Failed,
+            };
+        }
+    }
+
+    fn posted(&self) -> MutexGuard<'_, Vec<Posted>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Posted {
+    fn status(&self) -> (StepStatus, Arc<Stats>) {
+        let status = StepStatus {
+            name: self.name.clone(),
+            state: self.state,
+            memory_bytes: self.parts.iter().map(|it| it.child.memory() as u64).sum(),
+            ..StepStatus::default()
+        };
+        (status, self.stats.clone())
+    }
+}

@@ -1,0 +1,127 @@
+//! `weir deploy`: sends a manifest, and the components that it names, to a host.
+
+use std::{
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use clap::Args;
+use reqwest::{
+    Method,
+    multipart::{Form, Part},
+};
+use weir_manifest::Document;
+use weir_sandbox::Wasm;
+use weir_server::status::{ShadowReport, StepStatus};
+
+use crate::{Exit, Misuse, client::Remote, log::plain, print, subject::manifest_at, tables};
+
+#[derive(Args)]
+pub struct Deploy {
+    /// A step's manifest, or a child's folder
+    #[arg(default_value = ".")]
+    path: PathBuf,
+    /// Change nothing: run its components beside the live ones, and report where they differ
+    #[arg(long)]
+    shadow: bool,
+    /// How long the shadow runs
+    #[arg(long, value_name = "TIME", default_value = "10s", requires = "shadow", value_parser = humantime::parse_duration)]
+    duration: Duration,
+    /// End the shadow after so many batches
+    #[arg(long, value_name = "N", requires = "shadow")]
+    batches: Option<u64>,
+    /// Print the API's answer
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Deploy {
+    pub async fn run(self) -> anyhow::Result<Exit> {
+        let (name, form) = pack(&manifest_at(&self.path)?).map_err(Misuse::from)?;
+        let client = self.remote.connect()?;
+        let place = client.find(&name, true).await?;
+        if !self.shadow {
+            let status: StepStatus = client
+                .call(client.request(Method::PUT, &place, "").multipart(form))
+                .await?;
+            return Ok(print(
+                match self.json {
+                    true => serde_json::to_string(&status)?,
+                    false => plain(&format!(
+                        "step `{}/{name}` is deployed, and {}",
+                        place.tenant, status.state
+                    )),
+                } + "\n",
+            ));
+        }
+        let request = (client
+            .request(Method::POST, &place, "shadow")
+            .multipart(form))
+        .query(&[(
+            "duration",
+            humantime::format_duration(self.duration).to_string(),
+        )])
+        .query(&[("batches", self.batches)]);
+        let report: ShadowReport = client.call(request).await?;
+        print(match self.json {
+            true => serde_json::to_string(&report)? + "\n",
+            false => tables::shadow(&report),
+        });
+        Ok(if report.batches > 0 && report.differences.is_empty() {
+            Exit::Clean
+        } else {
+            Exit::Failed
+        })
+    }
+}
+
+/// Gives the step's name. The host does all checking, as only it has the tenant's variables.
+fn pack(path: &Path) -> anyhow::Result<(String, Form)> {
+    let document =
+        Document::read(path).with_context(|| format!("cannot read `{}`", path.display()))?;
+    let manifest = toml::from_str::<serde_json::Value>(document.text()).unwrap_or_default();
+    let name = manifest["name"]
+        .as_str()
+        .map_or_else(|| document.step_name(), str::to_owned);
+    if name.is_empty() || name.starts_with('.') || name.contains('/') || name.contains("${") {
+        bail!(
+            "`{}` cannot be deployed as step `{}`; give it a `name` with no variable, no `/` and no `.` at its start",
+            path.display(),
+            plain(&name)
+        );
+    }
+    let further = manifest["downstream"].as_array().into_iter().flatten();
+    let children = further.chain([&manifest["child"]]);
+    let mut components: Vec<&str> = children.filter_map(|it| it["component"].as_str()).collect();
+    components.sort();
+    components.dedup();
+
+    let mut form = Form::new().part("manifest", Part::text(document.text().to_owned()));
+    for component in components {
+        let file = document.folder().join(component);
+        match file.metadata().map(|it| it.len() as usize) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                tracing::warn!(
+                    "`{}` is not here, so the host's own is used",
+                    file.display()
+                );
+                continue;
+            }
+            Ok(size) if size > Wasm::MAX.0 => {
+                bail!("`{}` is larger than {}", file.display(), Wasm::MAX)
+            }
+            _ => {}
+        }
+        let bytes = fs::read(&file).with_context(|| format!("cannot read `{}`", file.display()))?;
+        form = form.part(
+            "component",
+            Part::bytes(bytes).file_name(component.to_owned()),
+        );
+    }
+    Ok((name, form))
+}

@@ -1,0 +1,187 @@
+//! A host's answers, for people to read.
+
+use std::{fmt::Display, io::Write};
+
+use jiff::Timestamp;
+use tabwriter::TabWriter;
+use weir_manifest::Size;
+use weir_server::status::{ShadowReport, Status, StepStatus};
+
+use crate::log::plain;
+
+const NOTE_CHARS: usize = 80;
+
+pub fn overview(Status { tenants, steps }: &Status) -> String {
+    let mut rows = vec![row(&[
+        &"STEP",
+        &"STATE",
+        &"PROCESSED",
+        &"FAILED",
+        &"RATE",
+        &"IN FLIGHT",
+        &"LAG",
+        &"CPU",
+        &"MEMORY",
+        &"LAST ERROR",
+    ])];
+    rows.extend(steps.iter().map(|it| {
+        row(&[
+            &format!("{}/{}", it.tenant, it.name),
+            &it.state,
+            &it.processed,
+            &it.failed,
+            &format!("{:.0}/s", it.rate),
+            &it.in_flight,
+            &or_dash(it.lag),
+            &format!("{:.1}s", it.cpu_seconds),
+            &size(it.memory_bytes),
+            &note(it.last_error.as_deref(), it.last_error_at),
+        ])
+    }));
+    let mut usage = vec![row(&[
+        &"TENANT",
+        &"STEPS",
+        &"SHARE",
+        &"CPU",
+        &"MEMORY",
+        &"DISK",
+        &"LAST ERROR",
+    ])];
+    usage.extend(tenants.iter().map(|it| {
+        row(&[
+            &format!("{}{}", it.name, if it.up { "" } else { " (down)" }),
+            &format!("{} of {}", it.steps, it.steps_limit),
+            &it.cpu_share,
+            &format!("{:.1}s", it.cpu_seconds),
+            &format!(
+                "{} of {}",
+                size(it.memory_bytes),
+                size(it.memory_limit_bytes)
+            ),
+            &format!("{} of {}", size(it.disk_bytes), size(it.disk_limit_bytes)),
+            &note(it.last_error.as_deref(), it.last_error_at),
+        ])
+    }));
+    format!("{}\n{}", aligned(rows), aligned(usage))
+}
+
+pub fn step(it: &StepStatus) -> String {
+    let time = |time: Option<Timestamp>| or_dash(time.map(|it| format!("{it:.3}")));
+    let reason = it.reason.as_ref().map(|reason| format!(": {reason}"));
+    let mut rows = vec![
+        row(&[&"step", &format!("{}/{}", it.tenant, it.name)]),
+        row(&[
+            &"state",
+            &format!("{}{}", it.state, reason.unwrap_or_default()),
+        ]),
+        row(&[&"started", &time(it.started_at)]),
+        row(&[&"ended", &time(it.ended_at)]),
+        row(&[&"first message", &time(it.first_message_at)]),
+        row(&[&"last message", &time(it.last_message_at)]),
+        row(&[
+            &"messages",
+            &format!(
+                "read {}, processed {}, filtered {}, failed {}",
+                it.read, it.processed, it.filtered, it.failed
+            ),
+        ]),
+        row(&[&"records", &format!("emitted {}", it.emitted)]),
+        row(&[
+            &"now",
+            &format!(
+                "{:.0} a second, {} in flight, lag {}",
+                it.rate,
+                it.in_flight,
+                or_dash(it.lag)
+            ),
+        ]),
+        row(&[
+            &"uses",
+            &format!("{:.1}s of CPU, {}", it.cpu_seconds, size(it.memory_bytes)),
+        ]),
+        row(&[&"restarts", &it.restarts]),
+        row(&[&"swaps", &it.swaps]),
+        row(&[&"last error", &or_dash(it.last_error.as_ref())]),
+        row(&[&"last error at", &time(it.last_error_at)]),
+    ];
+    rows.extend(it.chain.iter().enumerate().map(|(index, link)| {
+        let output = link.output.as_ref().map(|output| format!("`{output}` to "));
+        let digest = link
+            .digest
+            .as_ref()
+            .map(|digest| format!(" ({digest:.19})"));
+        let text = format!(
+            "{}{}{}",
+            output.unwrap_or_default(),
+            link.label,
+            digest.unwrap_or_default()
+        );
+        row(&[&if index == 0 { "chain" } else { "" }, &text])
+    }));
+    let problem = it.problem.iter().flat_map(|report| report.lines());
+    aligned(rows) + &problem.map(|line| plain(line) + "\n").collect::<String>()
+}
+
+pub fn shadow(
+    ShadowReport {
+        batches,
+        rows,
+        differences,
+    }: &ShadowReport,
+) -> String {
+    let mut lines = vec![match (batches, differences.len()) {
+        (0, _) => "no batch came, so nothing was compared; raise `--duration`".to_owned(),
+        (_, 0) => format!("no difference in {batches} batches of {rows} rows in all"),
+        (_, places) => format!("{places} differences in {batches} batches of {rows} rows in all"),
+    }];
+    for it in differences {
+        lines.push(format!(
+            "child `{}`, {}: {} times, such as",
+            it.child, it.place, it.count
+        ));
+        lines.extend(it.input.iter().map(|input| format!("  input   {input}")));
+        lines.extend([
+            format!("  live    {}", it.live),
+            format!("  shadow  {}", it.shadow),
+        ]);
+    }
+    lines.iter().map(|line| plain(line) + "\n").collect()
+}
+
+fn row(cells: &[&dyn Display]) -> String {
+    let cells: Vec<String> = cells.iter().map(|cell| plain(&cell.to_string())).collect();
+    cells.join("\t") + "\n"
+}
+
+fn aligned(rows: Vec<String>) -> String {
+    let mut table = TabWriter::new(Vec::new());
+    table.write_all(rows.concat().as_bytes()).ok();
+    String::from_utf8_lossy(&table.into_inner().unwrap_or_default()).into_owned()
+}
+
+fn note(error: Option<&str>, time: Option<Timestamp>) -> String {
+    let Some((error, time)) = error.zip(time) else {
+        return "-".to_owned();
+    };
+    let age = std::time::Duration::from_secs(
+        Timestamp::now().duration_since(time).as_secs().max(1) as u64,
+    );
+    let age = humantime::format_duration(age).to_string();
+    let more = if error.chars().count() > NOTE_CHARS {
+        "…"
+    } else {
+        ""
+    };
+    format!(
+        "{} ago: {error:.NOTE_CHARS$}{more}",
+        age.split(' ').next().unwrap_or_default()
+    )
+}
+
+fn size(bytes: u64) -> Size {
+    Size(bytes as usize)
+}
+
+fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".to_owned(), |it| it.to_string())
+}

@@ -1,0 +1,162 @@
+//! Takes up a file after the last line that an earlier run finished.
+
+use std::{
+    collections::VecDeque,
+    fs::File,
+    io,
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tokio::task::spawn_blocking;
+use weir_pipeline::{Checkpoint, Fault, Messages, Subscription, Verdict};
+
+/// A kill repeats the work of up to this long.
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct Bookmark {
+    checkpoint: Checkpoint,
+    source: String,
+    /// The very file that is read, even if another takes its name meanwhile.
+    file: File,
+}
+
+/// It holds for a file that still starts with the `length` bytes that it had.
+#[derive(Clone, Serialize, Deserialize)]
+struct Position {
+    line: u64,
+    length: u64,
+    sha256: String,
+}
+
+impl Bookmark {
+    pub fn new(checkpoint: &Checkpoint, path: &Path, file: File) -> Self {
+        Self {
+            checkpoint: checkpoint.clone(),
+            source: format!("file:{}", path.display()),
+            file,
+        }
+    }
+
+    pub fn file(&self) -> io::Result<File> {
+        self.file.try_clone()
+    }
+
+    pub async fn resume(
+        self,
+        lines: Box<dyn Subscription>,
+    ) -> Result<Box<dyn Subscription>, Fault> {
+        let bookmark = Arc::new(self);
+        let finding = bookmark.clone();
+        let (position, is_other) = blocking(move || finding.find()).await?;
+        if is_other {
+            tracing::info!("the file has changed since its checkpoint, and is read from its start");
+        } else if position.line > 0 {
+            tracing::info!("going on after line {}", position.line);
+        }
+        Ok(Box::new(Resumed {
+            lines,
+            bookmark,
+            saved: (position.line, Instant::now()),
+            position,
+            unsettled: VecDeque::new(),
+        }))
+    }
+
+    /// Also says whether the checkpoint is that of other content.
+    fn find(&self) -> Result<(Position, bool), String> {
+        let earlier: Option<Position> = self.checkpoint.load(&self.source)?;
+        let find = || {
+            let length = self.file.metadata()?.len();
+            let common = earlier.as_ref().map_or(0, |it| it.length.min(length));
+            let mut hash = Sha256::new();
+            self.digest(0..common, &mut hash)?;
+            let same = (earlier.as_ref())
+                .filter(|it| it.sha256 == format!("{:x}", hash.clone().finalize()));
+            self.digest(common..length, &mut hash)?;
+            let position = Position {
+                line: same.map_or(0, |it| it.line),
+                length,
+                sha256: format!("{:x}", hash.finalize()),
+            };
+            io::Result::Ok((position, earlier.is_some() && same.is_none()))
+        };
+        find().map_err(|error| format!("it cannot be read: {error}"))
+    }
+
+    fn digest(&self, range: std::ops::Range<u64>, hash: &mut Sha256) -> io::Result<()> {
+        let mut buffer = vec![0; 64 << 10];
+        for at in range.clone().step_by(buffer.len()) {
+            let count = buffer.len().min((range.end - at) as usize);
+            self.file.read_exact_at(&mut buffer[..count], at)?;
+            hash.update(&buffer[..count]);
+        }
+        Ok(())
+    }
+}
+
+struct Resumed {
+    lines: Box<dyn Subscription>,
+    bookmark: Arc<Bookmark>,
+    position: Position,
+    /// The line that was last saved, and when.
+    saved: (u64, Instant),
+    unsettled: VecDeque<u64>,
+}
+
+impl Resumed {
+    async fn save(&mut self) -> Result<(), Fault> {
+        if self.saved.0 != self.position.line {
+            let (bookmark, position) = (self.bookmark.clone(), self.position.clone());
+            blocking(move || bookmark.checkpoint.save(&bookmark.source, &position)).await?;
+            self.saved = (self.position.line, Instant::now());
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Subscription for Resumed {
+    async fn read(&mut self, most: usize) -> Result<Option<Messages>, Fault> {
+        while let Some(mut messages) = self.lines.read(most).await? {
+            let done = (messages.positions).partition_point(|it| it.number <= self.position.line);
+            if done > 0 {
+                messages = messages.slice(done, messages.count() - done);
+            }
+            if messages.count() > 0 {
+                self.unsettled
+                    .extend(messages.positions.iter().map(|it| it.number));
+                return Ok(Some(messages));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn settle(&mut self, count: usize, _: Verdict) -> Result<(), Fault> {
+        let last = self.unsettled.drain(..count).next_back();
+        self.position.line = last.unwrap_or(self.position.line);
+        match self.saved.1.elapsed() >= SAVE_INTERVAL {
+            true => self.save().await,
+            false => Ok(()),
+        }
+    }
+
+    async fn close(mut self: Box<Self>) -> Result<(), Fault> {
+        self.save().await?;
+        self.lines.close().await
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, String> + Send + 'static,
+) -> Result<T, Fault> {
+    let done = spawn_blocking(work)
+        .await
+        .map_err(|panic| panic.to_string());
+    done.flatten().map_err(Fault::Permanent)
+}

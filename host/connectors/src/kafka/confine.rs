@@ -1,0 +1,93 @@
+//! What a tenant's Kafka client may be set to, and which brokers it may be sent on to.
+
+use std::sync::Arc;
+
+use rdkafka::{Statistics, metadata::Metadata};
+use weir_manifest::{Endpoint, Key, Problem, kafka::Address, suggest};
+use weir_pipeline::Fault;
+
+use crate::{Context, confine::admit_address};
+
+const DEFAULT_PORT: u16 = 9092;
+
+/// Others load code, run commands, read files, reach further servers or flood the log.
+const PROPERTIES: [&str; 29] = [
+    "allow.auto.create.topics",
+    "auto.commit.interval.ms",
+    "batch.num.messages",
+    "batch.size",
+    "check.crcs",
+    "client.rack",
+    "compression.level",
+    "connections.max.idle.ms",
+    "fetch.max.bytes",
+    "fetch.min.bytes",
+    "fetch.wait.max.ms",
+    "group.instance.id",
+    "group.protocol",
+    "group.remote.assignor",
+    "heartbeat.interval.ms",
+    "linger.ms",
+    "max.partition.fetch.bytes",
+    "max.poll.interval.ms",
+    "metadata.max.age.ms",
+    "partition.assignment.strategy",
+    "partitioner",
+    "queued.max.messages.kbytes",
+    "queued.min.messages",
+    "receive.message.max.bytes",
+    "request.timeout.ms",
+    "session.timeout.ms",
+    "socket.keepalive.enable",
+    "socket.timeout.ms",
+    "topic.metadata.refresh.interval.ms",
+];
+
+/// `None` for a step that is no tenant's.
+#[derive(Clone)]
+pub(super) struct Fence(Option<Arc<[Endpoint]>>);
+
+impl Fence {
+    pub fn plan(address: Address<'_>, key: &Key, context: Context<'_>) -> Result<Self, Problem> {
+        for broker in address.brokers.each() {
+            let has_port = broker.contains(':') && !broker.ends_with(']');
+            let whole = if has_port {
+                broker.to_owned()
+            } else {
+                format!("{broker}:{DEFAULT_PORT}")
+            };
+            admit_address(context.connect, &whole, &key.join("brokers"))?;
+        }
+        let is_denied =
+            |name: &&String| context.connect.is_some() && !PROPERTIES.contains(&name.as_str());
+        match address.properties.keys().find(is_denied) {
+            Some(name) => Err((key.join("properties").join(name))
+                .problem(format!("a tenant may not set `{name}`"))
+                .fix(suggest(name, PROPERTIES))),
+            None => Ok(Self(context.connect.map(Arc::from))),
+        }
+    }
+
+    pub fn check_metadata(&self, metadata: &Metadata) -> Result<(), Fault> {
+        let mut brokers = metadata.brokers().iter();
+        brokers.try_for_each(|it| self.check(it.host(), it.port().try_into().ok()))
+    }
+
+    /// A cluster may name further brokers at any time.
+    pub fn check_statistics(&self, statistics: &Statistics) -> Result<(), Fault> {
+        let names = statistics.brokers.values().map(|it| &it.nodename);
+        let mut brokers = names.filter_map(|name| name.rsplit_once(':'));
+        brokers.try_for_each(|(host, port)| self.check(host, port.parse().ok()))
+    }
+
+    fn check(&self, host: &str, port: Option<u16>) -> Result<(), Fault> {
+        let broker = Endpoint::new(host, port.unwrap_or_default());
+        match self.0.as_ref().is_none_or(|all| all.contains(&broker)) {
+            true => Ok(()),
+            false => Err(Fault::Permanent(format!(
+                "the cluster names the broker `{broker}`, which the tenant may not connect to; \
+                 have the operator add every broker to its `connect`"
+            ))),
+        }
+    }
+}

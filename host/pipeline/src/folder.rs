@@ -1,0 +1,146 @@
+//! What a manifest's paths are relative to. Every file that a manifest names is opened here.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind, Read},
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+};
+
+pub use cap_std::fs::{Dir, MetadataExt, OpenOptions};
+use cap_std::{
+    ambient_authority,
+    fs::{Metadata, OpenOptionsExt},
+};
+use weir_manifest::{Key, Problem};
+
+const OUTSIDE: &str = "it leads out of the tenant's folder";
+
+#[derive(Clone, Debug)]
+pub struct Folder {
+    /// Empty for a tenant's, whose place on the host is not the tenant's business.
+    path: PathBuf,
+    /// No path leads out of this, by `..`, a root or a symbolic link.
+    root: Option<Arc<Dir>>,
+}
+
+impl Folder {
+    /// Paths may lead anywhere from it.
+    pub fn open(path: impl Into<PathBuf>) -> Self {
+        let (path, root) = (path.into(), None);
+        Self { path, root }
+    }
+
+    pub fn confined(path: &Path) -> io::Result<Self> {
+        Ok(Self {
+            path: PathBuf::new(),
+            root: Some(Arc::new(Dir::open_ambient_dir(path, ambient_authority())?)),
+        })
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.root.is_some()
+    }
+
+    /// What to call `path` in a message.
+    pub fn name(&self, path: &Path) -> PathBuf {
+        self.path.join(path)
+    }
+
+    /// Refuses at once a path that will be used only later. Each use is confined in any case.
+    pub fn admit(&self, path: &Path, key: &Key) -> Result<(), Problem> {
+        let mut depth = Some(0_usize);
+        for part in path.components() {
+            depth = depth.and_then(|depth| match part {
+                Component::Normal(_) => Some(depth + 1),
+                Component::CurDir => Some(depth),
+                Component::ParentDir => depth.checked_sub(1),
+                _ => None,
+            });
+        }
+        let escapes = |root: &Arc<Dir>| {
+            depth.is_none() || root.metadata(path).is_err_and(|it| is_escape(&it))
+        };
+        match self.root.as_ref().is_some_and(escapes) {
+            true => Err(key
+                .problem(format!("`{}` cannot be used: {OUTSIDE}", path.display()))
+                .fix("name a path inside it, with no link to the outside")),
+            false => Ok(()),
+        }
+    }
+
+    pub fn read(&self, path: &Path) -> io::Result<File> {
+        self.file(path, OpenOptions::new().read(true))
+    }
+
+    pub fn file(&self, path: &Path, options: &OpenOptions) -> io::Result<File> {
+        let file = match &self.root {
+            Some(root) => root.open_with(path, options).map_err(explain),
+            None => {
+                cap_std::fs::File::open_ambient_with(self.name(path), options, ambient_authority())
+            }
+        };
+        file.map(cap_std::fs::File::into_std)
+    }
+
+    pub fn metadata(&self, path: &Path) -> io::Result<Metadata> {
+        match &self.root {
+            Some(root) => root.metadata(path).map_err(explain),
+            None => self.name(path).metadata().map(Metadata::from_just_metadata),
+        }
+    }
+
+    pub fn dir(&self, path: &Path) -> io::Result<Dir> {
+        let path = Path::new(".").join(self.name(path));
+        match &self.root {
+            Some(root) => root.open_dir(path).map_err(explain),
+            None => Dir::open_ambient_dir(path, ambient_authority()),
+        }
+    }
+
+    /// Creates it, and its parents, if need be.
+    pub fn create_dir(&self, path: &Path) -> io::Result<Dir> {
+        match &self.root {
+            Some(root) => root.create_dir_all(path).map_err(explain)?,
+            None => std::fs::create_dir_all(self.name(path))?,
+        }
+        self.dir(path)
+    }
+
+    /// Has a name that was made or moved in this folder outlast a power cut. Not every file system
+    /// can be asked to.
+    pub fn sync(folder: &Dir) {
+        folder.open(".").and_then(|it| it.sync_all()).ok();
+    }
+
+    /// Writes a file whole or not at all, for its owner's eyes only.
+    pub fn replace(&self, path: &Path, mut content: impl Read) -> io::Result<()> {
+        let name = path.file_name().ok_or(ErrorKind::InvalidFilename)?;
+        let folder = self.create_dir(path.parent().unwrap_or(path))?;
+        let draft = format!(".{:016x}.part", fastrand::u64(..));
+        let mut file = folder.open_with(
+            &draft,
+            OpenOptions::new().write(true).create_new(true).mode(0o600),
+        )?;
+        let written = io::copy(&mut content, &mut file)
+            .and_then(|_| file.sync_data())
+            .and_then(|()| folder.rename(&draft, &folder, name));
+        match written {
+            Ok(()) => Self::sync(&folder),
+            Err(_) => drop(folder.remove_file(&draft)),
+        }
+        written
+    }
+}
+
+/// The system's own denials have a code, and cap-std's has none.
+fn is_escape(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::PermissionDenied && error.raw_os_error().is_none()
+}
+
+fn explain(error: io::Error) -> io::Error {
+    match is_escape(&error) {
+        true => io::Error::new(ErrorKind::PermissionDenied, OUTSIDE),
+        false => error,
+    }
+}

@@ -1,0 +1,117 @@
+//! From a host manifest to each tenant's terms.
+
+use std::{
+    env, fs,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use weir_manifest::{Document, HostManifest, HttpGrant, Key, Problem, Severity};
+
+use crate::{link::Terms, tenant::CHILDREN_NICE};
+
+/// Each step of `nice` divides a thread's weight by this.
+const NICE_FACTOR: f64 = 1.25;
+const NICEST: i32 = 19;
+
+pub struct Config {
+    pub(super) path: PathBuf,
+    pub(super) manifest: HostManifest,
+    pub(super) state: PathBuf,
+    pub(super) tenants: Vec<Terms>,
+}
+
+impl Config {
+    /// An error is a report on the manifest.
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let mut document = Document::read(path)
+            .map_err(|error| format!("error: cannot read `{}`: {error}", path.display()))?;
+        let manifest = document.parse_host(&|name| env::var(name).ok());
+        (manifest.and_then(|it| Self::resolve(&document, it)))
+            .map_err(|problem| document.report(Severity::Error, &problem))
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    pub(super) fn compile_slots(&self) -> PathBuf {
+        self.state.join("compile")
+    }
+
+    fn resolve(document: &Document, manifest: HostManifest) -> Result<Self, Problem> {
+        let folder = |path: &Path, key: Key| {
+            let path = document.folder().join(path);
+            let made = fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(&path);
+            (made.and_then(|()| path.canonicalize())).map_err(|error| {
+                key.problem(format!(
+                    "`{}` cannot be used as a folder: {error}",
+                    path.display()
+                ))
+            })
+        };
+        let mut config = Self {
+            path: document.path().to_owned(),
+            state: folder(&manifest.state, Key::new("state"))?,
+            tenants: Vec::new(),
+            manifest: manifest.clone(),
+        };
+        let keys = manifest
+            .tls
+            .iter()
+            .flat_map(|it| it.key.iter().chain([&it.certificate]));
+        let own = keys
+            .map(|it| document.folder().join(it))
+            .chain([config.path.clone()]);
+        let own: Vec<PathBuf> = own.filter_map(|it| it.canonicalize().ok()).collect();
+        let largest = manifest
+            .tenants
+            .values()
+            .map(|it| it.cpu_share)
+            .fold(0.0, f64::max);
+        for (name, tenant) in &manifest.tenants {
+            let key = Key::new("tenants").join(name).join("dir");
+            let dir = folder(&tenant.dir, key.clone())?;
+            let overlaps = |other: &PathBuf| other.starts_with(&dir) || dir.starts_with(other);
+            let clash = match config.tenants.iter().find(|it| overlaps(&it.dir)) {
+                Some(other) => Some(format!("the folder of tenant `{}`", other.name)),
+                None if overlaps(&config.state) => Some("the host's `state`".to_owned()),
+                None => own
+                    .iter()
+                    .find(|it| overlaps(it))
+                    .map(|it| format!("`{}`", it.display())),
+            };
+            if let Some(clash) = clash {
+                let problem = key.problem(format!("this overlaps {clash}"));
+                return Err(problem.fix("give the tenant a folder that holds nothing else"));
+            }
+            let variables = tenant.variables.iter();
+            config.tenants.push(Terms {
+                name: name.clone(),
+                dir,
+                state: config.state.join("tenants").join(name),
+                compile_slots: config.compile_slots(),
+                compile: manifest.compile,
+                cpu_share: tenant.cpu_share,
+                nice: nice(tenant.cpu_share, largest),
+                memory: tenant.memory.0,
+                steps: tenant.steps.0,
+                log_rate: tenant.log_rate.0,
+                disk: tenant.disk.0,
+                connect: tenant.connect.clone(),
+                http: tenant.http.iter().map(|it| HttpGrant::clone(it)).collect(),
+                variables: (variables.map(|(name, it)| (name.clone(), it.expose().to_owned())))
+                    .collect(),
+            });
+        }
+        Ok(config)
+    }
+}
+
+fn nice(share: f64, largest: f64) -> i32 {
+    let steps = (largest / share).log(NICE_FACTOR).round() as i32;
+    steps.min(NICEST - CHILDREN_NICE)
+}

@@ -1,0 +1,162 @@
+//! A status in Prometheus's text format.
+
+use prometheus::{
+    TextEncoder,
+    proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType},
+};
+use strum::VariantArray;
+
+use crate::status::{Latency, State, Status, StepStatus, TenantStatus};
+
+/// A name, its help and its value. One whose name ends in `_total` is a counter.
+type Measure<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
+
+#[rustfmt::skip]
+const OF_STEPS: [Measure<StepStatus>; 12] = [
+    ("messages_read_total", "Messages taken from the source.", |it| count(it.read)),
+    ("messages_processed_total", "Messages that were finished and did not fail.", |it| count(it.processed)),
+    ("messages_failed_total", "Messages that could not be decoded, transformed or delivered.", |it| count(it.failed)),
+    ("messages_filtered_total", "Messages from which no record came.", |it| count(it.filtered)),
+    ("records_emitted_total", "Records delivered.", |it| count(it.emitted)),
+    ("messages_in_flight", "Messages read and not yet settled.", |it| count(it.in_flight)),
+    ("lag_messages", "Messages that wait in the source.", |it| count(it.lag?)),
+    ("last_message_timestamp_seconds", "When the last message was read.", |it| Some(it.last_message_at?.as_duration().as_secs_f64())),
+    ("cpu_seconds_total", "CPU time spent on decoding and in children.", |it| Some(it.cpu_seconds)),
+    ("memory_bytes", "Instances and messages in flight.", |it| count(it.memory_bytes)),
+    ("restarts_total", "Starts after a failure.", |it| count(it.restarts)),
+    ("swaps_total", "Changes taken up.", |it| count(it.swaps)),
+];
+
+#[rustfmt::skip]
+const OF_TENANTS: [Measure<TenantStatus>; 10] = [
+    ("up", "Whether the tenant's process is running.", |it| count(it.up.into())),
+    ("cpu_seconds_total", "CPU time of the tenant's process.", |it| Some(it.cpu_seconds)),
+    ("memory_bytes", "Private memory of the tenant's process.", |it| count(it.memory_bytes)),
+    ("memory_limit_bytes", "The tenant's memory budget.", |it| count(it.memory_limit_bytes)),
+    ("disk_bytes", "The tenant's folder and state.", |it| count(it.disk_bytes)),
+    ("disk_limit_bytes", "The tenant's disk budget.", |it| count(it.disk_limit_bytes)),
+    ("steps", "Steps that count against the tenant's limit.", |it| count(it.steps)),
+    ("steps_limit", "The tenant's limit on steps.", |it| count(it.steps_limit)),
+    ("log_lines_dropped_total", "Lines beyond the tenant's log rate.", |it| count(it.log_lines_dropped)),
+    ("restarts_total", "Starts of the tenant's process after it ended.", |it| count(it.restarts)),
+];
+
+fn count(value: u64) -> Option<f64> {
+    Some(value as f64)
+}
+
+pub(crate) fn text(Status { tenants, steps }: &Status) -> String {
+    let of_step = |it: &StepStatus| labels(&[("tenant", &it.tenant), ("step", &it.name)]);
+    let mut families = measured("step", &OF_STEPS, steps, of_step);
+    families.extend(measured("tenant", &OF_TENANTS, tenants, |it| {
+        labels(&[("tenant", &it.name)])
+    }));
+
+    let states = steps.iter().flat_map(|step| {
+        State::VARIANTS.iter().map(move |state| {
+            let labels = [of_step(step), labels(&[("state", &state.to_string())])].concat();
+            scalar(labels, f64::from(step.state == *state))
+        })
+    });
+    let help = "1 for the state that the step is in.";
+    families.push(family(
+        "weir_step_state".into(),
+        help,
+        MetricType::GAUGE,
+        states,
+    ));
+    families.push(family(
+        "weir_step_batch_duration_seconds".into(),
+        "Time from reading a batch's first message to delivering all of it.",
+        MetricType::HISTOGRAM,
+        steps.iter().map(|it| histogram(of_step(it), &it.latency)),
+    ));
+    families.retain(|it| !it.get_metric().is_empty());
+    TextEncoder::new()
+        .encode_to_string(&families)
+        .unwrap_or_default()
+}
+
+fn measured<T>(
+    subject: &str,
+    measures: &[Measure<T>],
+    all: &[T],
+    labels: impl Fn(&T) -> Vec<LabelPair>,
+) -> Vec<MetricFamily> {
+    let families = measures.iter().map(|(name, help, value)| {
+        let kind = if name.ends_with("_total") {
+            MetricType::COUNTER
+        } else {
+            MetricType::GAUGE
+        };
+        let metrics = all
+            .iter()
+            .filter_map(|it| Some(scalar(labels(it), value(it)?)));
+        family(format!("weir_{subject}_{name}"), help, kind, metrics)
+    });
+    families.collect()
+}
+
+fn family(
+    name: String,
+    help: &str,
+    kind: MetricType,
+    metrics: impl Iterator<Item = Metric>,
+) -> MetricFamily {
+    let mut family = MetricFamily::default();
+    family.set_name(name);
+    family.set_help(help.to_owned());
+    family.set_field_type(kind);
+    family.set_metric(metrics.collect());
+    family
+}
+
+/// A step of `weir run` has no tenant.
+fn labels(pairs: &[(&str, &str)]) -> Vec<LabelPair> {
+    let label = |(name, value): &(&str, &str)| {
+        let mut label = LabelPair::default();
+        label.set_name(name.to_string());
+        label.set_value(value.to_string());
+        label
+    };
+    pairs
+        .iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(label)
+        .collect()
+}
+
+/// Its family's type says which of the two is written.
+fn scalar(labels: Vec<LabelPair>, value: f64) -> Metric {
+    let (mut metric, mut counter, mut gauge) = (
+        Metric::from_label(labels),
+        Counter::default(),
+        Gauge::default(),
+    );
+    counter.set_value(value);
+    gauge.set_value(value);
+    metric.set_counter(counter);
+    metric.set_gauge(gauge);
+    metric
+}
+
+fn histogram(labels: Vec<LabelPair>, latency: &Latency) -> Metric {
+    let mut so_far = 0;
+    let buckets = latency
+        .bounds_seconds
+        .iter()
+        .zip(&latency.batches)
+        .map(|(bound, batches)| {
+            so_far += batches;
+            let mut bucket = Bucket::default();
+            bucket.set_upper_bound(*bound);
+            bucket.set_cumulative_count(so_far);
+            bucket
+        });
+    let (mut metric, mut histogram) = (Metric::from_label(labels), Histogram::default());
+    histogram.set_bucket(buckets.collect());
+    histogram.set_sample_count(latency.batches.iter().sum());
+    histogram.set_sample_sum(latency.sum_seconds);
+    metric.set_histogram(histogram);
+    metric
+}

@@ -1,0 +1,56 @@
+//! `weir serve` and its clients.
+
+mod access;
+mod budgets;
+mod changes;
+mod confinement;
+mod lifecycle;
+mod observing;
+
+use weir_tests::{Client, Project, Rabbit, host::Host};
+
+use crate::project;
+
+/// Tenants `acme`, with `keys`, and `other`.
+fn two_tenants(keys: &str) -> Project {
+    project("").with_tenants("", &[("acme", keys), ("other", "")])
+}
+
+/// From the file `in` through the probe to the file `out`. `more` goes on in `[child]`.
+fn file_manifest(more: &str) -> String {
+    format!(
+        "[source]\ntype = 'file'\npath = 'in'\n[[downstream]]\ntype = 'file'\npath = 'out'\n\
+         [child]\ncomponent = 'probe.wasm'\n{more}\n"
+    )
+}
+
+/// From the queue `NAME` through the probe to the queue `NAME.out`. `more` goes on in `[child]`.
+fn queue_manifest(name: &str, more: &str) -> String {
+    format!(
+        "name = 'relay'\n\
+         [source]\ntype = 'amqp'\nuri = '${{URI}}'\nqueue = '{name}'\n\
+         [[downstream]]\ntype = 'amqp'\nuri = '${{URI}}'\nqueue = '{name}.out'\n\
+         [batch]\nduration = '20ms'\n\
+         [child]\ncomponent = 'probe.wasm'\n{more}\n"
+    )
+}
+
+/// The keys of a tenant that may use the shared broker.
+fn broker_keys() -> String {
+    let rabbit = Rabbit::shared();
+    format!(
+        "connect = ['127.0.0.1:{}']\nvariables = {{ URI = '{}' }}",
+        rabbit.port,
+        rabbit.uri()
+    )
+}
+
+/// A host on which `acme/relay` runs, from the queue of this name.
+fn relaying(queue: &str, more: &str) -> (Host, Client) {
+    let client = Rabbit::shared().client();
+    client.declare(queue, Default::default());
+    let project = two_tenants(&broker_keys()).with("acme/relay.toml", queue_manifest(queue, more));
+    let host = Host::start(project);
+    host.until("acme/relay", "state", "running");
+    (host, client)
+}
