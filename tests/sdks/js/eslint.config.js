@@ -12,6 +12,7 @@ export default defineConfig(
     languageOptions: { globals: globals["shared-node-browser"] },
     rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" },
   },
+  { files: ["host/server/page/*.js"], languageOptions: { globals: globals.browser } },
   {
     // A function that ends without `return` filters its row out, which takes `void` in a union.
     files: ["**/weir.d.ts"],
