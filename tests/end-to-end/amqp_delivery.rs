@@ -209,6 +209,36 @@ fn a_message_that_is_not_text_stays_or_is_rejected_as_asked() {
 }
 
 #[test]
+fn messages_are_fetched_ahead_by_their_size_and_stay_in_order() {
+    let client = Rabbit::shared().client();
+    let bodies = Vec::from_iter((0..1000).map(|id| format!("<{id}>{:1000}", "")));
+    for kind in ["classic", "quorum"] {
+        let queue = format!("sized.{kind}");
+        let source = format!("queue = '{queue}'\nqueue_type = '{kind}'");
+        let step = |parameters, messages: usize| {
+            let sections = "[batch]\nmax_bytes = '50KB'\nconcurrency = 2";
+            let sink = format!(
+                "{TO_AMQP}\nqueue = '{queue}.out'\n{sections}\n[stop]\nmessages = {messages}"
+            );
+            amqp_step(Rabbit::shared(), &source, parameters, &sink)
+        };
+        let mut declaring = step("", 1).start();
+        declaring.until("it consumes", |_| client.counts(&queue) == Some((0, 1)));
+        declaring.end_with(Signal::TERM).exits(0);
+        client.fill(&queue, &bodies);
+        step("", 1000).run().exits(0);
+        assert_eq!(client.drain_texts(&format!("{queue}.out")), bodies);
+
+        client.fill(&queue, &bodies);
+        let stuck = step("does = 'sleep', millis = 600000", 1000);
+        // The first 32, and as many more as fit in four batches.
+        (stuck.start()).until("the window is full", |_| {
+            client.ready(&queue) == 1000 - 32 - 199
+        });
+    }
+}
+
+#[test]
 fn a_prefetch_beyond_sixteen_bits_is_clamped_visibly() {
     let (step, client) = relay(
         "clamped",

@@ -21,6 +21,7 @@ use weir_pipeline::{Checkpoint, Folder, Layout, Offer, Sink, Source};
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub step: &'a str,
+    pub tenant: Option<&'a str>,
     pub folder: &'a Folder,
     /// All that a tenant may connect to. `None` for a step that is no tenant's.
     pub connect: Option<&'a [Endpoint]>,
@@ -36,11 +37,19 @@ impl<'a> Context<'a> {
         Self {
             step,
             folder,
+            tenant: None,
             connect: None,
             checkpoint: None,
             manifest,
             is_unread: false,
         }
+    }
+
+    /// What a broker knows the step as. Two tenants' steps may have the same name.
+    #[cfg(any(feature = "amqp", feature = "kafka"))]
+    fn full_name(self) -> String {
+        let tenant = self.tenant.map(|tenant| format!("{tenant}."));
+        tenant.unwrap_or_default() + self.step
     }
 
     pub fn source(self) -> Result<Box<dyn Source>, Problem> {

@@ -59,7 +59,7 @@ with_cluster_keys! {
         pub topics: Option<Names>,
         /// A regular expression that whole topic names match, instead of `topics`.
         pub pattern: Option<String>,
-        /// The consumer group. Default: the step's name.
+        /// The consumer group. Default: the step's name, or `TENANT.STEP`.
         pub group: Option<String>,
         /// Where to start in a partition that the group has no offset for.
         #[serde(default)]

@@ -101,6 +101,9 @@ impl Step {
             demand: Demand {
                 fields: tree.decoder.demand().to_vec(),
                 prefetch: limits.prefetch.min(wanted),
+                prefetch_bytes: limits
+                    .held_bytes()
+                    .filter(|_| manifest.batch.prefetch.is_none()),
             },
             input,
             routes,

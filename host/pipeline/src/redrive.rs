@@ -82,7 +82,7 @@ impl Source for Redrive {
     async fn connect(&mut self, demand: &Demand) -> Result<Box<dyn Subscription>, Fault> {
         let bodies = Demand {
             fields: vec![Field::new("message", FieldType::Binary)],
-            prefetch: demand.prefetch,
+            ..*demand
         };
         Ok(Box::new(Reading {
             letters: self.letters.connect(&bodies).await?,

@@ -137,6 +137,8 @@ pub struct Demand {
     /// The columns of every [`Messages`], in order.
     pub fields: Vec<Field>,
     pub prefetch: usize,
+    /// About how many bytes to fetch ahead at most, unless the manifest has chosen `prefetch`.
+    pub prefetch_bytes: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default)]

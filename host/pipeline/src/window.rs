@@ -61,11 +61,15 @@ impl Limits {
         }
     }
 
+    /// Reading pauses while this much is held.
+    pub(crate) fn held_bytes(&self) -> Option<usize> {
+        Some(self.max_bytes? * (self.concurrency + SPARE_BATCHES))
+    }
+
     /// How many more messages may be read while this much is held.
     pub(crate) fn room(&self, messages: usize, bytes: usize) -> usize {
-        let batches = self.concurrency + SPARE_BATCHES;
-        match self.max_bytes {
-            Some(max_bytes) if bytes >= max_bytes * batches => 0,
+        match self.held_bytes() {
+            Some(most) if bytes >= most => 0,
             _ => self.prefetch.saturating_sub(messages),
         }
     }

@@ -3,7 +3,9 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::Context;
-use wasmtime::{Cache, CacheConfig, Config, Engine, PoolingAllocationConfig, component::Linker};
+use wasmtime::{
+    Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig, component::Linker,
+};
 
 use crate::{clock::Clock, files, pool::Pool, reach, store::State, tape};
 
@@ -55,6 +57,8 @@ impl Sandbox {
             .max_core_instances_per_component(CORE_INSTANCES)
             .table_elements(TABLE_ELEMENTS)
             .max_unused_warm_slots(warm)
+            // Where Linux can say which pages a child wrote, only those are cleared and kept.
+            .pagemap_scan(Enabled::Auto)
             .linear_memory_keep_resident(KEEP_RESIDENT)
             .table_keep_resident(64 << 10);
 

@@ -3,8 +3,8 @@
 /**
  * @typedef {{ kind: string, label: string, from: number | null, output: string | null,
  *   digest: string | null }} Link
- * @typedef {{ time: string, rate: number, failure_rate: number, latency_p50_seconds: number,
- *   latency_p99_seconds: number }} Sample
+ * @typedef {{ time: string, rate: number, failure_rate: number,
+ *   latency_p50_seconds: number | null, latency_p99_seconds: number | null }} Sample
  * @typedef {[age: number, value: number]} Point
  */
 
@@ -138,8 +138,9 @@ export function drawThroughput(samples, now) {
 
 /** @type {(samples: Sample[], now: number) => SVGElement} */
 export function drawLatency(samples, now) {
-  const p99 = spells(samples, now, (it) => it.latency_p99_seconds);
-  const p50 = spells(samples, now, (it) => it.latency_p50_seconds);
+  const timed = samples.filter((it) => it.latency_p99_seconds !== null);
+  const p99 = spells(timed, now, (it) => it.latency_p99_seconds ?? 0);
+  const p50 = spells(timed, now, (it) => it.latency_p50_seconds ?? 0);
   return plot("Latency", { p99, p50 }, (it) =>
     it < 1 ? `${short.format(it * 1000)} ms` : `${short.format(it)} s`,
   );

@@ -185,7 +185,7 @@ pub enum LinkKind {
     DeadLetter,
 }
 
-/// About a second of a step's work. There is none for a second in which nothing was finished.
+/// About a second of a step's work. There is none for a second in which nothing finished or failed.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Sample {
     /// Its end.
@@ -194,9 +194,9 @@ pub struct Sample {
     /// Messages processed a second.
     pub rate: f64,
     pub failure_rate: f64,
-    /// Estimated from the bounds of `latency`.
-    pub latency_p50_seconds: f64,
-    pub latency_p99_seconds: f64,
+    /// Estimated from the bounds of `latency`. Null if messages failed and no batch finished.
+    pub latency_p50_seconds: Option<f64>,
+    pub latency_p99_seconds: Option<f64>,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

@@ -196,6 +196,12 @@ fn a_temporary_queue_keeps_its_connection_or_refuses_the_change() {
         .exits(2)
         .says("pause the step first");
     assert_eq!(host.step("acme/relay")["started_at"], started);
+
+    host.project.copy("relay.toml", "acme/relay.toml");
+    host.until("acme/relay", "problem", "pause the step first");
+    host.command("pause relay").exits(0);
+    host.command("resume relay").exits(0);
+    assert_eq!(host.step("acme/relay")["swaps"], 2);
 }
 
 #[test]

@@ -184,9 +184,7 @@ fn a_kafka_cluster_cannot_send_a_tenant_on_to_a_broker_outside_connect() {
         "type = 'kafka'\nbrokers = '{door}'\nproperties = {{ 'socket.timeout.ms' = 30000 }}"
     );
     for tenant in ["acme", "other"] {
-        let reading = from_source(&format!(
-            "{keys}\ntopics = '{topic}'\ngroup = '{topic}-{tenant}'"
-        ));
+        let reading = from_source(&format!("{keys}\ntopics = '{topic}'"));
         project.write(&format!("{tenant}/reading.toml"), reading);
     }
     project.write("acme/in", "a\n");
@@ -201,6 +199,9 @@ fn a_kafka_cluster_cannot_send_a_tenant_on_to_a_broker_outside_connect() {
     host.until("other/reading", "processed", 3);
     host.until("other/reading", "lag", 0);
     assert_eq!(kafka.count(&topic), 3);
+    eventually("the tenant's own group has it", || {
+        kafka.committed("other.reading", &topic) == [3]
+    });
 }
 
 #[test]

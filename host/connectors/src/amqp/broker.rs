@@ -62,7 +62,7 @@ impl Broker {
         Ok(Self {
             tls: tls.transpose()?,
             uri,
-            connection_name: format!("weir {}", context.step),
+            connection_name: format!("weir {}", context.full_name()),
         })
     }
 

@@ -9,6 +9,7 @@ mod publication;
 mod sink;
 mod source;
 mod topology;
+mod window;
 
 use lapin::types::ShortString;
 use weir_manifest::{Key, Problem};

@@ -15,6 +15,7 @@ use lapin::{
     types::ShortString,
 };
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 use weir_manifest::{
     Key, Period, Problem,
     amqp::{AmqpSink, AmqpSource, Property},
@@ -29,6 +30,7 @@ use super::{
     columns::{self, Columns},
     envelope, properties,
     topology::{Topology, passive},
+    window::Window,
 };
 use crate::Context;
 
@@ -124,8 +126,7 @@ impl Source for Queue {
             let connection = self.broker.connect().await?;
             let queue = self.topology.prepare(&connection).await?;
             let channel = connection.create_channel().await.map_err(fault)?;
-            let prefetch = demand.prefetch.try_into().unwrap_or(u16::MAX);
-            (channel.basic_qos(prefetch, Default::default()).await).map_err(fault)?;
+            let window = Window::new(demand, self.topology.outlasts_consumers());
             let depth = Arc::new(Depth {
                 channel: channel.clone(),
                 queue: queue.clone(),
@@ -134,10 +135,12 @@ impl Source for Queue {
                 true => depth.ready().await? as usize,
                 false => usize::MAX,
             };
-            let (options, arguments) = Default::default();
-            let consumer = channel.basic_consume(queue.clone(), "".into(), options, arguments);
             Ok(Consumption {
-                consumer: consumer.await.map_err(fault)?,
+                consumer: consume(&channel, queue.clone(), window.width)
+                    .await
+                    .map_err(fault)?,
+                window,
+                successor: None,
                 channel,
                 connection,
                 depth,
@@ -176,6 +179,14 @@ impl Source for Queue {
     }
 }
 
+async fn consume(channel: &Channel, queue: ShortString, prefetch: u16) -> lapin::Result<Consumer> {
+    channel.basic_qos(prefetch, Default::default()).await?;
+    let (options, arguments) = Default::default();
+    channel
+        .basic_consume(queue, "".into(), options, arguments)
+        .await
+}
+
 struct Depth {
     channel: Channel,
     queue: ShortString,
@@ -197,6 +208,9 @@ impl Lag for Depth {
 
 struct Consumption {
     consumer: Consumer,
+    window: Window,
+    /// A consumer keeps the prefetch that it started with, so a wider window takes a new one.
+    successor: Option<AbortOnDropHandle<lapin::Result<Consumer>>>,
     channel: Channel,
     connection: Connection,
     depth: Arc<Depth>,
@@ -210,9 +224,33 @@ struct Consumption {
     ended: Option<Fault>,
 }
 
+impl Consumption {
+    fn widen(&mut self) {
+        let (channel, width) = (self.channel.clone(), self.window.width);
+        let (tag, queue) = (self.consumer.tag(), self.consumer.queue());
+        self.successor = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            channel.basic_cancel(tag, Default::default()).await?;
+            consume(&channel, queue, width).await
+        })));
+    }
+
+    /// Nothing is settled before this, which would let the old consumer have more.
+    async fn widened(&mut self) -> Result<(), Fault> {
+        if let Some(successor) = &mut self.successor {
+            let consumer = successor.await;
+            self.successor = None;
+            self.consumer = consumer
+                .map_err(|it| Fault::Passing(it.to_string()))?
+                .map_err(fault)?;
+        }
+        Ok(())
+    }
+}
+
 #[async_trait]
 impl Subscription for Consumption {
     async fn read(&mut self, most: usize) -> Result<Option<Messages>, Fault> {
+        self.widened().await?;
         if let Some(fault) = self.ended.take() {
             return Err(fault);
         }
@@ -232,6 +270,9 @@ impl Subscription for Consumption {
                 None => break,
             }
         }
+        if self.ended.is_none() && self.window.admit(deliveries.iter().map(|it| it.data.len())) {
+            self.widen();
+        }
         let tags = deliveries.iter().map(|it| it.delivery_tag);
         self.unsettled.extend(tags.clone());
         self.left -= deliveries.len();
@@ -247,6 +288,8 @@ impl Subscription for Consumption {
     }
 
     async fn settle(&mut self, count: usize, verdict: Verdict) -> Result<(), Fault> {
+        self.widened().await?;
+        self.window.settle(count);
         let Some(last) = self.unsettled.drain(..count).next_back() else {
             return Ok(());
         };
@@ -265,7 +308,8 @@ impl Subscription for Consumption {
         sent.map_err(fault)
     }
 
-    async fn close(self: Box<Self>) -> Result<(), Fault> {
+    async fn close(mut self: Box<Self>) -> Result<(), Fault> {
+        self.widened().await?;
         // The broker answers each of these only after all that was sent before it.
         let cancel = self
             .channel

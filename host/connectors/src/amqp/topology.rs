@@ -80,6 +80,16 @@ impl Topology {
         self.queue.as_ref().filter(|queue| !queue.is_empty())
     }
 
+    /// Whether a consumer can leave and come back with no effect on the queue. One that Weir has not
+    /// declared may be deleted with its last consumer.
+    pub fn outlasts_consumers(&self) -> bool {
+        let argument = |name| self.arguments.inner().get(name);
+        self.declare
+            && self.named_queue().is_some()
+            && argument("x-single-active-consumer").is_none()
+            && argument("x-queue-type") != Some(&AMQPValue::LongString("stream".into()))
+    }
+
     pub fn exchange(&self) -> Option<&ShortString> {
         self.exchange.as_ref().map(|exchange| &exchange.name)
     }

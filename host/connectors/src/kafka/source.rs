@@ -78,7 +78,7 @@ pub(crate) fn source(
                 .fix("set either `topics` or `pattern`"));
         }
     };
-    let group = config.group.as_deref().unwrap_or(context.step);
+    let group = &config.group.clone().unwrap_or_else(|| context.full_name());
     let reading = Reading {
         selection,
         group,
@@ -120,7 +120,7 @@ pub(crate) fn dead_letters(
     };
     let reading = Reading {
         selection: Selection::Topics(vec![topic.clone()]),
-        group: &format!("{}.redrive", group.unwrap_or(context.step)),
+        group: &format!("{}.redrive", group.unwrap_or(&context.full_name())),
         start: Start::Earliest,
         read_committed: true,
         is_redrive: true,

@@ -6,7 +6,7 @@ use axum::{
     extract::{FromRequestParts, Path, Request, State},
     http::{Method, header, request::Parts},
     middleware::Next,
-    response::{IntoResponse, Response},
+    response::{AppendHeaders, IntoResponse, Response},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
@@ -18,16 +18,19 @@ use crate::{
     link::Refusal,
 };
 
+const CHALLENGES: [&str; 2] = [
+    r#"Basic realm="Weir: any name, and the token as password""#,
+    "Bearer",
+];
+
 pub(super) async fn authenticate(
     State(host): State<Arc<Host>>,
     mut request: Request,
     next: Next,
 ) -> Response {
     let Some(caller) = token(&request).and_then(|token| host.caller(&token)) else {
-        let challenge = [(
-            header::WWW_AUTHENTICATE,
-            r#"Basic realm="Weir: any name, and the token as password", Bearer"#,
-        )];
+        // Chromium reads one challenge from each header.
+        let challenge = AppendHeaders(CHALLENGES.map(|it| (header::WWW_AUTHENTICATE, it)));
         let cause =
             "this needs a tenant's token or the admin token, as `Authorization: Bearer TOKEN`";
         return (challenge, Refusal(401, cause.to_owned())).into_response();

@@ -185,7 +185,10 @@ impl Record {
         let batches: Vec<u64> = (latency.batches.iter().zip(earlier))
             .map(|(now, then)| now.saturating_sub(*then))
             .collect();
-        if batches.iter().any(|count| *count > 0) {
+        let any_finished = batches.iter().any(|count| *count > 0);
+        let latency_at =
+            |part| any_finished.then(|| quantile(part, &latency.bounds_seconds, &batches));
+        if any_finished || *failed > base.failed {
             // After a long silence, all that is new came just now.
             let seconds = if seconds > LONGEST_SAMPLE {
                 1.0
@@ -199,8 +202,8 @@ impl Record {
                 time: Timestamp::now(),
                 rate: processed.saturating_sub(base.processed) as f64 / seconds,
                 failure_rate: failed.saturating_sub(base.failed) as f64 / seconds,
-                latency_p50_seconds: quantile(0.5, &latency.bounds_seconds, &batches),
-                latency_p99_seconds: quantile(0.99, &latency.bounds_seconds, &batches),
+                latency_p50_seconds: latency_at(0.5),
+                latency_p99_seconds: latency_at(0.99),
             });
         }
         let counts = Counts {

@@ -150,6 +150,10 @@ impl Steps {
             Action::Resume => (self.check_room(Some(&keeper)).map(|()| None)?, "resumed"),
             Action::Remove => return self.remove(&keeper).await,
         };
+        // A change may have been waiting for the step to be paused.
+        if mark.is_none() && keeper.has_problem() {
+            self.rescan(false).await;
+        }
         self.site.marks.set(name, mark)?;
         keeper.obey_marks().await;
         keeper.span.in_scope(|| tracing::info!("{done}"));

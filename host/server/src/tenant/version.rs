@@ -264,6 +264,7 @@ impl Version {
         checkpoint: Option<&'a Checkpoint>,
     ) -> Wiring<'a> {
         let context = Context {
+            tenant: Some(&site.terms.name),
             connect: Some(&site.terms.connect),
             checkpoint,
             ..Context::new(name, &site.folder, &self.manifest)
