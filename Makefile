@@ -3,6 +3,7 @@ RABBITMQ_VERSION := 4.2.5
 export WEIR_TEST_RABBITMQ ?= $(CACHE)/rabbitmq-$(RABBITMQ_VERSION)
 NOIDA_VERSION := 0.2.3
 export WEIR_TEST_NOIDA ?= $(CACHE)/noida-db-$(NOIDA_VERSION)
+export WEIR_BENCH_PEERS ?= $(CACHE)/peers
 
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 CREATE = test -n "$(CONDA)" || { echo "test servers come from conda-forge: install micromamba, mamba or conda first" >&2; exit 1; }; \
@@ -13,12 +14,12 @@ GUEST_TARGET := $(or $(CARGO_TARGET_DIR),guests/target)
 CHILDREN := $(patsubst %/Cargo.toml,%,$(wildcard guests/examples/*/Cargo.toml tests/children/*/Cargo.toml))
 
 PYTHON_TOOLS := $(CACHE)/python-lint
-PYTHON_SOURCES := guests/templates/python guests/examples/lookup
+PYTHON_SOURCES := guests/templates/python guests/examples/lookup tests/bench/children/python
 JS_CHECKS := npm --silent --prefix tests/sdks/js
 HOST = $(shell rustc --print host-tuple)
 
 .PHONY: demo test bench chaos lint lint-rust lint-python lint-js reference dist children \
-	wasm-target js-tools rabbitmq kafka
+	wasm-target js-tools rabbitmq kafka peers
 .NOTPARALLEL:
 
 demo: children
@@ -29,8 +30,10 @@ test: children js-tools rabbitmq kafka
 	$(JS_CHECKS) test
 	cargo test --locked $(GUESTS) --workspace
 	cargo test --locked --workspace
+	npm --silent --prefix tests/page ci --ignore-scripts --no-audit --no-fund
+	WEIR="$(or $(CARGO_TARGET_DIR),target)/debug/weir" npm --silent --prefix tests/page test
 
-bench: children rabbitmq
+bench: children rabbitmq kafka peers
 	cargo bench --locked --bench side-by-side -- $(ONLY)
 
 chaos: children rabbitmq kafka
@@ -93,3 +96,7 @@ kafka:
 	@test -e "$(WEIR_TEST_NOIDA)/bin/noida-db" || { \
 		$(CREATE) "$(WEIR_TEST_NOIDA)" python=3.12 pip && \
 		"$(WEIR_TEST_NOIDA)/bin/python" -m pip install --quiet noida-db==$(NOIDA_VERSION); }
+
+peers:
+	@test -x "$(WEIR_BENCH_PEERS)/bin/pip" || python3 -m venv "$(WEIR_BENCH_PEERS)"
+	"$(WEIR_BENCH_PEERS)/bin/pip" install --quiet --disable-pip-version-check -r tests/bench/peers/requirements.txt

@@ -1,4 +1,4 @@
-//! What a process used, as Linux reports it, and the table of results.
+//! What a process used, as Linux reports it.
 
 use std::{
     fs,
@@ -12,86 +12,53 @@ const TICKS_PER_SECOND: f64 = 100.0;
 
 #[derive(Clone, Copy)]
 pub struct Usage {
+    pub messages: f64,
     pub seconds: f64,
-    cpu_seconds: f64,
-    peak_mebibytes: f64,
+    pub cpu_seconds: f64,
+    pub peak_mebibytes: f64,
 }
 
-pub type Runs = Vec<Usage>;
-
 /// Follows a process that has just started until it ends, and leaves it to be waited for.
-pub fn measure(process: &Child) -> Usage {
-    let read = |name: &str| fs::read_to_string(format!("/proc/{}/{name}", process.id())).unwrap();
-    let (start, mut peak_kibibytes) = (Instant::now(), 0.0);
-    // The line goes when the process gives up its memory.
-    while let Some((_, rest)) = read("status").split_once("VmHWM:") {
-        peak_kibibytes = rest.split_whitespace().next().unwrap().parse().unwrap();
-        sleep(Duration::from_millis(5));
+pub fn until_exit(process: &Child, messages: usize) -> Usage {
+    let (start, mut peak) = (Instant::now(), 0.0);
+    while let Some(so_far) = peak_mebibytes(process.id()) {
+        peak = so_far;
+        sleep(Duration::from_millis(2));
     }
-    let seconds = start.elapsed().as_secs_f64();
     Usage {
-        seconds,
+        messages: messages as f64,
+        seconds: start.elapsed().as_secs_f64(),
         cpu_seconds: cpu_seconds(process.id()),
-        peak_mebibytes: peak_kibibytes / 1024.0,
+        peak_mebibytes: peak,
     }
+}
+
+/// `None` once the process has given up its memory.
+pub fn peak_mebibytes(process: u32) -> Option<f64> {
+    mebibytes(process, "status", "VmHWM:")
+}
+
+pub fn mebibytes(process: u32, file: &str, label: &str) -> Option<f64> {
+    let text = fs::read_to_string(format!("/proc/{process}/{file}")).ok()?;
+    let kibibytes = text.split_once(label)?.1.split_whitespace().next()?;
+    Some(kibibytes.parse::<f64>().ok()? / 1024.0)
 }
 
 pub fn cpu_seconds(process: u32) -> f64 {
     let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
     let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
     let user_and_system = after_name.skip(11).take(2);
-    user_and_system
-        .map(|it| it.parse::<f64>().unwrap())
-        .sum::<f64>()
-        / TICKS_PER_SECOND
+    let ticks = user_and_system.map(|it| it.parse::<f64>().unwrap());
+    ticks.sum::<f64>() / TICKS_PER_SECOND
 }
 
 /// The least, the median and the most.
-pub fn spread(runs: &Runs, of: impl Fn(&Usage) -> f64) -> [f64; 3] {
-    let mut values: Vec<f64> = runs.iter().map(of).collect();
+pub fn spread(values: impl IntoIterator<Item = f64>) -> [f64; 3] {
+    let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
     [0, values.len() / 2, values.len() - 1].map(|at| values[at])
 }
 
 pub fn verdict(met: bool) -> &'static str {
     if met { "met" } else { "MISSED" }
-}
-
-/// `tenth` is Weir on a tenth of the `count` messages.
-pub fn compare(
-    title: &str,
-    count: usize,
-    bare: (&str, &Runs),
-    weir: &Runs,
-    tenth: &Runs,
-    target: f64,
-) {
-    let rates = |runs| spread(runs, |it| count as f64 / it.seconds);
-    let memory = |runs| spread(runs, |it| it.peak_mebibytes)[1];
-    println!("\n{title}: {count} messages, median of {} runs", weir.len());
-    println!(
-        "  {:<16} {:>10}  {:<22} {:>11} {:>12}",
-        "", "messages/s", "(least to most)", "CPU/message", "peak memory"
-    );
-    for (name, runs) in [bare, ("weir", weir)] {
-        let [least, median, most] = rates(runs);
-        let range = format!("({least:.0} to {most:.0})");
-        let cpu = spread(runs, |it| it.cpu_seconds * 1e6 / count as f64)[1];
-        println!(
-            "  {name:<16} {median:>10.0}  {range:<22} {cpu:>8.2} µs {:>8.1} MiB",
-            memory(runs)
-        );
-    }
-    let ratio = rates(weir)[1] / rates(bare.1)[1];
-    println!(
-        "  speed: {ratio:.2} times the {}; target {target} or more: {}",
-        bare.0,
-        verdict(ratio >= target)
-    );
-    let growth = memory(weir) / memory(tenth);
-    println!(
-        "  peak memory: {growth:.2} times the {:.1} MiB for a tenth of the backlog; target 1.1 or less: {}",
-        memory(tenth),
-        verdict(growth <= 1.1)
-    );
 }

@@ -3,24 +3,27 @@
 use weir_tests::Project;
 
 use crate::{
-    ROUNDS, WEIR,
-    measure::{Runs, measure, spread, verdict},
+    measure::{spread, until_exit, verdict},
+    setup::{WEIR, rounds},
 };
 
 pub fn python() {
     let child = Project::empty(WEIR);
     child.command("new --lang python").exits(0);
     child.command("build").exits(0);
-    let [mut first, mut second] = <[Runs; 2]>::default();
-    for round in 0..ROUNDS {
+    let [mut first, mut second] = <[Vec<f64>; 2]>::default();
+    for round in 0..rounds() {
         for runs in [&mut first, &mut second] {
             let running = child.weir(&["run", "--cache", &format!("cache-{round}")]);
-            runs.push(measure(&running.process));
+            runs.push(until_exit(&running.process, 4).seconds);
             running.finish().exits(0).says("read 4, emitted 2");
         }
     }
-    let [first, second] = [first, second].map(|runs| spread(&runs, |it| it.seconds)[1]);
-    println!("\nA Python child, from the start to the end of one batch: median of {ROUNDS} runs");
+    let [first, second] = [first, second].map(|runs| spread(runs)[1]);
+    println!(
+        "\nA Python child, from the start to the end of one batch: median of {} runs",
+        rounds()
+    );
     println!("  first start {first:.2} s, second start {second:.2} s");
     let ratio = second / first;
     println!(

@@ -1,22 +1,19 @@
 //! What a tenant keeps beside a neighbour that misbehaves, and what idle ones cost.
 
-use std::{
-    fs,
-    thread::{self, sleep},
-    time::{Duration, Instant},
+use std::{fs, thread::sleep, time::Duration};
+
+use weir_tests::{Project, Rabbit, Signal, eventually, host::Host};
+
+use crate::{
+    latency::ping,
+    measure::{cpu_seconds, mebibytes, spread, verdict},
+    setup::{WEIR, message, rounds, write_lines},
 };
 
-use futures::StreamExt;
-use lapin::{Connection, options::BasicConsumeOptions};
-use weir_tests::{Project, Rabbit, Signal, block_on, eventually, host::Host};
-
-use crate::{WEIR, measure::verdict, message};
-
-const ROUNDS: usize = 3;
 const MESSAGES: usize = 3_000_000;
 const NOISY_STEPS: usize = 20;
-const PINGS: usize = 1500;
-const PING_INTERVAL: Duration = Duration::from_millis(10);
+const PINGS: u32 = 1000;
+const PING_INTERVAL: Duration = Duration::from_millis(5);
 const IDLE_TENANTS: usize = 100;
 const IDLE_STEPS: usize = 5;
 const IDLE_TIME: Duration = Duration::from_secs(60);
@@ -79,77 +76,24 @@ fn throughput(host: &Host) -> f64 {
     MESSAGES as f64 / end.duration_since(first).as_secs_f64()
 }
 
-/// The 99th percentile, in milliseconds, from publishing a message to consuming its result.
-fn latency(rabbit: &Rabbit) -> f64 {
-    let connection = block_on(Connection::connect(&rabbit.uri(), Default::default())).unwrap();
-    let channel = block_on(connection.create_channel()).unwrap();
-    let options = BasicConsumeOptions {
-        no_ack: true,
-        ..Default::default()
-    };
-    let mut results =
-        block_on(channel.basic_consume("pong".into(), "".into(), options, Default::default()))
-            .unwrap();
-    let (sent, received) = thread::scope(|scope| {
-        let receiving = scope.spawn(move || {
-            let arrival = |_| block_on(results.next()).map(|_| Instant::now()).unwrap();
-            (0..PINGS).map(arrival).collect::<Vec<_>>()
-        });
-        let send = |_| {
-            sleep(PING_INTERVAL);
-            let (now, ping) = (Instant::now(), message(100));
-            let (options, properties) = Default::default();
-            block_on(channel.basic_publish(
-                "".into(),
-                "ping".into(),
-                options,
-                ping.as_bytes(),
-                properties,
-            ))
-            .unwrap();
-            now
-        };
-        (
-            (0..PINGS).map(send).collect::<Vec<_>>(),
-            receiving.join().unwrap(),
-        )
-    });
-    block_on(connection.close(200, "".into())).unwrap();
-    let mut times: Vec<Duration> = received
-        .iter()
-        .zip(sent)
-        .map(|(end, start)| *end - start)
-        .collect();
-    times.sort();
-    times[PINGS * 99 / 100].as_secs_f64() * 1e3
-}
-
 pub fn neighbours() {
-    let rabbit = Rabbit::new();
+    let rabbit = Rabbit::shared();
     let project =
-        Project::new(WEIR, "").with_tenants("", &[("good", &broker_keys(&rabbit)), ("noisy", "")]);
+        Project::new(WEIR, "").with_tenants("", &[("good", &broker_keys(rabbit)), ("noisy", "")]);
     project.copy("workload.wasm", "good/workload.wasm");
-    project.write(
-        "good/in",
-        (0..MESSAGES)
-            .map(|id| message(id) + "\n")
-            .collect::<String>(),
-    );
-    fs::File::open(project.path("good/in"))
-        .unwrap()
-        .sync_all()
-        .unwrap();
+    write_lines(&project, "good/in", (0..MESSAGES).map(message));
     project.write("noisy/in", "a\n".repeat(1_000_000));
     project.write(
         "good/light.toml",
-        relay(&rabbit, "ping", "pong") + "[batch]\nsize = 1",
+        relay(rabbit, "ping", "pong") + "[batch]\nsize = 1",
     );
     let busy = "[source]\ntype = 'file'\npath = 'in'\n[child]\ncomponent = 'workload.wasm'\n[[downstream]]\ntype = 'discard'";
     let host = Host::start(project.with("busy.toml", busy));
     host.until("good/light", "state", "running");
 
     println!(
-        "\nBeside {NOISY_STEPS} steps of a tenant with the same share; median of {ROUNDS} runs"
+        "\nBeside {NOISY_STEPS} steps of a tenant with the same share; median of {} runs",
+        rounds()
     );
     println!(
         "  {:<10} {:>10} {:>8} {:>10} {:>10}",
@@ -158,12 +102,9 @@ pub fn neighbours() {
     let (mut alone, mut worst) = (None, (f64::MAX, f64::MIN));
     for does in [None, Some("spin"), Some("hog"), Some("flood")] {
         make_noise(&host, does);
-        let median = |measure: &dyn Fn() -> f64| {
-            let mut values: Vec<f64> = (0..ROUNDS).map(|_| measure()).collect();
-            values.sort_by(f64::total_cmp);
-            values[ROUNDS / 2]
-        };
-        let (rate, p99) = (median(&|| throughput(&host)), median(&|| latency(&rabbit)));
+        let median = |measure: &dyn Fn() -> f64| spread((0..rounds()).map(|_| measure()))[1];
+        let rate = median(&|| throughput(&host));
+        let p99 = median(&|| ping(&rabbit.uri(), "ping", "pong", PINGS, PING_INTERVAL)[1]);
         let (rate_alone, p99_alone) = *alone.get_or_insert((rate, p99));
         let (kept, added) = (rate / rate_alone * 100.0, p99 - p99_alone);
         worst = (worst.0.min(kept), worst.1.max(added));
@@ -173,7 +114,11 @@ pub fn neighbours() {
         );
         make_noise(&host, None);
     }
-    assert_eq!(host.tenant("noisy")["restarts"], 0);
+    let noisy = host.tenant("noisy");
+    assert_eq!(
+        noisy["restarts"], 0,
+        "it did not make noise all the time: {noisy}"
+    );
     println!(
         "  throughput; target 45% or more: {}",
         verdict(worst.0 >= 45.0)
@@ -186,9 +131,9 @@ pub fn neighbours() {
 }
 
 pub fn idle() {
-    let rabbit = Rabbit::new();
+    let rabbit = Rabbit::shared();
     let (keys, names): (_, Vec<String>) = (
-        broker_keys(&rabbit),
+        broker_keys(rabbit),
         (0..IDLE_TENANTS).map(|it| format!("t{it}")).collect(),
     );
     let tenants: Vec<(&str, &str)> = names.iter().map(|name| (&**name, &*keys)).collect();
@@ -198,10 +143,7 @@ pub fn idle() {
         project.copy("workload.wasm", &format!("{name}/workload.wasm"));
         for step in 0..IDLE_STEPS {
             let queue = format!("{name}.{step}");
-            project.write(
-                &format!("{name}/{step}.toml"),
-                relay(&rabbit, &queue, "out"),
-            );
+            project.write(&format!("{name}/{step}.toml"), relay(rabbit, &queue, "out"));
             queues.push(queue);
         }
     }
@@ -222,31 +164,16 @@ pub fn idle() {
     let ids = host.processes().into_iter().map(|(_, id)| id);
     let ids: Vec<u32> = ids.chain([host.running.process.id()]).collect();
     assert_eq!(ids.len(), IDLE_TENANTS + 1);
-    let cpu = || {
-        ids.iter()
-            .map(|id| crate::measure::cpu_seconds(*id))
-            .sum::<f64>()
-    };
+    let cpu = || ids.iter().map(|id| cpu_seconds(*id)).sum::<f64>();
     let before = cpu();
     sleep(IDLE_TIME);
     let percent = (cpu() - before) / IDLE_TIME.as_secs_f64() * 100.0;
-    let mebibytes = |file: &str, label: &str| {
-        let each = ids
-            .iter()
-            .map(|id| fs::read_to_string(format!("/proc/{id}/{file}")).unwrap());
-        let kibibytes = each.map(|it| {
-            it.split_once(label)
-                .unwrap()
-                .1
-                .split_whitespace()
-                .next()
-                .unwrap()
-                .parse::<f64>()
-                .unwrap()
-        });
-        kibibytes.sum::<f64>() / 1024.0 / queues.len() as f64
+    let total = |file, label| -> f64 {
+        ids.iter()
+            .map(|id| mebibytes(*id, file, label).unwrap())
+            .sum()
     };
-    let memory = mebibytes("smaps_rollup", "Pss:") + mebibytes("status", "VmPTE:");
+    let memory = (total("smaps_rollup", "Pss:") + total("status", "VmPTE:")) / queues.len() as f64;
     println!(
         "\n{} idle steps from RabbitMQ to RabbitMQ, of {IDLE_TENANTS} tenants, in all their processes",
         queues.len()

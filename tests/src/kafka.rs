@@ -153,6 +153,11 @@ impl Kafka {
         eventually("the topic is known", || self.partitions(name) == partitions);
     }
 
+    pub fn delete(&self, name: &str) {
+        let admin: AdminClient<DefaultClientContext> = self.config().create().unwrap();
+        block_on(admin.delete_topics(&[name], &Default::default())).unwrap();
+    }
+
     pub fn produce<'a>(&self, records: impl IntoIterator<Item = BaseRecord<'a, [u8], [u8]>>) {
         let mut config = self.config();
         config.set("enable.idempotence", "true");

@@ -17,11 +17,13 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::{eventually, repository};
 
-const CHILDREN: [&str; 6] = [
+const CHILDREN: [&str; 8] = [
     "guests/examples/alerts/alerts.wasm",
     "guests/examples/totals/totals.wasm",
     "guests/examples/workload/workload.wasm",
+    "tests/children/copier/copier.wasm",
     "tests/children/probe/probe.wasm",
+    "tests/children/tuned/tuned.wasm",
     "tests/children/typed/typed.wasm",
     "tests/children/whole/whole.wasm",
 ];
@@ -110,7 +112,11 @@ impl Project {
     }
 
     pub fn weir(&self, arguments: &[&str]) -> Running {
-        self.spawn(&self.weir, arguments, None)
+        self.program(&self.weir, arguments)
+    }
+
+    pub fn program(&self, program: &Path, arguments: &[&str]) -> Running {
+        self.spawn(program, arguments, None)
     }
 
     /// Runs `weir` with these words to its end.
@@ -120,7 +126,7 @@ impl Project {
 
     /// Runs a script until a command fails, with `weir` on the `PATH`.
     pub fn shell(&self, script: &str) -> Running {
-        self.spawn(Path::new("bash"), &["-ec", script], None)
+        self.program(Path::new("bash"), &["-ec", script])
     }
 
     /// Also gives the other end of the terminal that is its standard error.

@@ -1,0 +1,66 @@
+//! From a broker back to it, beside a bare loop on the same client library and beside the peers.
+
+use weir_tests::{Project, Running};
+
+use crate::{
+    chart,
+    race::race,
+    relay::{Broker, Route},
+    setup::{WEIR, add_child, expected, messages},
+};
+
+/// The local broker sends a whole backlog in one answer, which a client takes up to 100 MB.
+const TOPIC_MESSAGES: usize = 400_000;
+pub const QUEUE_MESSAGES: usize = 200_000;
+
+pub fn kafka() {
+    let (broker, project) = (Broker::kafka(), Project::new(WEIR, ""));
+    add_child(&project, "python");
+    add_child(&project, "js");
+    let backlog = messages(TOPIC_MESSAGES);
+    let expected = expected(&backlog);
+    let turn = |start: &dyn Fn(&Route<'_>) -> Running| broker.turn(&backlog, &expected, start);
+    let weir = |child| turn(&|route| route.weir(&project, child, ""));
+    let peer = |script| turn(&|route| route.peer(&project, script));
+    let standings = race(
+        &format!("Kafka to Kafka, {TOPIC_MESSAGES} messages"),
+        [
+            ("bare rdkafka loop", &|| turn(&|route| route.bare(&project))),
+            ("Weir, Rust child", &|| weir("workload")),
+            ("Weir, Python child", &|| weir("python")),
+            ("Weir, JavaScript child", &|| weir("js")),
+            ("mq-bridge", &|| peer("bridge.py")),
+            ("Quix Streams", &|| peer("quix.py")),
+        ],
+    );
+    let [bare, rust, python, _, bridge, quix] = &standings;
+    rust.should_reach(0.85, bare);
+    for peer in [bridge, quix] {
+        rust.should_reach(5.0, peer);
+        python.should_reach(1.0, peer);
+    }
+    chart::draw("kafka", "Kafka to Kafka", &standings);
+}
+
+pub fn amqp() {
+    let (broker, project) = (Broker::amqp(), Project::new(WEIR, ""));
+    let backlog = messages(QUEUE_MESSAGES);
+    let expected = expected(&backlog);
+    let turn = |start: &dyn Fn(&Route<'_>) -> Running| broker.turn(&backlog, &expected, start);
+    let standings = race(
+        &format!("RabbitMQ to RabbitMQ, persistent and confirmed, {QUEUE_MESSAGES} messages"),
+        [
+            ("bare lapin loop", &|| turn(&|route| route.bare(&project))),
+            ("Weir, Rust child", &|| {
+                turn(&|route| route.weir(&project, "workload", ""))
+            }),
+            ("mq-bridge", &|| {
+                turn(&|route| route.peer(&project, "bridge.py"))
+            }),
+        ],
+    );
+    let [bare, rust, bridge] = &standings;
+    rust.should_reach(0.95, bare);
+    rust.should_reach(1.4, bridge);
+    chart::draw("rabbitmq", "RabbitMQ to RabbitMQ", &standings);
+}

@@ -1,0 +1,107 @@
+//! From a file to `discard`, where no broker hides the cost of the sandbox.
+
+use std::env;
+
+use weir_tests::Project;
+
+use crate::{
+    measure::{Usage, until_exit},
+    race::race,
+    setup::{WEIR, add_child, assert_agree, expected, message, messages, prepare, write_lines},
+};
+
+const MESSAGES: usize = 4_000_000;
+const SAMPLE: usize = 10_000;
+pub const ONE_WORKER: &str = "concurrency = 1";
+
+/// A project with a file for each of `counts`.
+pub fn with_files(counts: &[usize]) -> Project {
+    let project = Project::new(WEIR, "");
+    for &count in counts {
+        write_lines(&project, &count.to_string(), (0..count).map(message));
+    }
+    project
+}
+
+fn source(count: usize) -> String {
+    format!("type = 'file'\npath = '{count}'")
+}
+
+pub fn weir(project: &Project, count: usize, child: &str, batch: &str) -> Usage {
+    prepare(project, &source(count), child, "type = 'discard'", batch);
+    let running = project.start();
+    let usage = until_exit(&running.process, count);
+    running.finish().exits(0).says(&format!("read {count},"));
+    usage
+}
+
+fn native(project: &Project, count: usize) -> Usage {
+    let arguments = ["bare", "file", &count.to_string()];
+    let running = project.program(&env::current_exe().unwrap(), &arguments);
+    let usage = until_exit(&running.process, count);
+    running.finish().exits(0);
+    usage
+}
+
+/// `discard` shows nothing, so each child first writes a sample out.
+fn check_output(project: &Project, child: &str, expected: &[Vec<u8>]) {
+    let sink = "type = 'file'\npath = '-'\nformat = 'lines'";
+    prepare(project, &source(SAMPLE), child, sink, "");
+    let output = project.run().exits(0).stdout;
+    assert_agree(&Vec::from_iter(output.lines()), expected);
+}
+
+pub fn forms() {
+    let (project, sample) = (with_files(&[MESSAGES, SAMPLE]), messages(SAMPLE));
+    check_output(&project, "workload", &expected(&sample));
+    check_output(&project, "tuned", &expected(&sample));
+    check_output(
+        &project,
+        "copier",
+        &Vec::from_iter(sample.into_iter().map(Vec::from)),
+    );
+    let weir = |child, batch| weir(&project, MESSAGES, child, batch);
+    let [native, typed, tuned, two, copier] = race(
+        &format!("File to discard, {MESSAGES} messages, one worker"),
+        [
+            ("native loop", &|| native(&project, MESSAGES)),
+            ("Weir, typed form", &|| weir("workload", ONE_WORKER)),
+            ("Weir, hand-tuned form", &|| weir("tuned", ONE_WORKER)),
+            ("Weir, two workers", &|| weir("workload", "concurrency = 2")),
+            ("Weir, copying child", &|| weir("copier", ONE_WORKER)),
+        ],
+    );
+    typed.should_reach(0.7, &native);
+    typed.should_reach(0.8, &tuned);
+    two.should_reach(1.7, &typed);
+    copier.should_reach(6.0, &native);
+}
+
+/// The slower ones get fewer messages.
+pub fn batch_sizes() {
+    let (few, some, many) = (MESSAGES / 100, MESSAGES / 20, MESSAGES / 2);
+    let project = with_files(&[SAMPLE, few, some, many]);
+    for language in ["python", "js"] {
+        add_child(&project, language);
+        check_output(&project, language, &expected(&messages(SAMPLE)));
+    }
+    let sized = |count, child, size: usize| {
+        weir(
+            &project,
+            count,
+            child,
+            &format!("{ONE_WORKER}\nsize = {size}"),
+        )
+    };
+    race(
+        "File to discard, one worker, by language and batch size",
+        [
+            ("Rust, 1", &|| sized(few, "workload", 1)),
+            ("Rust, 100", &|| sized(many, "workload", 100)),
+            ("Rust, 1000", &|| sized(many, "workload", 1000)),
+            ("Rust, 10000", &|| sized(many, "workload", 10_000)),
+            ("Python, 1000", &|| sized(some, "python", 1000)),
+            ("JavaScript, 1000", &|| sized(some, "js", 1000)),
+        ],
+    );
+}

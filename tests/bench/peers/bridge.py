@@ -1,0 +1,56 @@
+"""The benchmark's work in mq-bridge: `python bridge.py kafka|amqp ADDRESS IN OUT [GROUP]`."""
+
+import sys
+from typing import Any
+
+import mq_bridge
+import orjson
+
+
+def convert(reading: dict[str, Any]) -> dict[str, Any] | None:
+    celsius = reading["celsius"]
+    if celsius < 10:
+        return None
+    return {
+        "id": reading["id"],
+        "sensor": reading["sensor"],
+        "fahrenheit": celsius * 1.8 + 32.0,
+        "site": reading["site"].upper(),
+        "ts": reading["ts"],
+    }
+
+
+def handle(message: mq_bridge.Message) -> bytes | None:
+    converted = convert(orjson.loads(message.payload))
+    return converted and orjson.dumps(converted)
+
+
+def kafka(brokers: str, source: str, sink: str, group: str) -> dict[str, Any]:
+    consumer = {"auto.offset.reset": "earliest", "fetch.queue.backoff.ms": "10"}
+    producer = {"acks": "all", "enable.idempotence": "true", "linger.ms": "1"}
+    reader = {"topic": source, "group_id": group, "consumer_options": [*consumer.items()]}
+    writer = {"topic": sink, "create_topic": False, "producer_options": [*producer.items()]}
+    return {
+        "input": {"kafka": {"url": brokers, **reader}},
+        "output": {"kafka": {"url": brokers, **writer}},
+        "batch_size": 4096,
+        "concurrency": 1,
+    }
+
+
+def amqp(uri: str, source: str, sink: str) -> dict[str, Any]:
+    return {
+        "input": {"amqp": {"url": uri, "queue": source, "prefetch_count": 2048}},
+        "output": {"amqp": {"url": uri, "queue": sink, "no_declare_queue": True}},
+        "batch_size": 1024,
+        "concurrency": 1,
+    }
+
+
+def main(system: str, *arguments: str) -> None:
+    route = {"kafka": kafka, "amqp": amqp}[system](*arguments)
+    mq_bridge.Route.from_config(route).with_handler(handle).run()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

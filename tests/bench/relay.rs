@@ -1,0 +1,176 @@
+//! One contestant's turn at moving a backlog from one queue or topic to another.
+
+use std::{
+    env,
+    path::PathBuf,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use rdkafka::Message;
+use weir_tests::{Client, Kafka, Project, Rabbit, Running, Signal, repository};
+
+use crate::{
+    measure::{Usage, cpu_seconds, peak_mebibytes},
+    setup::{assert_agree, prepare},
+};
+
+/// Asking takes the broker's time too.
+const POLL: Duration = Duration::from_millis(10);
+
+pub enum Broker {
+    Amqp { client: Client, uri: String },
+    Kafka(&'static Kafka),
+}
+
+/// Its source and its sink go when it does.
+pub struct Route<'a> {
+    broker: &'a Broker,
+    pub from: String,
+    pub to: String,
+}
+
+impl Broker {
+    pub fn amqp() -> Self {
+        let rabbit = Rabbit::shared();
+        Self::Amqp {
+            client: rabbit.client(),
+            uri: rabbit.uri(),
+        }
+    }
+
+    pub fn kafka() -> Self {
+        Self::Kafka(Kafka::shared())
+    }
+
+    pub fn route(&self, backlog: &[String]) -> Route<'_> {
+        let [from, to] = [(); 2].map(|()| Kafka::fresh_name());
+        match self {
+            Self::Amqp { client, .. } => {
+                client.declare(&from, Default::default());
+                client.declare(&to, Default::default());
+                client.fill(&from, backlog);
+            }
+            Self::Kafka(kafka) => {
+                kafka.create(&from, 1);
+                kafka.create(&to, 1);
+                kafka.fill(&from, backlog);
+            }
+        }
+        let broker = self;
+        Route { broker, from, to }
+    }
+
+    /// Timed from its first result to its last, which leaves out starting and joining a group.
+    pub fn turn(
+        &self,
+        backlog: &[String],
+        expected: &[Vec<u8>],
+        start: impl Fn(&Route<'_>) -> Running,
+    ) -> Usage {
+        let route = self.route(backlog);
+        let mut running = start(&route);
+        let id = running.process.id();
+        let mut when_there_are = |wanted: usize| {
+            let mut count = 0;
+            running.until("the results are there", |_| {
+                sleep(POLL);
+                count = route.results();
+                count >= wanted
+            });
+            (count, Instant::now(), cpu_seconds(id))
+        };
+        let (first, last) = (when_there_are(1), when_there_are(expected.len()));
+        let timed = (expected.len() - first.0) as f64 / expected.len() as f64;
+        let usage = Usage {
+            messages: backlog.len() as f64 * timed,
+            seconds: (last.1 - first.1).as_secs_f64(),
+            cpu_seconds: last.2 - first.2,
+            peak_mebibytes: peak_mebibytes(id).unwrap(),
+        };
+        running.end_with(Signal::KILL);
+        assert_agree(&route.drain(), expected);
+        usage
+    }
+}
+
+impl Route<'_> {
+    /// The manifest's keys for its source and its sink.
+    pub fn keys(&self) -> [String; 2] {
+        let Self { from, to, .. } = self;
+        match self.broker {
+            Broker::Amqp { uri, .. } => {
+                [from, to].map(|queue| format!("type = 'amqp'\nuri = '{uri}'\nqueue = '{queue}'"))
+            }
+            Broker::Kafka(Kafka { brokers, .. }) => {
+                let keys = format!("type = 'kafka'\nbrokers = '{brokers}'");
+                [
+                    format!("{keys}\ntopics = ['{from}']\ngroup = '{from}'"),
+                    format!("{keys}\ntopic = '{to}'"),
+                ]
+            }
+        }
+    }
+
+    pub fn weir(&self, project: &Project, child: &str, batch: &str) -> Running {
+        let [source, sink] = self.keys();
+        prepare(project, &source, child, &sink, batch);
+        project.start()
+    }
+
+    pub fn bare(&self, project: &Project) -> Running {
+        self.launch(project, env::current_exe().unwrap(), "bare")
+    }
+
+    /// `script` is in `peers`.
+    pub fn peer(&self, project: &Project, script: &str) -> Running {
+        let installed = env::var_os("WEIR_BENCH_PEERS").map(PathBuf::from);
+        let installed = installed.expect("run this with `make`, which installs the peers");
+        let script = repository().join("tests/bench/peers").join(script);
+        self.launch(
+            project,
+            installed.join("bin/python"),
+            script.to_str().unwrap(),
+        )
+    }
+
+    fn launch(&self, project: &Project, program: PathBuf, first: &str) -> Running {
+        let Self { from, to, .. } = self;
+        match self.broker {
+            Broker::Amqp { uri, .. } => project.program(&program, &[first, "amqp", uri, from, to]),
+            Broker::Kafka(Kafka { brokers, .. }) => {
+                project.program(&program, &[first, "kafka", brokers, from, to, from])
+            }
+        }
+    }
+
+    fn results(&self) -> usize {
+        match self.broker {
+            Broker::Amqp { client, .. } => client.ready(&self.to),
+            Broker::Kafka(kafka) => kafka.count(&self.to),
+        }
+    }
+
+    fn drain(&self) -> Vec<Vec<u8>> {
+        match self.broker {
+            Broker::Amqp { client, .. } => {
+                (client.drain(&self.to).into_iter().map(|it| it.data)).collect()
+            }
+            Broker::Kafka(kafka) => {
+                let records = kafka.read(&self.to);
+                (records.iter().map(|it| it.payload().unwrap().to_vec())).collect()
+            }
+        }
+    }
+}
+
+impl Drop for Route<'_> {
+    fn drop(&mut self) {
+        for name in [&self.from, &self.to] {
+            match self.broker {
+                Broker::Amqp { client, .. } => client.delete(name),
+                Broker::Kafka(kafka) => kafka.delete(name),
+            }
+        }
+    }
+}
