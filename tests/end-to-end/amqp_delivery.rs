@@ -222,7 +222,8 @@ fn messages_are_fetched_ahead_by_their_size_and_stay_in_order() {
             );
             amqp_step(Rabbit::shared(), &source, parameters, &sink)
         };
-        let mut declaring = step("", 1).start();
+        let waiting = step("", 1);
+        let mut declaring = waiting.start();
         declaring.until("it consumes", |_| client.counts(&queue) == Some((0, 1)));
         declaring.end_with(Signal::TERM).exits(0);
         client.fill(&queue, &bodies);

@@ -1,6 +1,6 @@
 //! A blocking AMQP client, to put messages in and see what came out.
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, time::Duration};
 
 use futures::{StreamExt, future::join_all};
 use lapin::{
@@ -9,11 +9,15 @@ use lapin::{
     options::{BasicAckOptions, QueueDeclareOptions},
     types::FieldTable,
 };
-use tokio::runtime::Runtime;
+use tokio::{runtime::Runtime, time::timeout};
 
+/// A broker that is starting or stopping may accept a connection and say nothing.
+const HANDSHAKE: Duration = Duration::from_secs(30);
+
+#[track_caller]
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-    let limited = async { tokio::time::timeout(crate::PATIENCE, work).await };
+    let limited = async { timeout(crate::PATIENCE, work).await };
     RUNTIME.block_on(limited).expect("the broker answers")
 }
 
@@ -28,7 +32,7 @@ impl Client {
         block_on(async {
             let runtime = async_rs::Runtime::tokio_current();
             let connection = Connection::connect_with_runtime(uri, Default::default(), runtime);
-            let connection = connection.await.ok()?;
+            let connection = timeout(HANDSHAKE, connection).await.ok()?.ok()?;
             let channel = connection.create_channel().await.ok()?;
             channel.confirm_select(Default::default()).await.ok()?;
             Some(Self {

@@ -16,6 +16,10 @@ mod web;
 use std::{
     net::TcpListener,
     path::{Path, PathBuf},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU16, Ordering::Relaxed},
+    },
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -37,9 +41,13 @@ pub fn repository() -> PathBuf {
     tests.parent().unwrap().to_owned()
 }
 
+/// Below the ports that Linux hands out, and never the same twice, so that nothing takes it while
+/// its server is down.
 pub fn free_port() -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.local_addr().unwrap().port()
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(27_100..31_000).into());
+    let ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Relaxed));
+    let mut free = ports.filter(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok());
+    free.next().unwrap()
 }
 
 #[track_caller]

@@ -52,6 +52,8 @@ impl Cluster {
         key: &Key,
         context: Context<'_>,
     ) -> Result<Self, Problem> {
+        // Left to librdkafka, OpenSSL would free its state at exit under a client that is closing.
+        openssl_sys::init();
         let brokers = address.brokers.each().join(",");
         if brokers.is_empty() || brokers.contains(['/', '@']) {
             let problem = key.join("brokers").problem("these are not brokers");
