@@ -49,9 +49,10 @@ fn deleted_queues_are_reported_and_declared_again() {
     let step = amqp_step(Rabbit::shared(), "queue = 'deleted'", "", &sink);
     let mut weir = step.start();
     let consumes = || client.counts("deleted").is_some_and(|it| it.1 == 1);
-    weir.until("it is set up", |_| {
-        consumes() && client.counts("deleted.out").is_some()
-    });
+    weir.until("it is set up", |_| consumes());
+    // RabbitMQ may not tell a consumer of a deletion that comes while it subscribes.
+    client.fill("deleted", &["zero"]);
+    weir.until("it works", |_| client.ready("deleted.out") == 1);
     client.delete("deleted");
     client.delete("deleted.out");
     weir.until_logged("when the queue is deleted");
@@ -60,7 +61,7 @@ fn deleted_queues_are_reported_and_declared_again() {
     weir.until("it is through", |_| client.ready("deleted.out") == 1);
     weir.end_with(Signal::TERM)
         .exits(0)
-        .says("read 1, emitted 1");
+        .says("read 2, emitted 2");
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! A blocking AMQP client, to put messages in and see what came out.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    sync::{LazyLock, Mutex},
+    time::Duration,
+};
 
 use futures::{StreamExt, future::join_all};
 use lapin::{
@@ -25,6 +28,9 @@ pub struct Client {
     pub connection: Connection,
     /// In confirm mode.
     pub channel: Channel,
+    uri: String,
+    /// Replaced after a refusal, because lapin cannot use a refused channel's number again.
+    observer: Mutex<Option<Box<Client>>>,
 }
 
 impl Client {
@@ -38,6 +44,8 @@ impl Client {
             Some(Self {
                 connection,
                 channel,
+                uri: uri.to_owned(),
+                observer: Mutex::default(),
             })
         })
     }
@@ -72,24 +80,26 @@ impl Client {
 
     /// The messages that are ready and the consumers, or `None` if there is no such queue.
     pub fn counts(&self, queue: &str) -> Option<(usize, usize)> {
-        block_on(async {
-            let channel = self.connection.create_channel().await.unwrap();
-            let passive = QueueDeclareOptions {
-                passive: true,
-                ..Default::default()
-            };
-            let found = channel.queue_declare(queue.into(), passive, Default::default());
-            let found = match found.await {
-                Err(error) if error.to_string().contains("NOT_FOUND") => return None,
-                Err(error) if error.to_string().contains("RESOURCE_LOCKED") => return Some((0, 1)),
-                found => found.unwrap(),
-            };
-            channel.close(200, "".into()).await.unwrap();
-            Some((
-                found.message_count() as usize,
-                found.consumer_count() as usize,
-            ))
-        })
+        let mut kept = self.observer.lock().unwrap();
+        let connect = || Box::new(Self::try_connect(&self.uri).unwrap());
+        let observer = kept.take().unwrap_or_else(connect);
+        let passive = QueueDeclareOptions {
+            passive: true,
+            ..Default::default()
+        };
+        match block_on((observer.channel).queue_declare(queue.into(), passive, Default::default()))
+        {
+            Err(error) if error.to_string().contains("NOT_FOUND") => None,
+            Err(error) if error.to_string().contains("RESOURCE_LOCKED") => Some((0, 1)),
+            found => {
+                let found = found.unwrap();
+                *kept = Some(observer);
+                Some((
+                    found.message_count() as usize,
+                    found.consumer_count() as usize,
+                ))
+            }
+        }
     }
 
     pub fn ready(&self, queue: &str) -> usize {
