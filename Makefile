@@ -76,7 +76,8 @@ dist:
 
 # Each component goes beside its source, where its manifests look for it.
 children: wasm-target
-	cargo build --locked $(GUESTS) --release --target $(WASM) $(addprefix -p ,$(notdir $(CHILDREN)))
+	cargo build --locked $(GUESTS) --config guests/rust/flags.toml --release --target $(WASM) \
+		$(addprefix -p ,$(notdir $(CHILDREN)))
 	@for child in $(CHILDREN); do \
 		cp "$(GUEST_TARGET)/$(WASM)/release/$${child##*/}.wasm" "$$child/" || exit; \
 	done

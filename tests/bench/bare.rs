@@ -75,7 +75,9 @@ pub fn amqp(uri: &str, from: &str, to: &str) {
 }
 
 async fn relay(batch: Vec<Delivery>, sink: &Channel, to: &str) -> u64 {
+    let last = batch[batch.len() - 1].delivery_tag;
     let bodies: Vec<Vec<u8>> = batch.iter().filter_map(|it| convert(&it.data)).collect();
+    drop(batch);
     let options = BasicPublishOptions {
         mandatory: true,
         immediate: false,
@@ -88,7 +90,7 @@ async fn relay(batch: Vec<Delivery>, sink: &Channel, to: &str) -> u64 {
         let confirmation = confirm.unwrap().await.unwrap();
         assert!(confirmation.is_ack() && confirmation.take_message().is_none());
     }
-    batch.last().unwrap().delivery_tag
+    last
 }
 
 /// The source's offset after the last record that the broker has confirmed.

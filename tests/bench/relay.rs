@@ -40,7 +40,9 @@ impl Broker {
     }
 
     pub fn kafka() -> Self {
-        Self::Kafka(Kafka::shared())
+        let kafka = Kafka::shared();
+        kafka.save_only_when_idle();
+        Self::Kafka(kafka)
     }
 
     pub fn route(&self, backlog: &[String]) -> Route<'_> {

@@ -12,7 +12,7 @@ use crate::{
 
 const MESSAGES: usize = 3_000_000;
 const NOISY_STEPS: usize = 20;
-const PINGS: u32 = 1000;
+const PINGS: u32 = 600;
 const PING_INTERVAL: Duration = Duration::from_millis(5);
 const IDLE_TENANTS: usize = 100;
 const IDLE_STEPS: usize = 5;
@@ -91,28 +91,30 @@ pub fn neighbours() {
     let host = Host::start(project.with("busy.toml", busy));
     host.until("good/light", "state", "running");
 
+    let beside = |does| {
+        make_noise(&host, does);
+        let p99 = ping(&rabbit.uri(), "ping", "pong", PINGS, PING_INTERVAL)[1];
+        (throughput(&host), p99)
+    };
     println!(
         "\nBeside {NOISY_STEPS} steps of a tenant with the same share; median of {} runs",
         rounds()
     );
     println!(
-        "  {:<10} {:>10} {:>8} {:>10} {:>10}",
-        "they", "messages/s", "kept", "p99", "added"
+        "  {:<6} {:>26} {:>28}",
+        "they", "throughput kept", "p99 added"
     );
-    let (mut alone, mut worst) = (None, (f64::MAX, f64::MIN));
-    for does in [None, Some("spin"), Some("hog"), Some("flood")] {
-        make_noise(&host, does);
-        let median = |measure: &dyn Fn() -> f64| spread((0..rounds()).map(|_| measure()))[1];
-        let rate = median(&|| throughput(&host));
-        let p99 = median(&|| ping(&rabbit.uri(), "ping", "pong", PINGS, PING_INTERVAL)[1]);
-        let (rate_alone, p99_alone) = *alone.get_or_insert((rate, p99));
-        let (kept, added) = (rate / rate_alone * 100.0, p99 - p99_alone);
-        worst = (worst.0.min(kept), worst.1.max(added));
+    let mut worst = (f64::MAX, f64::MIN);
+    for does in ["spin", "hog", "flood"] {
+        // Each run is set against one alone just before it.
+        let turns = Vec::from_iter((0..rounds()).map(|_| (beside(None), beside(Some(does)))));
+        let kept = spread(turns.iter().map(|(alone, it)| it.0 / alone.0 * 100.0));
+        let added = spread(turns.iter().map(|(alone, it)| it.1 - alone.1));
+        worst = (worst.0.min(kept[1]), worst.1.max(added[1]));
         println!(
-            "  {:<10} {rate:>10.0} {kept:>7.0}% {p99:>7.1} ms {added:>7.1} ms",
-            does.unwrap_or("(alone)")
+            "  {does:<6} {:>14.0}% ({:.0} to {:.0}) {:>12.1} ms ({:.1} to {:.1})",
+            kept[1], kept[0], kept[2], added[1], added[0], added[2]
         );
-        make_noise(&host, None);
     }
     let noisy = host.tenant("noisy");
     assert_eq!(

@@ -211,7 +211,7 @@ fn a_message_that_is_not_text_stays_or_is_rejected_as_asked() {
 #[test]
 fn messages_are_fetched_ahead_by_their_size_and_stay_in_order() {
     let client = Rabbit::shared().client();
-    let bodies = Vec::from_iter((0..1000).map(|id| format!("<{id}>{:1000}", "")));
+    let bodies = Vec::from_iter((0..1000).map(|id| format!("{id:1005}")));
     for kind in ["classic", "quorum"] {
         let queue = format!("sized.{kind}");
         let source = format!("queue = '{queue}'\nqueue_type = '{kind}'");
@@ -234,7 +234,7 @@ fn messages_are_fetched_ahead_by_their_size_and_stay_in_order() {
         let stuck = step("does = 'sleep', millis = 600000", 1000);
         // The first 32, and as many more as fit in four batches.
         (stuck.start()).until("the window is full", |_| {
-            client.ready(&queue) == 1000 - 32 - 199
+            client.ready(&queue) == 1000 - 32 - 197
         });
     }
 }

@@ -1,7 +1,7 @@
 //! A Kafka-protocol broker on loopback, and a blocking client for it.
 
 use std::{
-    env,
+    env, fs,
     path::PathBuf,
     process::{Child, Command, Stdio},
     sync::{
@@ -22,6 +22,7 @@ use rdkafka::{
     mocking::MockCluster,
     producer::{BaseProducer, BaseRecord, Producer},
 };
+use rustix::process::{Pid, setpriority_process};
 
 use crate::{PATIENCE, block_on, eventually, free_port};
 
@@ -42,9 +43,7 @@ pub struct Kafka {
 
 enum Server {
     Named,
-    Local {
-        _keeper: Child,
-    },
+    Local(Child),
     /// Takes the name and partitions of each topic to create.
     Mock(Sender<(String, i32)>),
 }
@@ -98,12 +97,7 @@ impl Kafka {
                 .spawn();
             let listens = || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok();
             eventually("the Kafka broker listens", listens);
-            Kafka::at(
-                format!("127.0.0.1:{port}"),
-                Server::Local {
-                    _keeper: keeper.unwrap(),
-                },
-            )
+            Kafka::at(format!("127.0.0.1:{port}"), Server::Local(keeper.unwrap()))
         });
         &LOCAL
     }
@@ -122,10 +116,29 @@ impl Kafka {
 
     pub fn port(&self) -> u16 {
         assert!(
-            matches!(self.server, Server::Local { .. }),
+            matches!(self.server, Server::Local(_)),
             "only the local broker has one port"
         );
         self.brokers.rsplit(':').next().unwrap().parse().unwrap()
+    }
+
+    /// The local broker rewrites all its data after every write, which takes one core for seconds.
+    pub fn save_only_when_idle(&self) {
+        let Server::Local(keeper) = &self.server else {
+            return;
+        };
+        let broker = fs::read_to_string(format!("/proc/{0}/task/{0}/children", keeper.id()));
+        let threads = format!("/proc/{}/task", broker.unwrap().trim());
+        eventually("its thread that saves is found", || {
+            let mut threads = fs::read_dir(&threads).unwrap().map(Result::unwrap);
+            let saves = |it: &fs::DirEntry| {
+                fs::read(it.path().join("comm")).is_ok_and(|it| it == b"autosave\n")
+            };
+            threads.find(saves).is_some_and(|it| {
+                let id = it.file_name().to_str().unwrap().parse().unwrap();
+                setpriority_process(Pid::from_raw(id), 19).is_ok()
+            })
+        });
     }
 
     pub fn config(&self) -> ClientConfig {

@@ -2,8 +2,9 @@
 
 import { Unfit } from "./problems.js";
 
-// The reviver is slow, and an integer with fewer digits is exact without it.
-const SIXTEEN_DIGITS = /\d{16}/;
+// The reviver is slow, and an integer with fewer digits is exact without it. Written as `\d{16}`,
+// the search would take as long as all the other work on a message.
+const SIXTEEN_DIGITS = new RegExp("\\d".repeat(16));
 const INTEGER = /^-?\d+$/;
 
 /**

@@ -19,8 +19,14 @@ class Written(float):
 
 
 def parse(text: str, keep_digits: bool = False) -> Any:
+    decoder = _exact_decoder if keep_digits else _decoder
     try:
-        return (_decode_written if keep_digits else _decode)(text.removeprefix("\ufeff"))
+        # Most documents have no space around them, and `decode` is slow to look for it.
+        if text[:1] == "{" and text[-1] == "}":
+            document, end = decoder.raw_decode(text)
+            if end == len(text):
+                return document
+        return decoder.decode(text.removeprefix("\ufeff"))
     except (ValueError, RecursionError) as error:
         raise Unfit(f"not valid JSON ({error})") from None
 
@@ -52,8 +58,8 @@ def _simplify(value: Any) -> Any:
 
 
 _members = functools.cache(members)
-_decode = json.JSONDecoder(parse_constant=_reject).decode
-_decode_written = json.JSONDecoder(parse_constant=_reject, parse_float=Written).decode
+_decoder = json.JSONDecoder(parse_constant=_reject)
+_exact_decoder = json.JSONDecoder(parse_constant=_reject, parse_float=Written)
 _encode = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_simplify
 ).encode

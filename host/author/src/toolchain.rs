@@ -61,6 +61,10 @@ impl Package {
     async fn cargo(&self) -> Result<PathBuf> {
         let mut cargo = self.command("cargo");
         cargo.args(["build", "--release", "--lib", "--target", TARGET]);
+        let flags = Path::new(kit::FOLDER)
+            .join(self.language.sdk())
+            .join("flags.toml");
+        cargo.arg("--config").arg(flags);
         let messages = finish(cargo.arg("--message-format=json-render-diagnostics")).await?;
         // The package itself is built last.
         let mut messages = messages.lines().rev().flat_map(str::parse::<Json>);

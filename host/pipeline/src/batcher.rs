@@ -37,14 +37,14 @@ impl Batcher {
     }
 
     /// Returns the batches that `messages` filled.
-    pub fn push(&mut self, messages: &Messages) -> Vec<Messages> {
+    pub fn push(&mut self, mut messages: Messages) -> Vec<Messages> {
         let mut closed = Vec::new();
-        let mut start = 0;
-        while start < messages.count() {
-            let waiting = messages.count() - start;
-            let count = self.fitting(messages, start);
+        let (mut start, total) = (0, messages.count());
+        while start < total {
+            let waiting = total - start;
+            let count = self.fitting(&messages, start);
             if count > 0 {
-                self.add(messages.slice(start, count));
+                self.add(messages.cut(start, count));
                 start += count;
             }
             let full = self.count == self.limits.size
@@ -161,7 +161,7 @@ mod tests {
                         batches.push((batcher.flush().unwrap(), Instant::now()));
                     }
                     tokio::time::sleep_until(next).await;
-                    let closed = batcher.push(&messages(lengths.len() as u64, chunk));
+                    let closed = batcher.push(messages(lengths.len() as u64, chunk));
                     batches.extend(closed.into_iter().map(|it| (it, next)));
                     lengths.extend(chunk);
                     arrived.resize(lengths.len(), next);

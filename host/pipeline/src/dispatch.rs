@@ -20,6 +20,7 @@ use crate::{
     outlet::Shipment,
     step::Control,
     tree::{Results, Tree},
+    turns::{Turn, Turns},
 };
 
 /// No batch is started while this much of the results waits for a sink.
@@ -39,7 +40,7 @@ pub(crate) struct Dispatch<'a> {
     pub leaves: Vec<Leaf>,
     pub workers: Handle,
     pub settlements: UnboundedSender<Settlement>,
-    pub concurrency: usize,
+    pub turns: Turns,
     pub ordered: bool,
     /// Batches in hand cannot go back to the source, so a clean stop must finish them.
     pub finishes_all: bool,
@@ -49,7 +50,8 @@ pub(crate) struct Dispatch<'a> {
 
 #[derive(Default)]
 pub(crate) struct Progress {
-    working: JoinSet<Worked>,
+    /// An error is the number of a batch that never got its turn.
+    working: JoinSet<Result<(Worked, Option<Turn>), u64>>,
     /// Finished work that waits for an earlier batch.
     waiting: BTreeMap<u64, Worked>,
     delivering: FuturesUnordered<BoxFuture<'static, Option<(Receipt, usize, Delivered)>>>,
@@ -72,7 +74,7 @@ struct Worked {
 
 impl Dispatch<'_> {
     pub async fn run(mut self, mut batches: UnboundedReceiver<Batch>) {
-        let mut more = true;
+        let (mut more, mut is_hurried) = (true, false);
         loop {
             let progress = &mut self.progress;
             let starting = more && progress.last.is_none();
@@ -80,16 +82,18 @@ impl Dispatch<'_> {
             if !starting && !progress.open.keys().next().is_some_and(needed) {
                 return;
             }
-            let has_room = progress.working.len() < self.concurrency
+            let has_room = progress.working.len() < self.turns.places
                 && progress.undelivered_bytes < MAX_UNDELIVERED_BYTES;
             tokio::select! {
                 biased;
                 Some(worked) = progress.working.join_next() => match worked {
-                    Ok(worked) => self.worked(worked),
+                    Ok(Ok((worked, _turn))) => self.worked(worked),
+                    Ok(Err(sequence)) => drop(progress.open.remove(&sequence)),
                     Err(panic) => return self.control.end(Ending::Failed(panic.to_string())),
                 },
-                () = self.control.hurry.cancelled(), if starting && !self.finishes_all => {
-                    more = false;
+                () = self.control.hurry.cancelled(), if !is_hurried && !self.finishes_all => {
+                    (more, is_hurried) = (false, true);
+                    self.turns.close();
                 }
                 batch = batches.recv(), if starting && has_room => match batch {
                     Some(batch) => self.start(batch),
@@ -113,17 +117,27 @@ impl Dispatch<'_> {
         }: Batch,
     ) {
         self.progress.open.insert(receipt.sequence(), opened);
-        let (tree, stats) = (self.lineup.tree(), self.stats.clone());
+        let (lineup, stats, turn) = (
+            self.lineup.clone(),
+            self.stats.clone(),
+            self.turns.for_batch(receipt.sequence()),
+        );
         let work = async move {
+            let turn = turn.await.ok_or(receipt.sequence())?;
+            let tree = lineup.tree();
             let results = stats.timed(tree.process(&messages, &stats)).await;
             let leaves = results.iter().flat_map(|results| &results.leaves);
-            Worked {
+            // What may end the step holds the next batch back until it has been looked at.
+            let is_plain = |it: &Results| it.stop.is_none() && it.failures.first_row().is_none();
+            let held = (!results.as_ref().is_ok_and(is_plain)).then_some(turn);
+            let worked = Worked {
                 bytes: leaves.map(|leaf| leaf.records.bytes()).sum(),
                 tree,
                 receipt,
                 messages,
                 results,
-            }
+            };
+            Ok((worked, held))
         };
         let working = &mut self.progress.working;
         working.spawn_on(work.in_current_span(), &self.workers);
@@ -226,6 +240,7 @@ impl Dispatch<'_> {
     }
 
     fn cut_off(&mut self, sequence: u64) {
+        self.turns.close();
         let last = self.progress.last.get_or_insert(sequence);
         *last = sequence.min(*last);
     }

@@ -132,7 +132,7 @@ impl Intake<'_> {
                     Ok(Some(messages)) => {
                         waiting_since = None;
                         reconnect.working();
-                        self.accept(&mut *subscription, &messages).await?;
+                        self.accept(&mut *subscription, messages).await?;
                     }
                     Ok(None) => control.exhaust("the source ended".to_owned()),
                     // What was read before it can perhaps still be settled.
@@ -177,7 +177,7 @@ impl Intake<'_> {
     async fn accept(
         &mut self,
         subscription: &mut dyn Subscription,
-        messages: &Messages,
+        messages: Messages,
     ) -> Result<(), Fault> {
         let count = messages.count();
         self.stats.add(Totals {

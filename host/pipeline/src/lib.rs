@@ -32,6 +32,7 @@ mod step;
 #[cfg(test)]
 mod testing;
 mod tree;
+mod turns;
 mod window;
 
 pub use budget::Budget;

@@ -156,6 +156,14 @@ impl Messages {
         self.records.rows()
     }
 
+    /// As [`Self::slice`], but taking all of them leaves none, and copies nothing.
+    pub fn cut(&mut self, start: usize, count: usize) -> Self {
+        match count == self.count() {
+            true => std::mem::take(self),
+            false => self.slice(start, count),
+        }
+    }
+
     pub fn slice(&self, start: usize, count: usize) -> Self {
         let rows = start..start + count;
         let defects = self.defects.iter().filter(|it| rows.contains(&it.row));

@@ -28,6 +28,7 @@ use crate::{
     intake::{Intake, until},
     outlet::{Outlet, Shipment},
     records::Field,
+    turns::Turns,
 };
 
 /// How long sinks get to say goodbye. Nothing depends on their doing so.
@@ -100,8 +101,14 @@ impl Control {
         self.closing.cancel();
     }
 
-    /// Returns only when the step has overstayed its grace.
-    async fn keep_time(&self, stop: &Stop, shutdown: &CancellationToken) {
+    /// Returns only when the step has overstayed its grace. That starts anew while `irreplaceable`,
+    /// the counts of messages that cannot go back to their source, shows progress.
+    async fn keep_time(
+        &self,
+        stop: &Stop,
+        shutdown: &CancellationToken,
+        irreplaceable: Option<&Stats>,
+    ) {
         tokio::select! {
             biased;
             () = self.pressed.cancelled() => {}
@@ -115,9 +122,16 @@ impl Control {
                 });
             }
         }
-        sleep(stop.grace.0 / 2).await;
-        self.hurry.cancel();
-        sleep(stop.grace.0 / 2).await;
+        let progress = || irreplaceable.map(Stats::totals);
+        loop {
+            let before = progress();
+            sleep(stop.grace.0 / 2).await;
+            self.hurry.cancel();
+            sleep(stop.grace.0 / 2).await;
+            if progress() == before {
+                break;
+            }
+        }
         self.end(Ending::Failed(format!(
             "the work in hand was not finished within `stop.grace` ({})",
             stop.grace
@@ -159,6 +173,7 @@ impl Step {
         let (settlements, settlements_to_record) = unbounded_channel();
 
         let offer = self.source.offer();
+        let finishes_all = batch.ack == Ack::Received || offer.volatile;
         let dispatch = Dispatch {
             control: &control,
             stats: &self.stats,
@@ -166,9 +181,9 @@ impl Step {
             leaves,
             workers,
             settlements,
-            concurrency: self.limits.concurrency,
+            turns: Turns::new(self.limits.concurrency),
             ordered: batch.ordered,
-            finishes_all: batch.ack == Ack::Received || offer.volatile,
+            finishes_all,
             policy: Arc::new(Policy {
                 dead_letter,
                 errors: errors.clone(),
@@ -194,7 +209,7 @@ impl Step {
         let dispatching = async {
             tokio::select! {
                 biased;
-                () = control.keep_time(stop, &shutdown) => {}
+                () = control.keep_time(stop, &shutdown, finishes_all.then_some(&self.stats)) => {}
                 () = dispatch.run(batches_to_run) => {}
             }
         };

@@ -16,6 +16,8 @@ pub(crate) const MAX_LINE_BYTES: usize = 16 << 20;
 pub(crate) struct Terms {
     pub name: String,
     pub dir: PathBuf,
+    /// Its device and inode: a process keeps to the folder that it opened, even if that is moved.
+    pub dir_identity: Option<(u64, u64)>,
     /// This tenant's part of the host's.
     pub state: PathBuf,
     /// A folder of files, one of which a tenant locks while it compiles.

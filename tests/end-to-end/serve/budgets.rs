@@ -157,6 +157,27 @@ fn a_tenant_whose_disk_is_full_stops_writing_until_there_is_room() {
 }
 
 #[test]
+fn files_that_are_removed_while_open_or_too_deep_to_measure_count_against_disk() {
+    let stuck = "timeout = '1h'\nparameters = { does = 'sleep', millis = 3_600_000 }";
+    let project = two_tenants("disk = '64MiB'").with("acme/in", "a\n");
+    let project = project.with("acme/out", vec![b'\n'; 32 << 20]);
+    let host = Host::start(project.with("acme/stuck.toml", file_manifest(stuck)));
+    host.until("acme/stuck", "in_flight", 1);
+    let used = || host.tenant("acme")["disk_bytes"].as_u64().unwrap();
+    fs::remove_file(host.project.path("acme/out")).unwrap();
+    host.project.write("acme/more", vec![1; 16 << 20]);
+    eventually("both are counted", || used() > 48 << 20);
+
+    let deep =
+        "cd acme; for _ in {1..21}; do name=$(printf %0200d); mkdir $name; cd -P $name; done";
+    host.project.shell(deep).finish().exits(0);
+    host.project.write("new.toml", file_manifest(""));
+    host.command("deploy new.toml --tenant acme")
+        .exits(1)
+        .says("too long for its `disk`");
+}
+
+#[test]
 fn compiling_ends_at_its_limits_of_time_and_memory() {
     for (limit, cause) in [
         ("timeout = '1ms'", "`compile.timeout` (1ms)"),

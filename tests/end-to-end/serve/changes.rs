@@ -306,3 +306,37 @@ fn a_shadow_reports_where_it_differs_and_has_no_effect() {
     assert_eq!(host.project.read("acme/step.toml"), manifest);
     assert!(!host.project.read("acme/rows").contains("new"));
 }
+
+#[test]
+fn a_deployment_does_not_replace_another_steps_component() {
+    let project = two_tenants("")
+        .with("acme/in", "a\n")
+        .with("acme/first.toml", file_manifest(""));
+    let host = Host::start(project.with("sent/second.toml", file_manifest("")));
+    host.until("acme/first", "state", "finished");
+    host.project.write("sent/probe.wasm", probe_build(&host, 1));
+    host.command("deploy sent --tenant acme")
+        .exits(1)
+        .says("would replace the component of step `first`");
+    host.project.copy("probe.wasm", "sent/probe.wasm");
+    host.command("deploy sent --tenant acme").exits(0);
+}
+
+#[test]
+fn a_swap_outlasts_its_grace_for_messages_that_are_acknowledged_already() {
+    let manifest = |size| {
+        file_manifest(&format!(
+            "parameters = {{ does = 'sleep', millis = 500 }}\n[stop]\ngrace = '3s'\n\
+             [batch]\nsize = {size}\nconcurrency = 1\nack = 'received'"
+        ))
+    };
+    let project = two_tenants("").with("acme/in", lines(&numbered(0..16)));
+    let host = Host::start(
+        project
+            .with("acme/slow.toml", manifest(1))
+            .with("slow.toml", manifest(2)),
+    );
+    host.until("acme/slow", "read", 16);
+    host.command("deploy slow.toml --tenant acme").exits(0);
+    assert_eq!(host.project.read("acme/out"), lines(&numbered(0..16)));
+}

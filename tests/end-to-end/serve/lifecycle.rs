@@ -219,3 +219,14 @@ fn the_manuals_example_serves_and_deploys() {
     done.shows("step `plant/totals` is deployed")
         .shows("first message");
 }
+
+#[test]
+fn a_hangup_takes_up_a_folder_that_was_replaced() {
+    let host = Host::start(two_tenants(""));
+    std::fs::rename(host.project.path("acme"), host.project.path("acme.old")).unwrap();
+    host.project.write("acme/in", "a\n");
+    host.project.copy("probe.wasm", "acme/probe.wasm");
+    host.project.write("acme/restored.toml", file_manifest(""));
+    host.running.signal(Signal::HUP);
+    host.until("acme/restored", "state", "finished");
+}

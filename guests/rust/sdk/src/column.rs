@@ -24,7 +24,7 @@ impl<'a> Reader<'a> {
     pub fn new(column: &'a wit::Column, kind: FieldType) -> Self {
         let text = match (&column.values, kind) {
             (Values::Packed(_), FieldType::Binary) => None,
-            (Values::Packed(packed), _) => str::from_utf8(&packed.data).ok(),
+            (Values::Packed(packed), _) => simdutf8::basic::from_utf8(&packed.data).ok(),
             _ => None,
         };
         Self { column, text }

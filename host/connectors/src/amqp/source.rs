@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    iter::repeat_n,
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -270,17 +271,20 @@ impl Subscription for Consumption {
                 None => break,
             }
         }
-        if self.ended.is_none() && self.window.admit(deliveries.iter().map(|it| it.data.len())) {
-            self.widen();
-        }
         let tags = deliveries.iter().map(|it| it.delivery_tag);
         self.unsettled.extend(tags.clone());
         self.left -= deliveries.len();
         let mut defects = Vec::new();
         let columns = self.columns.build(&deliveries, &mut defects);
+        let records = Records::new(deliveries.len(), columns);
+        // As the batches count them, or a full window might close none.
+        let sizes = repeat_n(records.bytes() / records.rows(), records.rows());
+        if self.ended.is_none() && self.window.admit(sizes) {
+            self.widen();
+        }
         let deadlines = |limit| deliveries.iter().map(|it| deadline(it, limit)).collect();
         Ok(Some(Messages {
-            records: Records::new(deliveries.len(), columns),
+            records,
             positions: tags.map(Into::into).collect(),
             deadlines: self.max_wait.map(deadlines).unwrap_or_default(),
             defects,

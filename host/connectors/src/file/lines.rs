@@ -9,7 +9,7 @@ use weir_pipeline::{
 
 use super::{
     input::{Input, too_long},
-    source::{LINE_NUMBER, Reader},
+    source::{CHUNK_ROWS, LINE_NUMBER, Reader},
 };
 
 pub(super) struct Lines {
@@ -60,7 +60,7 @@ impl Reader for Lines {
         let mut lines = LargeBinaryBuilder::with_capacity(1024, buffer.len());
         let mut positions = Vec::new();
         let mut start = 0;
-        for end in memchr::memchr_iter(b'\n', buffer) {
+        for end in memchr::memchr_iter(b'\n', buffer).take(CHUNK_ROWS) {
             let line = &buffer[start..end];
             let line = line.strip_suffix(b"\r").unwrap_or(line);
             if line.len() > self.limit.0 {

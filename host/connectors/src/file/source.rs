@@ -31,6 +31,9 @@ pub(super) const LINE_NUMBER: &str = "line_number";
 
 const CHUNKS_AHEAD: usize = 2;
 
+/// A short row takes many times its size once it is a message.
+pub(super) const CHUNK_ROWS: usize = 4096;
+
 pub(super) trait Reader: Send {
     /// Blocks. The messages may be none at all; `None` is the end.
     fn next(&mut self, fields: &[Field]) -> Result<Option<Messages>, String>;
@@ -141,8 +144,10 @@ fn is_pipe(place: &Place, key: &Key) -> Result<bool, Problem> {
     match folder.metadata(path) {
         Ok(found) if found.is_dir() => Err(problem("is a folder".to_owned()).fix("name a file")),
         Ok(found) => Ok(!found.is_file()),
-        Err(error) => Err(problem(format!("cannot be read: {error}"))
-            .fix("the path is relative to the manifest; `-` is standard input")),
+        Err(error) => Err(problem(format!("cannot be read: {error}")).fix(match folder.is_confined() {
+            true => "put it in the tenant's folder on the host; `weir deploy` sends only the manifest and its components",
+            false => "the path is relative to the manifest; `-` is standard input",
+        })),
     }
 }
 

@@ -10,7 +10,7 @@ use weir_pipeline::{
 use super::{
     header::{Header, SAMPLE_ROWS},
     input::{Input, too_long},
-    source::{LINE_NUMBER, MESSAGE, Reader},
+    source::{CHUNK_ROWS, LINE_NUMBER, MESSAGE, Reader},
 };
 
 const MAX_COLUMNS: usize = 16_384;
@@ -104,11 +104,11 @@ impl Table {
         }
     }
 
-    /// Parses until the buffer is used up.
+    /// Parses until the buffer is used up, or the chunk is full.
     fn parse(&mut self, rows: &mut Rows) -> Result<(), String> {
         let buffer = std::mem::take(&mut self.input.buffer);
         let mut rest = &buffer[..];
-        while !rest.is_empty() {
+        while !rest.is_empty() && rows.positions.len() < CHUNK_ROWS {
             let (bytes, ends) = (
                 &mut self.bytes[self.used.0..],
                 &mut self.ends[self.used.1..],
@@ -134,6 +134,7 @@ impl Table {
                 }
             }
         }
+        self.input.buffer = rest.to_vec();
         // The input ends with a line break, which only an open quote keeps from ending a row.
         if self.input.ended && self.used != (0, 0) {
             return Err(format!("a quote on line {} is never closed", self.line()));

@@ -33,7 +33,7 @@ const DEFAULTS: [(&str, &str); 5] = [
     // With no key, a partition is chosen at random; with one, as the Java client does.
     ("partitioner", "murmur2_random"),
     // Records come a batch at a time, so there is nothing to wait for.
-    ("linger.ms", "1"),
+    ("linger.ms", "0"),
     ("queue.buffering.max.kbytes", "1048576"),
     ("topic.metadata.propagation.max.ms", "5000"),
 ];

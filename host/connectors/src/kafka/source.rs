@@ -330,10 +330,13 @@ impl Membership {
             }
         }
         self.taken = start + count;
-        let messages = self.chunk.messages.slice(start, count);
+        if count == 0 {
+            return Ok(None);
+        }
+        let messages = self.chunk.messages.cut(start, count);
         let offsets = messages.positions.iter().map(|it| it.number as i64);
         (self.unsettled).extend(self.chunk.leases[start..].iter().copied().zip(offsets));
-        Ok((count > 0).then_some(messages))
+        Ok(Some(messages))
     }
 
     fn stop_polling(&mut self) {

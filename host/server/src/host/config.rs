@@ -2,7 +2,7 @@
 
 use std::{
     env, fs,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -91,6 +91,7 @@ impl Config {
             let variables = tenant.variables.iter();
             config.tenants.push(Terms {
                 name: name.clone(),
+                dir_identity: dir.metadata().ok().map(|it| (it.dev(), it.ino())),
                 dir,
                 state: config.state.join("tenants").join(name),
                 compile_slots: config.compile_slots(),

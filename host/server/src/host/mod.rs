@@ -190,13 +190,14 @@ impl Host {
                 it.manifest.listen,
                 it.manifest.tls.clone(),
                 it.state.clone(),
+                it.manifest.grace,
             )
         };
         match Config::read(&first.path) {
             Err(report) => tracing::error!("the host manifest is not taken up: {report}"),
             Ok(config) if fixed(&config) != fixed(first) => {
                 tracing::error!(
-                    "the host manifest is not taken up: `listen`, `tls` and `state` need a restart"
+                    "the host manifest is not taken up: `listen`, `tls`, `state` and `grace` need a restart"
                 );
             }
             Ok(config) => {

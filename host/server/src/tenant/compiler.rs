@@ -79,23 +79,19 @@ impl Compiler {
     ) -> Result<Arc<Compiled>, Problem> {
         let reading = self.reading.lock().await;
         let (path, at) = (path.to_owned(), key.clone());
-        let read = spawn_blocking(move || Wasm::read(file, path, at)).await;
-        let mut wasm = read.map_err(|panic| key.problem(panic.to_string()))??;
-        let bytes = std::mem::take(&mut wasm.bytes);
-        let name = wasm.digest.replace(':', "-");
-        let copy = self.folder.join(&name).with_extension("wasm");
-        let code = copy.with_extension(format!("{:x}", self.sandbox.code_version()));
-        let cannot = |cause: String| wasm.problem(&format!("cannot be compiled: {cause}"));
-        if !copy.exists() {
-            disk.check().map_err(cannot)?;
-            let copy = copy.clone();
-            let written = spawn_blocking(move || Folder::open("").replace(&copy, &bytes[..])).await;
-            (written.map_err(io::Error::other).flatten()).map_err(|it| cannot(it.to_string()))?;
-        } else {
-            drop(bytes);
-        }
+        let (folder, room) = (self.folder.clone(), disk.check());
+        let copying = move || {
+            let copied = Wasm::read(file, path, at).and_then(|it| keep_copy(it, &folder, room));
+            // On the thread that read the bytes, or they stay resident under whatever comes next.
+            mimalloc::collect(true);
+            copied
+        };
+        let copied = spawn_blocking(copying).await;
+        let (wasm, copy) = copied.map_err(|panic| key.problem(panic.to_string()))??;
         drop(reading);
 
+        let name = wasm.digest.replace(':', "-");
+        let code = copy.with_extension(format!("{:x}", self.sandbox.code_version()));
         if !code.exists() {
             let _one_at_a_time = self.compiling.lock().await;
             let failed = lock(&self.failed).get(&name).cloned();
@@ -106,7 +102,7 @@ impl Compiler {
             };
             compiled.map_err(|cause| {
                 lock(&self.failed).insert(name.clone(), cause.clone());
-                cannot(cause)
+                cannot_compile(&wasm, &cause)
             })?;
         }
         let mut loaded = lock(&self.loaded);
@@ -203,4 +199,30 @@ impl Compiler {
             }
         }
     }
+}
+
+/// Moves its bytes to a file in `folder`, which the tenant cannot change.
+fn keep_copy(
+    mut wasm: Wasm,
+    folder: &Path,
+    room: Result<(), String>,
+) -> Result<(Wasm, PathBuf), Problem> {
+    let bytes = std::mem::take(&mut wasm.bytes);
+    let copy = folder
+        .join(wasm.digest.replace(':', "-"))
+        .with_extension("wasm");
+    if !copy.exists() {
+        let write = |()| {
+            Folder::open("")
+                .replace(&copy, &bytes[..])
+                .map_err(|it| it.to_string())
+        };
+        room.and_then(write)
+            .map_err(|cause| cannot_compile(&wasm, &cause))?;
+    }
+    Ok((wasm, copy))
+}
+
+fn cannot_compile(wasm: &Wasm, cause: &str) -> Problem {
+    wasm.problem(&format!("cannot be compiled: {cause}"))
 }

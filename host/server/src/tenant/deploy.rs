@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    io::{self, BufReader, Read},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -53,13 +54,14 @@ impl Steps {
             .check()
             .map_err(|excess| Refusal(507, excess))?;
 
+        self.spare_shared_components(upload, &file).await?;
+
         let keeper = known.unwrap_or_else(|| Keeper::new(name.clone(), file.clone(), &self.site));
         let checking = async {
             let version = self.load(upload, &file).await?;
             Ok::<_, Refusal>((keeper.check(&version).await?, version))
         };
-        let closing = || Refusal::unavailable("the tenant is being stopped".to_owned());
-        let (entry, version) = self.unless_closing(checking).await.ok_or_else(closing)??;
+        let (entry, version) = self.unless_closing(checking).await??;
 
         // The manifest last, so that it never names a component that is not there.
         let files = [
@@ -93,6 +95,26 @@ impl Steps {
         Ok(())
     }
 
+    /// Another step would take up a component that it was never checked with.
+    async fn spare_shared_components(&self, upload: &Upload, file: &Path) -> Result<(), Refusal> {
+        for (path, uploaded) in &upload.components {
+            let (Some(other), Ok(present)) =
+                (self.other_user(path, file), self.site.folder.read(path))
+            else {
+                continue;
+            };
+            let uploaded = uploaded.clone();
+            let compare = move || is_same_content(present, File::open(uploaded)?);
+            if !matches!(spawn_blocking(compare).await, Ok(Ok(true))) {
+                return Err(Refusal::conflict(format!(
+                    "`{}` would replace the component of step `{other}`; give this one another file name",
+                    path.display()
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// `file` is what its manifest is called.
     pub async fn load(&self, upload: &Upload, file: &Path) -> Result<Arc<Version>, Refusal> {
         let document = File::open(&upload.manifest).and_then(|it| Document::read_from(it, file));
@@ -115,4 +137,10 @@ impl Steps {
         }
         Ok(draft.load(&self.site, &upload.components).await?)
     }
+}
+
+fn is_same_content(a: File, b: File) -> io::Result<bool> {
+    let is_same_length = a.metadata()?.len() == b.metadata()?.len();
+    let [a, b] = [a, b].map(|it| BufReader::new(it).bytes().map(Result::ok));
+    Ok(is_same_length && a.eq(b))
 }

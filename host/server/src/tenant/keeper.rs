@@ -14,20 +14,21 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
-use weir_pipeline::{Child, Ending, Lineup, Stats, Step};
+use weir_pipeline::{Child, Ending, Lineup, Stats};
 
 use super::{
     Site,
+    chain::chain,
     version::{Flaw, Planned, Version},
 };
 use crate::{
     HEALTHY_AFTER, backoff, cut, lock,
-    status::{Link, LinkKind, State, StepStatus},
+    status::{State, StepStatus},
     wiring::Part,
 };
 
 const LAG_PATIENCE: Duration = Duration::from_millis(500);
-const MAX_LABEL_BYTES: usize = 200;
+const SLOW_CHECK: Duration = Duration::from_secs(1);
 const MAX_REASON_BYTES: usize = 4096;
 
 pub(super) struct Keeper {
@@ -47,6 +48,7 @@ struct Now {
     version: Option<Arc<Version>>,
     /// The version has passed its check, and is not to be given up for one that does not.
     is_proven: bool,
+    was_slow_to_check: bool,
     live: Option<Live>,
     status: StepStatus,
 }
@@ -95,6 +97,11 @@ impl Keeper {
 
     pub fn has_problem(&self) -> bool {
         lock(&self.now).status.problem.is_some()
+    }
+
+    /// If so, a version that failed is not checked again at every change in the folder.
+    pub fn was_slow_to_check(&self) -> bool {
+        lock(&self.now).was_slow_to_check
     }
 
     /// Its children, while it runs.
@@ -164,6 +171,13 @@ impl Keeper {
 
     /// Disturbs nothing that runs.
     pub async fn check(&self, version: &Arc<Version>) -> Result<Entry, Flaw> {
+        let started = Instant::now();
+        let entry = self.find_entry(version).await;
+        lock(&self.now).was_slow_to_check = entry.is_err() && started.elapsed() > SLOW_CHECK;
+        entry
+    }
+
+    async fn find_entry(&self, version: &Arc<Version>) -> Result<Entry, Flaw> {
         let (current, live) = self.change(|now| (now.version.clone(), now.live.clone()));
         if let Some(live) = &live
             && current.is_some_and(|it| it.has_same_frame(version))
@@ -375,43 +389,4 @@ async fn stop(run: Option<(CancellationToken, JoinHandle<()>)>) {
         stop.cancel();
         task.await.ok();
     }
-}
-
-/// The source, then the children, then the sinks.
-fn chain(step: &Step, parts: &[Part]) -> Vec<Link> {
-    let link = |kind, label: &str, from, output: Option<&str>, digest| Link {
-        kind,
-        label: cut(label, MAX_LABEL_BYTES),
-        from,
-        output: output.map(|it| cut(it, MAX_LABEL_BYTES)),
-        digest,
-    };
-    let child = |part: &Part, from, output| {
-        link(
-            LinkKind::Child,
-            &part.name,
-            Some(from),
-            output,
-            Some(part.child.digest()),
-        )
-    };
-    let mut chain = vec![link(
-        LinkKind::Source,
-        &step.offer().description,
-        None,
-        None,
-        None,
-    )];
-    chain.extend(parts.first().map(|own| child(own, 0, None)));
-    for (index, route) in step.routes.iter().enumerate() {
-        let (from, output) = (route.from + 1, Some(route.layout.output.as_str()));
-        chain.push(match parts.get(index + 1) {
-            Some(further) => child(further, from, output),
-            None => link(LinkKind::Sink, &route.to, Some(from), output, None),
-        });
-    }
-    chain.extend(
-        (step.dead_letter()).map(|sink| link(LinkKind::DeadLetter, &sink, Some(1), None, None)),
-    );
-    chain
 }

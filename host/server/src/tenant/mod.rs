@@ -1,5 +1,6 @@
 //! A tenant's process: it runs that tenant's steps, and knows of no other tenant.
 
+mod chain;
 mod compare;
 mod compiler;
 mod deploy;

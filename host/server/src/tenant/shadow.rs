@@ -25,7 +25,9 @@ pub(super) async fn run(
 ) -> Result<ShadowReport, Refusal> {
     let keeper = steps.find(&upload.step)?;
     let changing = steps.changing.lock().await;
-    let version = steps.load(upload, &keeper.file).await?;
+    let version = steps
+        .unless_closing(steps.load(upload, &keeper.file))
+        .await??;
     drop(changing);
     let live = keeper.parts().ok_or_else(|| {
         Refusal::conflict(format!(

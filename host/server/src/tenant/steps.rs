@@ -18,7 +18,7 @@ use super::{
     Site,
     keeper::{Entry, Keeper},
     send,
-    version::{Draft, Flaw, is_step_name},
+    version::{Draft, Flaw, is_same_path, is_step_name},
 };
 use crate::{
     link::{Action, Event, Refusal, Report},
@@ -76,6 +76,16 @@ impl Steps {
 
     pub fn of_file(&self, file: &Path) -> Option<Arc<Keeper>> {
         lock(&self.keepers).get(file).map(|(it, _)| it.clone())
+    }
+
+    /// A step that names `component`, apart from the one whose manifest is `file`.
+    pub fn other_user(&self, component: &Path, file: &Path) -> Option<String> {
+        let names_it = |stamps: &Stamps| stamps.iter().any(|it| is_same_path(&it.0, component));
+        let keepers = lock(&self.keepers);
+        let mut others = keepers.values().filter(|(it, _)| it.file != file);
+        others
+            .find(|it| names_it(&it.1))
+            .map(|it| it.0.name.clone())
     }
 
     /// `stamps` are to be from before the files were read.
@@ -152,7 +162,7 @@ impl Steps {
         };
         // A change may have been waiting for the step to be paused.
         if mark.is_none() && keeper.has_problem() {
-            self.rescan(false).await;
+            self.rescan(keeper.was_slow_to_check()).await;
         }
         self.site.marks.set(name, mark)?;
         keeper.obey_marks().await;
@@ -199,9 +209,12 @@ impl Steps {
         join_all(self.all().iter().map(|it| it.retire())).await;
     }
 
-    /// Gives `None` if the process is ending.
-    pub async fn unless_closing<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        self.closing.run_until_cancelled(work).await
+    pub async fn unless_closing<T>(&self, work: impl Future<Output = T>) -> Result<T, Refusal> {
+        let closing = || Refusal::unavailable("the tenant is being stopped".to_owned());
+        self.closing
+            .run_until_cancelled(work)
+            .await
+            .ok_or_else(closing)
     }
 
     pub async fn rescan(&self, force: bool) {
@@ -281,9 +294,9 @@ impl Steps {
     }
 
     fn is_stale(&self, file: &Path) -> bool {
-        let is_content = self
-            .of_file(file)
-            .is_some_and(|it| it.version().is_some() && !it.has_problem());
+        let is_content = self.of_file(file).is_some_and(|it| {
+            it.version().is_some() && (!it.has_problem() || it.was_slow_to_check())
+        });
         !is_content || !self.changed_files(file).is_empty()
     }
 
@@ -351,10 +364,10 @@ impl Steps {
             Ok(Some((version, entry)))
         };
         match self.unless_closing(checking).await {
-            None => {}
-            Some(Err(flaw)) => listed.reject(flaw),
-            Some(Ok(None)) => listed.clear_problem(),
-            Some(Ok(Some((version, entry)))) => {
+            Err(_) => {}
+            Ok(Err(flaw)) => listed.reject(flaw),
+            Ok(Ok(None)) => listed.clear_problem(),
+            Ok(Ok(Some((version, entry)))) => {
                 if !Arc::ptr_eq(&listed, &keeper) {
                     listed.retire().await;
                     (lock(&self.keepers).entry(keeper.file.clone()))
