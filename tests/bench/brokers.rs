@@ -1,6 +1,6 @@
 //! From a broker back to it, beside a bare loop on the same client library and beside the peers.
 
-use weir_tests::{Project, Running};
+use weir_tests::{Project, Running, repository};
 
 use crate::{
     chart,
@@ -13,8 +13,14 @@ use crate::{
 const TOPIC_MESSAGES: usize = 400_000;
 pub const QUEUE_MESSAGES: usize = 200_000;
 
+/// They import the Python child's own code.
+fn for_peers() -> Project {
+    let child = repository().join("tests/bench/children/python");
+    Project::new(WEIR, "").variable("PYTHONPATH", child.display())
+}
+
 pub fn kafka() {
-    let (broker, project) = (Broker::kafka(), Project::new(WEIR, ""));
+    let (broker, project) = (Broker::kafka(), for_peers());
     add_child(&project, "python");
     add_child(&project, "js");
     let backlog = messages(TOPIC_MESSAGES);
@@ -43,7 +49,7 @@ pub fn kafka() {
 }
 
 pub fn amqp() {
-    let (broker, project) = (Broker::amqp(), Project::new(WEIR, ""));
+    let (broker, project) = (Broker::amqp(), for_peers());
     let backlog = messages(QUEUE_MESSAGES);
     let expected = expected(&backlog);
     let turn = |start: &dyn Fn(&Route<'_>) -> Running| broker.turn(&backlog, &expected, start);

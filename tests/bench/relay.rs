@@ -19,7 +19,7 @@ use crate::{
 const POLL: Duration = Duration::from_millis(10);
 
 pub enum Broker {
-    Amqp { client: Client, uri: String },
+    Amqp { client: Box<Client>, uri: String },
     Kafka(&'static Kafka),
 }
 
@@ -34,7 +34,7 @@ impl Broker {
     pub fn amqp() -> Self {
         let rabbit = Rabbit::shared();
         Self::Amqp {
-            client: rabbit.client(),
+            client: Box::new(rabbit.client()),
             uri: rabbit.uri(),
         }
     }

@@ -5,19 +5,7 @@ from typing import Any
 
 import mq_bridge
 import orjson
-
-
-def convert(reading: dict[str, Any]) -> dict[str, Any] | None:
-    celsius = reading["celsius"]
-    if celsius < 10:
-        return None
-    return {
-        "id": reading["id"],
-        "sensor": reading["sensor"],
-        "fahrenheit": celsius * 1.8 + 32.0,
-        "site": reading["site"].upper(),
-        "ts": reading["ts"],
-    }
+from work import convert
 
 
 def handle(message: mq_bridge.Message) -> bytes | None:

@@ -1,22 +1,9 @@
 """The benchmark's work in Quix Streams: `python quix.py kafka BROKERS IN OUT GROUP`."""
 
 import sys
-from typing import Any
 
 from quixstreams import Application
-
-
-def convert(reading: dict[str, Any]) -> dict[str, Any] | None:
-    celsius = reading["celsius"]
-    if celsius < 10:
-        return None
-    return {
-        "id": reading["id"],
-        "sensor": reading["sensor"],
-        "fahrenheit": celsius * 1.8 + 32.0,
-        "site": reading["site"].upper(),
-        "ts": reading["ts"],
-    }
+from work import convert
 
 
 def main(brokers: str, source: str, sink: str, group: str) -> None:

@@ -109,7 +109,7 @@ impl Steps {
         let (all, limit) = (self.all(), self.site.terms.steps);
         let others = all
             .iter()
-            .filter(|it| !keeper.is_some_and(|own| own.file == it.file));
+            .filter(|it| keeper.is_none_or(|own| own.file != it.file));
         // A paused step that has no version yet has not had its turn.
         let counted = others
             .filter(|it| it.state().counts() && (it.state() != State::Paused || !it.has_problem()));
