@@ -40,6 +40,7 @@ const REFERENCE: &str = "docs/reference.md";
 fn pages() -> Vec<PathBuf> {
     let pages = repository().join("docs").read_dir().unwrap();
     let pages = pages.map(|it| it.unwrap().path());
+    let pages = pages.filter(|it| it.extension().is_some_and(|it| it == "md"));
     pages.chain([repository().join("README.md")]).collect()
 }
 
