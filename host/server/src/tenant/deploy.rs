@@ -54,14 +54,13 @@ impl Steps {
             .check()
             .map_err(|excess| Refusal(507, excess))?;
 
-        self.spare_shared_components(upload, &file).await?;
-
         let keeper = known.unwrap_or_else(|| Keeper::new(name.clone(), file.clone(), &self.site));
         let checking = async {
             let version = self.load(upload, &file).await?;
             Ok::<_, Refusal>((keeper.check(&version).await?, version))
         };
         let (entry, version) = self.unless_closing(checking).await??;
+        self.spare_shared_components(upload, &file).await?;
 
         // The manifest last, so that it never names a component that is not there.
         let files = [
