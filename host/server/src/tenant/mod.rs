@@ -41,8 +41,8 @@ use crate::{
     process,
 };
 
-/// Instances alive at once. Further batches wait.
-const INSTANCES: u32 = 256;
+/// Instances alive at once. Further batches wait. Each place costs memory, even in an idle tenant.
+const INSTANCES: u32 = 128;
 
 /// Children give way to every tenant's connections by this many steps of `nice`.
 pub(crate) const CHILDREN_NICE: i32 = 5;
