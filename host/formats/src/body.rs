@@ -4,9 +4,14 @@ use std::borrow::Cow;
 
 use weir_core::{
     Layout,
-    records::{FieldType, Records, write_json_object},
+    records::{FieldType, Records},
 };
 use weir_manifest::{BodyFormat, FieldName, Key, Problem, Size};
+
+use crate::json::quote;
+
+/// Room for a typical body, which spares growing its buffer step by step.
+const TYPICAL_BYTES: usize = 256;
 
 pub enum Body {
     /// The only column, which holds a dead letter: JSON text that is sent unchanged.
@@ -15,7 +20,7 @@ pub enum Body {
     Raw(usize),
     /// One column as a JSON value.
     Json(usize),
-    /// These names and columns as a JSON object.
+    /// Columns as a JSON object. Each has the text that precedes its value, such as `,"sensor":`.
     Record(Vec<(String, usize)>),
 }
 
@@ -38,7 +43,11 @@ impl Body {
             (Some(BodyFormat::Json), None, _) | (None, None, None) => Self::Record(
                 (layout.fields.iter().enumerate())
                     .filter(|(column, _)| !metadata.contains(column))
-                    .map(|(column, field)| (field.name.clone(), column))
+                    .enumerate()
+                    .map(|(index, (column, field))| {
+                        let comma = if index > 0 { "," } else { "" };
+                        (format!("{comma}{}:", quote(&field.name)), column)
+                    })
                     .collect(),
             ),
             (_, Some(column), _) | (_, None, Some(column)) => Self::Raw(column),
@@ -56,7 +65,7 @@ impl Body {
             Self::DeadLetter => records.value(0, row).to_bytes(),
             Self::Raw(column) => records.value(*column, row).to_bytes(),
             Self::Json(_) | Self::Record(_) => {
-                let mut out = Vec::new();
+                let mut out = Vec::with_capacity(TYPICAL_BYTES);
                 self.write(records, row, &mut out);
                 out.into()
             }
@@ -82,12 +91,16 @@ impl Body {
 
     pub fn write(&self, records: &Records, row: usize, out: &mut Vec<u8>) {
         match self {
-            Self::DeadLetter | Self::Raw(_) => out.extend_from_slice(&self.bytes(records, row)),
+            Self::DeadLetter => records.value(0, row).write_bytes(out),
+            Self::Raw(column) => records.value(*column, row).write_bytes(out),
             Self::Json(column) => records.value(*column, row).write_json(out),
             Self::Record(members) => {
-                let members = members.iter();
-                let values = members.map(|(name, at)| (name.as_str(), records.value(*at, row)));
-                write_json_object(values, out);
+                out.push(b'{');
+                for (prefix, column) in members {
+                    out.extend_from_slice(prefix.as_bytes());
+                    records.value(*column, row).write_json(out);
+                }
+                out.push(b'}');
             }
         }
     }

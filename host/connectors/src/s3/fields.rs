@@ -57,7 +57,7 @@ pub(super) fn dead_letter_fields(config: &S3SourceConfig, manifest: &Manifest) -
             manifest.fields.contains_key(name)
                 || descriptor.fields.iter().any(|it| it.name == *name)
         };
-        let is_enough = input_fields(manifest, &descriptor).is_ok() && kept.all(is_known);
+        let is_enough = input_fields(manifest, &descriptor, None).is_ok() && kept.all(is_known);
         (is_enough && config.format == SourceFormat::Whole).then_some(descriptor.fields)
     };
     let fewest = without(&[&[MESSAGE][..], &FROM_HEADERS].concat()).or_else(|| without(&[MESSAGE]));

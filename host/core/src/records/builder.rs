@@ -57,6 +57,7 @@ impl ColumnBuilder {
         builder.finish()
     }
 
+    #[inline(always)]
     pub fn push(&mut self, value: Value<'_>) {
         use Value::{Decimal, Integer, Json, Null, String, Timestamp};
         match (&mut self.storage, value) {

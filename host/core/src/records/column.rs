@@ -1,10 +1,8 @@
 use std::{ops::Range, sync::Arc};
 
 use arrow_array::{
-    Array, ArrayRef, BooleanArray, Float64Array, Int64Array, LargeBinaryArray, LargeListArray,
-    LargeStringArray, StructArray, UInt32Array,
-    cast::AsArray,
-    types::{Float64Type, Int64Type},
+    Array, BooleanArray, Float64Array, Int64Array, LargeBinaryArray, LargeListArray,
+    LargeStringArray, StructArray, UInt32Array, cast::AsArray,
 };
 use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType, Field, Fields};
@@ -15,7 +13,36 @@ use super::{FieldType, Pairs, Value};
 #[derive(Clone, Debug)]
 pub struct Column {
     kind: FieldType,
-    array: ArrayRef,
+    values: Arc<Values>,
+}
+
+/// An Arrow array of a known type, so that reading a value needs no downcast.
+#[derive(Debug)]
+enum Values {
+    Bits(BooleanArray),
+    Integers(Int64Array),
+    Numbers(Float64Array),
+    Text(LargeStringArray),
+    Binary(LargeBinaryArray),
+    Pairs(LargeListArray),
+}
+
+/// All the values of a column as one text, without separators.
+#[derive(Clone, Copy)]
+pub struct JoinedText<'a> {
+    pub text: &'a str,
+    offsets: &'a [i64],
+    nulls: Option<&'a NullBuffer>,
+}
+
+impl JoinedText<'_> {
+    /// Where a row is in the text. `None` if it is null, or starts or ends inside a character.
+    #[inline]
+    pub fn range(&self, row: usize) -> Option<Range<usize>> {
+        let [start, end] = [row, row + 1].map(|at| (self.offsets[at] - self.offsets[0]) as usize);
+        let is_null = self.nulls.is_some_and(|it| it.is_null(row));
+        (!is_null && self.text.get(start..end).is_some()).then_some(start..end)
+    }
 }
 
 impl Column {
@@ -62,11 +89,23 @@ impl Column {
         Ok(Self::new(FieldType::Pairs, list))
     }
 
-    fn new(kind: FieldType, array: impl Array + 'static) -> Self {
-        Self {
-            kind,
-            array: Arc::new(array),
-        }
+    /// `array` must be of the type that stores `kind`.
+    fn new(kind: FieldType, array: impl Array) -> Self {
+        let array: &dyn Array = &array;
+        let values = match kind {
+            FieldType::Boolean => Values::Bits(array.as_boolean().clone()),
+            FieldType::Integer | FieldType::Timestamp => {
+                Values::Integers(array.as_primitive().clone())
+            }
+            FieldType::Number => Values::Numbers(array.as_primitive().clone()),
+            FieldType::Decimal | FieldType::String | FieldType::Json => {
+                Values::Text(array.as_string().clone())
+            }
+            FieldType::Binary => Values::Binary(array.as_binary().clone()),
+            FieldType::Pairs => Values::Pairs(array.as_list().clone()),
+        };
+        let values = Arc::new(values);
+        Self { kind, values }
     }
 
     pub fn kind(&self) -> FieldType {
@@ -74,29 +113,36 @@ impl Column {
     }
 
     pub fn array(&self) -> &dyn Array {
-        &*self.array
+        match &*self.values {
+            Values::Bits(array) => array,
+            Values::Integers(array) => array,
+            Values::Numbers(array) => array,
+            Values::Text(array) => array,
+            Values::Binary(array) => array,
+            Values::Pairs(array) => array,
+        }
     }
 
     pub fn rows(&self) -> usize {
-        self.array.len()
+        self.array().len()
     }
 
+    #[inline(always)]
     pub fn value(&self, row: usize) -> Value<'_> {
-        if self.array.is_null(row) {
-            return Value::Null;
-        }
-        let integer = || self.array.as_primitive::<Int64Type>().value(row);
-        let text = || self.array.as_string::<i64>().value(row);
-        match self.kind {
-            FieldType::Boolean => Value::Boolean(self.array.as_boolean().value(row)),
-            FieldType::Integer => Value::Integer(integer()),
-            FieldType::Timestamp => Value::Timestamp(integer()),
-            FieldType::Number => Value::Number(self.array.as_primitive::<Float64Type>().value(row)),
-            FieldType::Decimal => Value::Decimal(text()),
-            FieldType::String => Value::String(text()),
-            FieldType::Json => Value::Json(text()),
-            FieldType::Binary => Value::Binary(self.array.as_binary::<i64>().value(row)),
-            FieldType::Pairs => {
+        match &*self.values {
+            Values::Bits(all) if all.is_valid(row) => Value::Boolean(all.value(row)),
+            Values::Integers(all) if all.is_valid(row) => match self.kind {
+                FieldType::Timestamp => Value::Timestamp(all.value(row)),
+                _ => Value::Integer(all.value(row)),
+            },
+            Values::Numbers(all) if all.is_valid(row) => Value::Number(all.value(row)),
+            Values::Text(all) if all.is_valid(row) => match self.kind {
+                FieldType::Decimal => Value::Decimal(all.value(row)),
+                FieldType::Json => Value::Json(all.value(row)),
+                _ => Value::String(all.value(row)),
+            },
+            Values::Binary(all) if all.is_valid(row) => Value::Binary(all.value(row)),
+            Values::Pairs(all) if all.is_valid(row) => {
                 let (offsets, names, values) = self.entries();
                 Value::Pairs(Pairs {
                     names,
@@ -105,12 +151,13 @@ impl Column {
                     end: offsets[row + 1] as usize,
                 })
             }
+            _ => Value::Null,
         }
     }
 
     /// The offsets, names and values of a column of pairs.
     pub fn entries(&self) -> (&[i64], &LargeStringArray, &LargeBinaryArray) {
-        let list = self.array.as_list::<i64>();
+        let list = self.array().as_list::<i64>();
         let entries = list.values().as_struct();
         (
             list.value_offsets(),
@@ -125,12 +172,10 @@ impl Column {
         let span = |offsets: &[i64], of: &Range<usize>| {
             offsets[of.start] as usize..offsets[of.end] as usize
         };
-        let variable = match self.kind {
-            FieldType::Decimal | FieldType::String | FieldType::Json => {
-                span(self.array.as_string::<i64>().value_offsets(), &rows).len()
-            }
-            FieldType::Binary => span(self.array.as_binary::<i64>().value_offsets(), &rows).len(),
-            FieldType::Pairs => {
+        let variable = match &*self.values {
+            Values::Text(all) => span(all.value_offsets(), &rows).len(),
+            Values::Binary(all) => span(all.value_offsets(), &rows).len(),
+            Values::Pairs(_) => {
                 let (offsets, names, values) = self.entries();
                 let entries = span(offsets, &rows);
                 span(names.value_offsets(), &entries).len()
@@ -144,7 +189,7 @@ impl Column {
 
     /// A binary column as text, without copying it, if all of it is UTF-8.
     pub fn as_utf8(&self) -> Option<Self> {
-        let array = self.array.as_binary_opt::<i64>()?;
+        let array = self.array().as_binary_opt::<i64>()?;
         // Arrow would check the whole buffer, of which a batch may be a small slice.
         let offsets = array.offsets();
         let (start, end) = (offsets[0], offsets[array.len()]);
@@ -156,34 +201,44 @@ impl Column {
         Some(Self::text(FieldType::String, text))
     }
 
+    /// `None` unless the column holds text, or bytes that together are UTF-8.
+    pub fn joined_text(&self) -> Option<JoinedText<'_>> {
+        let (offsets, data) = match &*self.values {
+            Values::Text(all) => (all.value_offsets(), all.value_data()),
+            Values::Binary(all) => (all.value_offsets(), all.value_data()),
+            _ => return None,
+        };
+        let bytes = &data[offsets[0] as usize..offsets[self.rows()] as usize];
+        Some(JoinedText {
+            text: simdutf8::basic::from_utf8(bytes).ok()?,
+            offsets,
+            nulls: self.array().nulls(),
+        })
+    }
+
     pub fn slice(&self, start: usize, rows: usize) -> Self {
-        Self {
-            kind: self.kind,
-            array: self.array.slice(start, rows),
-        }
+        Self::new(self.kind, self.array().slice(start, rows))
     }
 
     /// Selects rows by index. A null index gives a null.
     pub fn take(&self, indices: &UInt32Array) -> Self {
-        let array = arrow_select::take::take(&self.array, indices, None);
-        Self {
-            kind: self.kind,
-            array: array.expect("indices are checked where they enter"),
-        }
+        let array = arrow_select::take::take(self.array(), indices, None);
+        Self::new(
+            self.kind,
+            array.expect("indices are checked where they enter"),
+        )
     }
 
     pub(super) fn concat<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
         let parts: Vec<&Self> = parts.collect();
         let arrays: Vec<&dyn Array> = parts.iter().map(|part| part.array()).collect();
-        Self {
-            kind: parts[0].kind,
-            array: arrow_select::concat::concat(&arrays).expect("parts have one type"),
-        }
+        let array = arrow_select::concat::concat(&arrays);
+        Self::new(parts[0].kind, array.expect("parts have one type"))
     }
 }
 
 impl PartialEq for Column {
     fn eq(&self, other: &Self) -> bool {
-        self.kind == other.kind && *self.array == *other.array
+        self.kind == other.kind && self.array() == other.array()
     }
 }

@@ -9,7 +9,7 @@ mod value;
 use arrow_array::UInt32Array;
 
 pub use builder::ColumnBuilder;
-pub use column::Column;
+pub use column::{Column, JoinedText};
 pub use value::{Pairs, Value, is_decimal, write_json_object};
 pub use weir_manifest::FieldType;
 
@@ -61,6 +61,7 @@ impl Records {
         &self.columns
     }
 
+    #[inline(always)]
     pub fn value(&self, column: usize, row: usize) -> Value<'_> {
         self.columns[column].value(row)
     }

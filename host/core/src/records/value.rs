@@ -52,22 +52,35 @@ impl<'a> Value<'a> {
     }
 
     /// The value as a message body or a header: bytes stay bytes, and null is empty.
+    #[inline]
     pub fn to_bytes(self) -> Cow<'a, [u8]> {
-        let mut out = Vec::new();
+        match self {
+            Self::Binary(bytes) => bytes.into(),
+            Self::Decimal(text) | Self::String(text) | Self::Json(text) => text.as_bytes().into(),
+            _ => {
+                let mut out = Vec::new();
+                self.write_bytes(&mut out);
+                out.into()
+            }
+        }
+    }
+
+    /// Appends what [`Self::to_bytes`] gives.
+    pub fn write_bytes(self, out: &mut Vec<u8>) {
         match self {
             Self::Null => {}
-            Self::Binary(bytes) => return bytes.into(),
+            Self::Binary(bytes) => out.extend_from_slice(bytes),
             Self::Decimal(text) | Self::String(text) | Self::Json(text) => {
-                return text.as_bytes().into();
+                out.extend_from_slice(text.as_bytes());
             }
-            Self::Timestamp(micros) => display(Rfc3339(micros), &mut out),
-            Self::Number(number) if !number.is_finite() => display(number, &mut out),
-            _ => self.write_json(&mut out),
+            Self::Timestamp(micros) => display(Rfc3339(micros), out),
+            Self::Number(number) if !number.is_finite() => display(number, out),
+            _ => self.write_json(out),
         }
-        out.into()
     }
 
     /// Writes the value as JSON, on one line.
+    #[inline(always)]
     pub fn write_json(self, out: &mut Vec<u8>) {
         match self {
             Self::Null => out.extend(b"null"),
@@ -75,13 +88,14 @@ impl<'a> Value<'a> {
             Self::Integer(number) => serialize(number, out),
             Self::Number(number) if number.is_finite() => serialize(number, out),
             Self::Number(_) | Self::Timestamp(_) => {
-                out.extend([&b"\""[..], &self.to_bytes(), b"\""].concat());
+                out.push(b'"');
+                self.write_bytes(out);
+                out.push(b'"');
             }
             Self::Decimal(text) => write_decimal(text, out),
             Self::String(text) => serialize(text, out),
             Self::Binary(bytes) => write_base64(bytes, out),
-            // In valid JSON a raw line break can only be white space.
-            Self::Json(text) => out.extend(text.bytes().filter(|b| !matches!(b, b'\n' | b'\r'))),
+            Self::Json(text) => write_on_one_line(text, out),
             Self::Pairs(pairs) => write_object(pairs.iter(), out, write_pair_value),
         }
     }
@@ -128,6 +142,15 @@ fn write_pair_value(value: Option<&[u8]>, out: &mut Vec<u8>) {
     match str::from_utf8(bytes) {
         Ok(text) => serialize(text, out),
         Err(_) => write_json_object([("base64", Value::Binary(bytes))].into_iter(), out),
+    }
+}
+
+/// In valid JSON a raw line break can only be white space.
+fn write_on_one_line(json: &str, out: &mut Vec<u8>) {
+    let (json, mut start) = (json.as_bytes(), 0);
+    for end in memchr::memchr2_iter(b'\n', b'\r', json).chain([json.len()]) {
+        out.extend_from_slice(&json[start..end]);
+        start = end + 1;
     }
 }
 

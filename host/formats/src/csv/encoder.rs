@@ -1,6 +1,6 @@
 //! Writes records as CSV rows.
 
-use std::{borrow::Cow, io};
+use std::io;
 
 use weir_core::{
     RowFailure,
@@ -52,19 +52,27 @@ impl CsvEncoder {
         let mut writer = csv::WriterBuilder::new()
             .delimiter(self.delimiter)
             .from_writer(out);
+        let (mut record, mut cell) = (csv::ByteRecord::new(), Vec::new());
         for row in rows {
-            writer.write_record(row.map(|value| self.cell(value)))?;
+            record.clear();
+            for value in row {
+                cell.clear();
+                self.write_cell(value, &mut cell);
+                record.push_field(&cell);
+            }
+            writer.write_byte_record(&record)?;
         }
         writer.flush()
     }
 
-    fn cell<'a>(&self, value: Value<'a>) -> Cow<'a, [u8]> {
+    fn write_cell(&self, value: Value<'_>, out: &mut Vec<u8>) {
         match value {
             Value::String(text) if self.escape_formulas && is_formula(text) => {
-                [b"'", text.as_bytes()].concat().into()
+                out.push(b'\'');
+                value.write_bytes(out);
             }
-            Value::Binary(bytes) => Value::base64(bytes).into_bytes().into(),
-            _ => value.to_bytes(),
+            Value::Binary(bytes) => out.extend(Value::base64(bytes).bytes()),
+            _ => value.write_bytes(out),
         }
     }
 }

@@ -92,6 +92,27 @@ impl Conversion {
         })
     }
 
+    /// Appends text that is a number or a flag as programs write it, and returns whether it was. This
+    /// gives what [`Self::push`] would, sooner.
+    #[inline(always)]
+    pub fn push_plain(&self, text: &str, out: &mut ColumnBuilder) -> bool {
+        self.separator != Some(DecimalSeparator::Comma) && self.push_plain_json(text, out)
+    }
+
+    /// Like [`Self::push_plain`], for JSON, whose decimal separator is always a point.
+    #[inline(always)]
+    pub fn push_plain_json(&self, text: &str, out: &mut ColumnBuilder) -> bool {
+        match self.kind {
+            FieldType::Integer if let Ok(it) = text.parse() => out.push(Value::Integer(it)),
+            FieldType::Number if let Some(it) = number::plain_float(text) => {
+                out.push(Value::Number(it));
+            }
+            FieldType::Boolean if let Ok(it) = text.parse() => out.push(Value::Boolean(it)),
+            _ => return false,
+        }
+        true
+    }
+
     /// Appends the converted value to `out`. On an error it appends nothing.
     pub fn push(&self, value: Value<'_>, out: &mut ColumnBuilder) -> Result<(), String> {
         match (value, self.kind) {
@@ -101,6 +122,7 @@ impl Conversion {
                 self.push(Value::String(&unquote(json)?), out)?;
             }
             (_, FieldType::Binary) => out.push(Value::Binary(&value.to_bytes())),
+            (Value::Json(json), _) => self.parse(json, Some(DecimalSeparator::Point), out)?,
             (Value::String(text), _) => self.parse(text, self.separator, out)?,
             (Value::Binary(bytes), _) => self.parse(utf8(bytes)?, self.separator, out)?,
             (_, FieldType::Json) => {
@@ -174,4 +196,51 @@ fn push_members(json: &str, out: &mut ColumnBuilder) -> Result<(), String> {
     }
     out.push_pairs(pairs);
     Ok(())
+}
+
+#[test]
+fn a_plain_value_is_what_the_general_conversion_gives() {
+    use DecimalSeparator::{Comma, Point};
+    use FieldType::{Boolean, Integer, Number};
+    let pieces = [
+        "0",
+        "1",
+        "25",
+        "000",
+        "9007199254740993",
+        ".",
+        ",",
+        "-",
+        "+",
+        "e",
+        " ",
+        "inf",
+        "NaN",
+        "true",
+    ];
+    let (mut random, mut plain) = (fastrand::Rng::with_seed(15), 0);
+    for _ in 0..20_000 {
+        let text = String::from_iter((0..random.usize(1..5)).flat_map(|_| random.choice(pieces)));
+        let kind = random.choice([Boolean, Integer, Number]).unwrap();
+        let separator = random.choice([None, Some(Point), Some(Comma)]).unwrap();
+        let conversion = Conversion {
+            separator,
+            ..Conversion::to(kind)
+        };
+        let [mut quick, mut general] = [(); 2].map(|()| ColumnBuilder::new(kind, 1));
+        let value = match random.bool() {
+            true => conversion
+                .push_plain(&text, &mut quick)
+                .then_some(Value::String(&text)),
+            false => conversion
+                .push_plain_json(&text, &mut quick)
+                .then_some(Value::Json(&text)),
+        };
+        if let Some(value) = value {
+            assert_eq!(conversion.push(value, &mut general), Ok(()), "{value:?}");
+            assert_eq!(quick.finish(), general.finish(), "{value:?}");
+            plain += 1;
+        }
+    }
+    assert!(plain > 1000);
 }

@@ -5,16 +5,18 @@ use std::collections::HashMap;
 use arrow_array::UInt32Array;
 use weir_core::{
     OtherNames, RowFailure, SourceDescriptor,
-    records::{Column, ColumnBuilder, Field, FieldType, Records, Value},
+    records::{Column, Field, FieldType, Records},
 };
 use weir_manifest::{DecodeFormat, FieldRule, Key, Manifest, Problem};
 
 use super::{
     charset,
     convert::{self, Conversion},
+    declared::{self, DeclaredRules},
     documents::{DocumentDecoder, Documents},
     headers::{self, HeaderSelector},
     locate::locate,
+    parts::{Part, PartReader},
     rule::Rule,
 };
 use crate::{charset::Charset, json::PointerTree};
@@ -23,8 +25,9 @@ use crate::{charset::Charset, json::PointerTree};
 pub fn input_fields(
     manifest: &Manifest,
     descriptor: &SourceDescriptor,
+    declared: Option<&[Field]>,
 ) -> Result<Vec<Field>, Problem> {
-    Ok(FieldDecoder::plan(manifest, descriptor)?.fields())
+    Ok(FieldDecoder::plan(manifest, descriptor, declared)?.fields())
 }
 
 /// Converts a source's columns to the fields that the manifest asks for.
@@ -76,24 +79,37 @@ struct Extraction {
     /// Rules that take the whole value.
     whole: Vec<usize>,
     /// Rules that take a part of it, in the order of `pointers`.
-    parts: Vec<usize>,
+    parts: Vec<Part<usize>>,
     pointers: PointerTree,
 }
 
+impl Extraction {
+    fn add_part(&mut self, path: &[String], part: Part<usize>) {
+        self.pointers.add(path, self.parts.len());
+        self.parts.push(part);
+    }
+}
+
 impl FieldDecoder {
-    pub fn plan(manifest: &Manifest, descriptor: &SourceDescriptor) -> Result<Self, Problem> {
+    /// `declared` are the fields that the child says it reads. They count only if the manifest has
+    /// no `[fields]`, and the child cannot read the source's default fields.
+    pub fn plan(
+        manifest: &Manifest,
+        descriptor: &SourceDescriptor,
+        declared: Option<&[Field]>,
+    ) -> Result<Self, Problem> {
         let document_decoder = manifest
             .decode
             .as_ref()
             .map(|it| DocumentDecoder::plan(it, descriptor));
-        let mut decoder = Self {
+        let empty = Self {
             document_decoder: document_decoder.transpose()?,
             descriptor_indices: (descriptor.fields.iter().enumerate().rev())
                 .map(|(at, field)| (field.name.clone(), at))
                 .collect(),
             ..Self::default()
         };
-        let key = Key::new("fields");
+        let (mut decoder, key) = (empty.clone(), Key::new("fields"));
         for (name, rule) in &manifest.fields {
             decoder.add(name, rule, descriptor, &key.join(name))?;
         }
@@ -103,8 +119,44 @@ impl FieldDecoder {
             for name in descriptor.defaults.iter().chain(body) {
                 decoder.add(name, &FieldRule::default(), descriptor, &key)?;
             }
+            if let Some(fields) = declared.filter(|it| !declared::can_read(it, &decoder.fields())) {
+                return empty
+                    .with_declared(declared::plan(fields, manifest, descriptor)?, descriptor);
+            }
         }
         Ok(decoder)
+    }
+
+    fn with_declared(
+        mut self,
+        declared: DeclaredRules,
+        descriptor: &SourceDescriptor,
+    ) -> Result<Self, Problem> {
+        let key = Key::new("child").join("component");
+        for (name, rule) in &declared.rules {
+            self.add(name, rule, descriptor, &key).map_err(|cause| {
+                key.problem(format!(
+                    "the child reads the field `{name}`: {}",
+                    cause.message
+                ))
+                .fix("change the child, or list its fields in `[fields]`")
+            })?;
+        }
+        let Some(body) = declared.body else {
+            return Ok(self);
+        };
+        let body = &descriptor.fields[self.descriptor_indices[&body]];
+        for name in declared.from_source {
+            let path = [name.clone()];
+            let decoder = self.document_decoder.as_mut();
+            // A schema may say that no record has such a member.
+            if decoder.is_none_or(|it| it.select(&path, None, &key).is_ok()) {
+                let is_decoded = self.document_decoder.is_some();
+                let extraction = self.extraction(body, is_decoded, None, None);
+                extraction.add_part(&path, Part::Conflict(name));
+            }
+        }
+        Ok(self)
     }
 
     pub fn fields(&self) -> Vec<Field> {
@@ -229,10 +281,7 @@ impl FieldDecoder {
         let index = self.rules.len();
         let extraction = self.extraction(origin, is_decoded, header, charset);
         match pointer {
-            Some(path) => {
-                extraction.pointers.add(&path, extraction.parts.len());
-                extraction.parts.push(index);
-            }
+            Some(path) => extraction.add_part(&path, Part::Field(index)),
             None => extraction.whole.push(index),
         }
         self.rules.push(Rule {
@@ -327,15 +376,16 @@ impl FieldDecoder {
             }
             if !extraction.parts.is_empty() {
                 let verbatim = verbatim.filter(|_| extraction.is_decoded);
-                let parts = self.extract_parts(extraction, &column, verbatim, &mut failures);
-                for (&index, part) in extraction.parts.iter().zip(parts) {
-                    columns[index] = Some(part.finish());
+                let parts = (self.part_reader(extraction)).read(&column, verbatim, &mut failures);
+                let indices = extraction.parts.iter().filter_map(Part::field);
+                for (&index, part) in indices.zip(parts) {
+                    columns[index] = Some(part);
                 }
             }
         }
         let records = Records::new(rows, columns.into_iter().flatten().collect());
         for (rule, column) in self.rules.iter().zip(records.columns()) {
-            if rule.required {
+            if rule.required && column.array().null_count() > 0 {
                 let missing = (0..column.rows()).filter(|&row| column.array().is_null(row));
                 failures.extend(missing.map(|row| rule.failure(row, "is missing, and `required`")));
             }
@@ -368,54 +418,17 @@ impl FieldDecoder {
         }
     }
 
-    fn extract_parts(
-        &self,
-        extraction: &Extraction,
-        documents: &Column,
-        verbatim: Option<&Column>,
-        failures: &mut Vec<RowFailure>,
-    ) -> Vec<ColumnBuilder> {
-        let rules: Vec<&Rule> = extraction.parts.iter().map(|&at| &self.rules[at]).collect();
-        let mut builders: Vec<ColumnBuilder> = rules
-            .iter()
-            .map(|rule| ColumnBuilder::new(rule.field.kind, documents.rows()))
-            .collect();
-        let document_decoder = self
-            .document_decoder
-            .as_ref()
-            .filter(|_| extraction.is_decoded);
-        let is_xml = document_decoder.is_some_and(|it| it.is(DecodeFormat::Xml));
-        let mut found = vec![None; rules.len()];
-        for row in 0..documents.rows() {
-            found.fill(None);
-            let searched = convert::text(documents.value(row)).and_then(|text| match text {
-                Some(text) => extraction.pointers.find(text, is_xml, &mut found),
-                None => Ok(()),
-            });
-            if let Err(cause) = searched {
-                let origin = &self.source_fields[extraction.column].name;
-                failures.push(RowFailure::new(row, format!("`{origin}` {cause}")));
-            }
-            if let Some(Value::Json(text)) = verbatim.map(|it| it.value(row)) {
-                let mut written = vec![None; rules.len()];
-                // The verbatim record has the same shape, so any error was reported above.
-                extraction.pointers.find(text, false, &mut written).ok();
-                for ((rule, part), written) in rules.iter().zip(&mut found).zip(written) {
-                    if part.is_some_and(|it| rule.takes_verbatim(it)) {
-                        *part = written;
-                    }
-                }
-            }
-            for ((rule, builder), part) in rules.iter().zip(&mut builders).zip(&found) {
-                let part = part.filter(|&part| part != "null");
-                rule.convert(
-                    part.map_or(Value::Null, Value::Json),
-                    row,
-                    builder,
-                    failures,
-                );
-            }
+    fn part_reader<'a>(&'a self, extraction: &'a Extraction) -> PartReader<'a> {
+        let parts = extraction.parts.iter().map(|part| match part {
+            Part::Field(index) => Part::Field(&self.rules[*index]),
+            Part::Conflict(name) => Part::Conflict(name.clone()),
+        });
+        let decoder = self.document_decoder.as_ref();
+        PartReader {
+            origin: &self.source_fields[extraction.column].name,
+            pointers: &extraction.pointers,
+            parts: parts.collect(),
+            is_xml: extraction.is_decoded && decoder.is_some_and(|it| it.is(DecodeFormat::Xml)),
         }
-        builders
     }
 }

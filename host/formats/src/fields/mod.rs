@@ -1,16 +1,19 @@
 //! `[fields]` and `[decode]`: converts a source's columns to the child's.
 //!
-//! [`FieldDecoder`] plans and runs the conversion. `locate` finds each field's source column, and
-//! `documents` decodes the bodies. `headers`, `charset` and JSON pointers extract a value, and a
-//! `rule` gives it its type, through `convert`, `number` and `time`.
+//! [`FieldDecoder`] plans and runs the conversion. Without `[fields]`, `declared` derives the rules
+//! from what the child reads. `locate` finds each field's source column, and `documents` decodes
+//! the bodies. `headers`, `charset` and `parts` extract a value, and a `rule` gives it its type,
+//! through `convert`, `number` and `time`.
 
 mod charset;
 mod convert;
+mod declared;
 mod decoder;
 mod documents;
 mod headers;
 mod locate;
 mod number;
+mod parts;
 mod rule;
 mod time;
 

@@ -8,6 +8,9 @@ use weir_manifest::DecimalSeparator::{self, Comma, Point};
 /// Keeps `1e999999999` from becoming a gigabyte of zeros.
 const MAX_EXPONENT: u32 = 400;
 
+/// A double holds every whole number below this.
+const EXACT: f64 = (1_u64 << 53) as f64;
+
 /// The thousands separators, besides the point or the comma.
 const GROUP_MARKS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '\u{2019}'];
 
@@ -20,10 +23,17 @@ pub(super) fn float(text: &str, separator: Option<DecimalSeparator>) -> Result<f
     }
 }
 
+/// What [`float`] gives for text that has no marks but a decimal point. `None` for any other text.
+#[inline]
+pub(super) fn plain_float(text: &str) -> Option<f64> {
+    let number: f64 = text.parse().ok()?;
+    let is_ordinary = number != 0.0 && number.abs() < EXACT;
+    (is_ordinary || is_representable(number, split_sign(text).1)).then_some(number)
+}
+
 /// A fraction may be rounded to the nearest double. A whole number may not, and nothing may be
 /// rounded to zero or infinity.
 fn is_representable(number: f64, unsigned: &str) -> bool {
-    const EXACT: f64 = (1_u64 << 53) as f64;
     let size = number.abs();
     if size == 0.0 || size.is_infinite() {
         let mantissa = unsigned.split(['e', 'E']).next().unwrap_or_default();

@@ -28,13 +28,43 @@ impl Rule {
         }
         let mut builder = ColumnBuilder::new(self.field.kind, column.rows());
         for row in 0..column.rows() {
-            self.convert(column.value(row), row, &mut builder, failures);
+            match column.value(row) {
+                Value::String(text) if self.conversion.push_plain(text, &mut builder) => {}
+                value => self.convert(value, row, &mut builder, failures),
+            }
         }
         builder.finish()
     }
 
+    /// Like [`Self::convert`], for valid JSON or a missing value. If it is known not to have escapes,
+    /// a string needs no parsing.
+    #[inline(always)]
+    pub fn convert_json(
+        &self,
+        json: Option<&str>,
+        may_have_escapes: bool,
+        row: usize,
+        builder: &mut ColumnBuilder,
+        failures: &mut Vec<RowFailure>,
+    ) {
+        let Some(json) = json.filter(|&it| it != "null") else {
+            return builder.push(Value::Null);
+        };
+        if self.unwrapper.is_none() {
+            if self.field.kind == FieldType::String {
+                let text = json.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+                if let Some(text) = text.filter(|it| !may_have_escapes || !it.contains('\\')) {
+                    return builder.push(Value::String(text));
+                }
+            } else if self.conversion.push_plain_json(json, builder) {
+                return;
+            }
+        }
+        self.convert(Value::Json(json), row, builder, failures);
+    }
+
     /// Appends the converted value, or null if it fails.
-    pub fn convert(
+    fn convert(
         &self,
         value: Value<'_>,
         row: usize,

@@ -25,7 +25,8 @@ impl Encoder for LineEncoder {
                 }
                 _ => self.body.write(records, row, out),
             }
-            if memchr::memchr(b'\n', &out[start..]).is_some() {
+            let is_json = matches!(self.body, Body::Json(_) | Body::Record(_));
+            if !is_json && memchr::memchr(b'\n', &out[start..]).is_some() {
                 out.truncate(start);
                 let reason = "its record has a line break, and would be read back as two; give the \
                               sink `format = \"jsonl\"`";

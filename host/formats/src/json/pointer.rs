@@ -24,12 +24,17 @@ pub(crate) fn parse_pointer(pointer: &str, key: &Key) -> Result<Vec<String>, Pro
     Ok(path)
 }
 
+/// The pointer to the top-level member `name`.
+pub(crate) fn pointer_to(name: &str) -> String {
+    format!("/{}", name.replace('~', "~0").replace('/', "~1"))
+}
+
 /// A prefix tree of pointers. Each pointer has a slot, which is its index among the results.
 #[derive(Clone, Default)]
 pub(crate) struct PointerTree {
     /// The slots of the pointers that end here.
-    slots: Vec<usize>,
-    children: BTreeMap<String, PointerTree>,
+    pub(super) slots: Vec<usize>,
+    pub(super) children: BTreeMap<String, PointerTree>,
 }
 
 impl PointerTree {
