@@ -153,7 +153,7 @@ fn inspect_shows_imports_grants_and_outputs() {
         .shows("`side_numbers` with value");
     let done = step.command("inspect typed.wasm").exits(0);
     done.shows("name a step's manifest");
-    let done = file_step("", PROBE).command("inspect workload.wasm");
+    let done = file_step("", PROBE).command("inspect json.wasm");
     assert!(
         !done
             .exits(0)
