@@ -35,7 +35,7 @@ done
 endef
 
 PYTHON_TOOLS := $(CACHE)/python-lint
-PYTHON_SOURCES := guests/templates/python guests/examples/lookup tests/bench/children/python
+PYTHON_SOURCES := guests/templates/python guests/examples/lookup $(wildcard tests/bench/children/python-*)
 JS_CHECKS := npm --silent --prefix tests/sdks/js
 HOST = $(shell rustc --print host-tuple)
 
@@ -150,3 +150,4 @@ artemis:
 peers:
 	@test -x "$(WEIR_BENCH_PEERS)/bin/pip" || python3 -m venv "$(WEIR_BENCH_PEERS)"
 	"$(WEIR_BENCH_PEERS)/bin/pip" install --quiet --disable-pip-version-check -r tests/bench/peers/requirements.txt
+	@$(MAVEN) "$(WEIR_BENCH_PEERS)/streams" tests/bench/peers/streams/pom.xml

@@ -1,10 +1,10 @@
 //! The workload with no host and no sandbox around it.
 
-#[path = "../../guests/examples/workload/src/lib.rs"]
+#[path = "../children/json/src/lib.rs"]
 mod workload;
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::atomic::{AtomicI64, Ordering::Relaxed},
     time::Duration,
 };
 
@@ -21,6 +21,8 @@ use rdkafka::{
 };
 use weir::Json;
 use weir_tests::{block_on, servers::rabbitmq::AmqpClient};
+
+use crate::backlog::PARTITIONS;
 
 // These equal Weir's defaults on two cores.
 const BATCH: usize = 1000;
@@ -80,9 +82,9 @@ async fn relay(batch: Vec<Delivery>, sink: &Channel, to: &str) -> u64 {
     last
 }
 
-/// The source's offset after the last record that the broker has confirmed.
+/// For each partition, the source's offset after the last record that the broker has confirmed.
 #[derive(Default)]
-struct Confirmed(AtomicUsize);
+struct Confirmed([AtomicI64; PARTITIONS]);
 
 impl ClientContext for Confirmed {}
 
@@ -90,12 +92,20 @@ impl ProducerContext for Confirmed {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, offset: usize) {
-        assert!(result.is_ok());
-        self.0.store(offset + 1, Relaxed);
+        let partition = result.as_ref().unwrap().partition();
+        self.0[partition as usize].store(offset as i64 + 1, Relaxed);
     }
 }
 
-/// Relays one partition. It never waits for a delivery report, and commits on a timer.
+/// A partition's offsets after the last message that was read, and the last that had a result.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    read: i64,
+    sent: i64,
+}
+
+/// Never waits for a delivery report, and commits on a timer. A result goes to the partition with
+/// its source's number, so that the reports for a source partition arrive in order.
 pub fn kafka(brokers: &str, from: &str, to: &str, group: &str) {
     let config = |properties: &[(&str, &str)]| {
         let mut config = ClientConfig::new();
@@ -118,32 +128,43 @@ pub fn kafka(brokers: &str, from: &str, to: &str, group: &str) {
         ("enable.idempotence", "true"),
         ("acks", "all"),
         ("queue.buffering.max.messages", "0"),
+        ("linger.ms", "20"),
     ]);
     let consumer: BaseConsumer = consumer.create().unwrap();
     let producer: ThreadedProducer<_> = producer.create_with_context(Confirmed::default()).unwrap();
     consumer.subscribe(&[from]).unwrap();
-    let mut body = Vec::new();
-    let store = || {
-        let confirmed = producer.context().0.load(Relaxed) as i64;
-        consumer.store_offset(from, 0, confirmed - 1).ok();
+    let store = |positions: &[Position]| {
+        for (partition, &Position { read, sent }) in positions.iter().enumerate() {
+            let confirmed = producer.context().0[partition].load(Relaxed);
+            // With no result in flight, the messages that were dropped since are finished too.
+            let next = if confirmed == sent { read } else { confirmed };
+            if next > 0 {
+                consumer.store_offset(from, partition as i32, next - 1).ok();
+            }
+        }
     };
+    let (mut body, mut positions) = (Vec::new(), [Position::default(); PARTITIONS]);
     loop {
         let Some(record) = consumer
             .poll(Duration::from_millis(100))
             .transpose()
             .unwrap()
         else {
-            store();
+            store(&positions);
             continue;
         };
-        let offset = record.offset() as usize;
+        let (partition, offset) = (record.partition(), record.offset() as usize);
+        let position = &mut positions[partition as usize];
+        position.read = record.offset() + 1;
         body.clear();
         if convert_into(record.payload().unwrap(), &mut body).is_some() {
-            let outgoing = BaseRecord::<(), _, _>::with_opaque_to(to, offset).payload(&body);
+            let outgoing = BaseRecord::<(), _, _>::with_opaque_to(to, offset);
+            let outgoing = outgoing.partition(partition).payload(&body);
             producer.send(outgoing).map_err(|it| it.0).unwrap();
+            position.sent = position.read;
         }
         if offset.is_multiple_of(BATCH) {
-            store();
+            store(&positions);
         }
     }
 }

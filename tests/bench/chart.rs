@@ -5,8 +5,8 @@ use std::{env, fs, path::Path};
 use crate::rounds::Results;
 
 const WIDTH: f64 = 720.0;
-const LABELS: f64 = 170.0;
-const LONGEST_BAR: f64 = 460.0;
+const LABELS: f64 = 240.0;
+const LONGEST_BAR: f64 = 420.0;
 const ROW: usize = 26;
 const HEAD: usize = 44;
 

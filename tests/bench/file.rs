@@ -1,26 +1,40 @@
-//! From a file to `discard`, where no broker hides the cost of the sandbox.
+//! From a file to JSON Lines on standard output, where no broker hides the cost of the sandbox.
 
-use std::env;
+use std::{env, path::Path};
 
 use weir_tests::{Project, Running};
 
 use crate::{
     measure::{Usage, until_exit},
+    output::check_lines,
     rounds::run_rounds,
     setup::{
-        WEIR, add_child, assert_same_output, expected, message, messages, prepare, write_lines,
+        JS_JSON, JS_TYPED, PYTHON_JSON, PYTHON_TYPED, RUST_JSON, RUST_TYPED, WEIR, add_child,
+        message, messages, prepare, write_lines,
     },
 };
 
+// Slower candidates get fewer messages.
 const MESSAGES: usize = 4_000_000;
+const TYPED_SCRIPT_MESSAGES: usize = 1_000_000;
+const JSON_SCRIPT_MESSAGES: usize = 250_000;
 const SAMPLE: usize = 10_000;
+
 pub const ONE_WORKER: &str = "concurrency = 1";
+pub const TWO_WORKERS: &str = "concurrency = 2";
+const STANDARD_OUTPUT: &str = "type = 'file'\npath = '-'";
+
+/// For a version of Weir that cannot take the fields from the child.
+const FIELDS: &str = "[fields]\nid = 'integer'\nsensor = 'string'\ncelsius = 'number'\nsite = 'string'\nts = 'integer'";
 
 /// A project with a file of messages for each of `counts`, named after that count.
 pub fn with_files(counts: &[usize]) -> Project {
-    let project = Project::new(WEIR, "");
+    add_files(Project::new(WEIR, ""), counts)
+}
+
+fn add_files(project: Project, counts: &[usize]) -> Project {
     for &count in counts {
-        write_lines(&project, &count.to_string(), (0..count).map(message));
+        write_lines(&project, &count.to_string(), messages(count));
     }
     project
 }
@@ -29,92 +43,165 @@ fn source(count: usize) -> String {
     format!("type = 'file'\npath = '{count}'")
 }
 
+/// The shell replaces itself with the program, so the process that is measured is the program's.
+fn start_silenced(project: &Project, command: &[&str]) -> Running {
+    let shell = ["-c", r#"exec "$@" >/dev/null"#, "sh"];
+    project.program(Path::new("sh"), &[&shell, command].concat())
+}
+
 pub fn weir(project: &Project, count: usize, child: &str, batch: &str) -> Usage {
-    prepare(project, &source(count), child, "type = 'discard'", batch);
-    let running = project.start();
+    prepare(project, &source(count), child, STANDARD_OUTPUT, batch);
+    let running = start_silenced(project, &["weir", "run", "step.toml"]);
     let usage = until_exit(&running.process, count);
     running.finish().exits(0).says(&format!("read {count},"));
     usage
 }
 
-fn start_native(project: &Project, job: &str, count: usize) -> Running {
-    let program = env::var_os("WEIR_BENCH_NATIVE").expect("run this with `make`");
-    project.program(program.as_ref(), &[job, &count.to_string()])
+fn native_program() -> String {
+    env::var("WEIR_BENCH_NATIVE").expect("run this with `make`")
 }
 
-fn native(project: &Project, job: &str, count: usize) -> Usage {
-    let running = start_native(project, job, count);
-    let usage = until_exit(&running.process, count);
+fn native(project: &Project, job: &str) -> Usage {
+    let running = start_silenced(project, &[&native_program(), job, &MESSAGES.to_string()]);
+    let usage = until_exit(&running.process, MESSAGES);
     running.finish().exits(0);
     usage
 }
 
-/// Checks a child's output on a sample, because the timed runs discard theirs.
-pub fn check_output(project: &Project, count: usize, child: &str, expected: &[Vec<u8>]) {
-    let sink = "type = 'file'\npath = '-'\nformat = 'lines'";
-    prepare(project, &source(count), child, sink, "");
-    let output = project.run().exits(0).stdout;
-    assert_same_output(&Vec::from_iter(output.lines()), expected);
+/// The output of an untimed run. The timed runs discard theirs.
+pub fn output(project: &Project, count: usize, child: &str, batch: &str) -> String {
+    prepare(project, &source(count), child, STANDARD_OUTPUT, batch);
+    project.run().exits(0).stdout
 }
 
-pub fn child_forms() {
-    let (project, sample) = (with_files(&[MESSAGES, SAMPLE]), messages(SAMPLE));
-    let natively = start_native(&project, "print", SAMPLE).finish().exits(0);
-    assert_same_output(&Vec::from_iter(natively.stdout.lines()), &expected(&sample));
-    check_output(&project, SAMPLE, "workload", &expected(&sample));
-    check_output(&project, SAMPLE, "tuned", &expected(&sample));
-    check_output(
-        &project,
-        SAMPLE,
-        "copier",
-        &Vec::from_iter(sample.into_iter().map(Vec::from)),
-    );
+fn check_samples(project: &Project, children: &[&str]) {
+    let arguments = ["convert", &SAMPLE.to_string()];
+    let natively = project.program(native_program().as_ref(), &arguments);
+    check_lines(&natively.finish().exits(0).stdout, messages(SAMPLE));
+    for child in children {
+        check_lines(&output(project, SAMPLE, child, ""), messages(SAMPLE));
+    }
+}
+
+pub fn rust() {
+    let project = with_files(&[MESSAGES, SAMPLE]);
+    check_samples(&project, &[RUST_TYPED, RUST_JSON, "tuned"]);
+    let copied = output(&project, SAMPLE, "copier", "");
+    assert!(copied.lines().eq((0..SAMPLE).map(message)));
     let weir = |child, batch| weir(&project, MESSAGES, child, batch);
-    let [native, reading, typed, tuned, two, copier] = run_rounds(
-        &format!("File to discard, {MESSAGES} messages, one worker"),
+    let [
+        native,
+        reading,
+        typed,
+        typed_two,
+        json,
+        json_two,
+        tuned,
+        copier,
+    ] = run_rounds(
+        &format!("File to standard output, {MESSAGES} messages, Rust, one worker"),
         [
-            ("native loop", &|| native(&project, "convert", MESSAGES)),
-            ("native, only reading", &|| {
-                native(&project, "read", MESSAGES)
+            ("native loop", &|| native(&project, "convert")),
+            ("native, only reading", &|| native(&project, "read")),
+            ("Weir, typed", &|| weir(RUST_TYPED, ONE_WORKER)),
+            ("Weir, typed, two workers", &|| {
+                weir(RUST_TYPED, TWO_WORKERS)
             }),
-            ("Weir, typed form", &|| weir("workload", ONE_WORKER)),
-            ("Weir, hand-tuned form", &|| weir("tuned", ONE_WORKER)),
-            ("Weir, two workers", &|| weir("workload", "concurrency = 2")),
+            ("Weir, JSON in the child", &|| weir(RUST_JSON, ONE_WORKER)),
+            ("Weir, JSON in the child, two workers", &|| {
+                weir(RUST_JSON, TWO_WORKERS)
+            }),
+            ("Weir, JSON in the child, tuned", &|| {
+                weir("tuned", ONE_WORKER)
+            }),
             ("Weir, copying child", &|| weir("copier", ONE_WORKER)),
         ],
     );
-    typed.compare_with_target(0.7, &native);
-    typed.compare_with_target(0.8, &tuned);
-    two.compare_with_target(1.7, &typed);
+    typed.compare_with_target(1.0, &native);
+    typed.compare_by_cpu(&native, Some(0.8));
+    typed_two.compare_with_target(1.5, &native);
+    typed_two.compare_by_cpu(&native, None);
+    json.compare_with_target(0.7, &native);
+    json.compare_by_cpu(&native, None);
+    json.compare_with_target(0.8, &tuned);
+    json_two.compare_with_target(1.7, &json);
     copier.compare_with_target(6.0, &native);
     reading.compare(&native, None);
 }
 
-/// Slower candidates get fewer messages.
-pub fn batch_sizes() {
-    let (few, some, many) = (MESSAGES / 100, MESSAGES / 20, MESSAGES / 2);
-    let project = with_files(&[SAMPLE, few, some, many]);
-    for language in ["python", "js"] {
-        add_child(&project, language);
-        check_output(&project, SAMPLE, language, &expected(&messages(SAMPLE)));
+pub fn scripts() {
+    let counts = [
+        MESSAGES,
+        TYPED_SCRIPT_MESSAGES,
+        JSON_SCRIPT_MESSAGES,
+        SAMPLE,
+    ];
+    let project = with_files(&counts);
+    let children = [PYTHON_TYPED, PYTHON_JSON, JS_TYPED, JS_JSON];
+    for child in children {
+        add_child(&project, WEIR, child);
     }
-    let sized = |count, child, size: usize| {
-        weir(
-            &project,
-            count,
-            child,
-            &format!("{ONE_WORKER}\nsize = {size}"),
-        )
+    check_samples(&project, &children);
+    let typed = |child| weir(&project, TYPED_SCRIPT_MESSAGES, child, ONE_WORKER);
+    let json = |child| weir(&project, JSON_SCRIPT_MESSAGES, child, ONE_WORKER);
+    let [native, python, python_json, js, js_json] = run_rounds(
+        "File to standard output, Python and JavaScript, one worker",
+        [
+            ("native Rust loop", &|| native(&project, "convert")),
+            ("Weir, typed Python", &|| typed(PYTHON_TYPED)),
+            ("Weir, Python, JSON in the child", &|| json(PYTHON_JSON)),
+            ("Weir, typed JavaScript", &|| typed(JS_TYPED)),
+            ("Weir, JavaScript, JSON in the child", &|| json(JS_JSON)),
+        ],
+    );
+    python.compare_with_target(0.08, &native);
+    python.compare_by_cpu(&native, None);
+    python.compare(&python_json, None);
+    js.compare(&native, None);
+    js.compare_by_cpu(&native, None);
+    js.compare(&js_json, None);
+}
+
+/// Compares typed JavaScript with the same in an older `weir`, which builds it with its own SDK.
+pub fn baseline() {
+    let Ok(older) = env::var("WEIR_BENCH_BASELINE") else {
+        return println!("\nNo baseline: set `WEIR_BENCH_BASELINE` to the path of an older `weir`");
+    };
+    // A timed run finds the program by this name, in the folder that the project puts on the `PATH`.
+    let is_usable = older.starts_with('/') && older.ends_with("/weir");
+    assert!(is_usable, "give the absolute path of a file called `weir`");
+    let (count, settings) = (TYPED_SCRIPT_MESSAGES, format!("{ONE_WORKER}\n{FIELDS}"));
+    let [before, now] = [&older, WEIR].map(|program| {
+        let project = add_files(Project::new(program, ""), &[count, SAMPLE]);
+        add_child(&project, program, JS_TYPED);
+        let sample = output(&project, SAMPLE, JS_TYPED, &settings);
+        check_lines(&sample, messages(SAMPLE));
+        project
+    });
+    let [before, now] = run_rounds(
+        &format!("File to standard output, {count} messages, typed JavaScript, one worker"),
+        [
+            ("baseline", &|| weir(&before, count, JS_TYPED, &settings)),
+            ("Weir", &|| weir(&now, count, JS_TYPED, &settings)),
+        ],
+    );
+    now.compare_with_target(2.5, &before);
+}
+
+pub fn batch_sizes() {
+    let few = MESSAGES / 100;
+    let project = with_files(&[few, MESSAGES]);
+    let sized = |count, size: usize| {
+        let batch = format!("{ONE_WORKER}\nsize = {size}");
+        weir(&project, count, RUST_TYPED, &batch)
     };
     run_rounds(
-        "File to discard, one worker, by language and batch size",
+        "File to standard output, typed Rust, one worker, by batch size",
         [
-            ("Rust, 1", &|| sized(few, "workload", 1)),
-            ("Rust, 100", &|| sized(many, "workload", 100)),
-            ("Rust, 1000", &|| sized(many, "workload", 1000)),
-            ("Rust, 10000", &|| sized(many, "workload", 10_000)),
-            ("Python, 1000", &|| sized(some, "python", 1000)),
-            ("JavaScript, 1000", &|| sized(some, "js", 1000)),
+            ("1", &|| sized(few, 1)),
+            ("100", &|| sized(MESSAGES, 100)),
+            ("1000", &|| sized(MESSAGES, 1000)),
+            ("10000", &|| sized(MESSAGES, 10_000)),
         ],
     );
 }

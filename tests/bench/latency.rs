@@ -10,10 +10,11 @@ use lapin::{BasicProperties, Connection, options::BasicConsumeOptions};
 use weir_tests::{Project, Running, block_on, servers::rabbitmq::Rabbit};
 
 use crate::{
+    backlog::Broker,
     bare,
     measure::{met_or_missed, min_median_max},
-    relay::{Broker, Route},
-    setup::{WEIR, message, rounds},
+    relay::Route,
+    setup::{RUST_TYPED, WEIR, message, rounds},
 };
 
 const PINGS: u32 = 5000;
@@ -67,15 +68,16 @@ pub fn under_light_load() {
         Project::new(WEIR, ""),
         Rabbit::shared().uri(),
     );
+    let empty = broker.backlog(0, message);
     let run = |start: &dyn Fn(&Route<'_>) -> Running| {
-        let route = broker.route(&[]);
+        let route = empty.route();
         let _running = start(&route);
         ping(&uri, &route.from, &route.to, PINGS, INTERVAL)
     };
     let both = |_| {
         [
             run(&|route| route.bare(&project)),
-            run(&|route| route.weir(&project, "workload", "duration = '2ms'")),
+            run(&|route| route.weir(&project, RUST_TYPED, "duration = '2ms'")),
         ]
     };
     let by_round = Vec::from_iter((0..rounds()).map(both));

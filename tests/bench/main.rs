@@ -1,11 +1,14 @@
 //! Benchmarks Weir against the same work in native Rust, and against other products.
 
+mod backlog;
 mod bare;
 mod brokers;
 mod chart;
 mod file;
 mod latency;
 mod measure;
+mod output;
+mod peers;
 mod postgres;
 mod relay;
 mod rounds;
@@ -19,10 +22,13 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const CASES: [(&str, fn()); 14] = [
+const CASES: [(&str, fn()); 17] = [
     ("kafka", brokers::kafka),
+    ("kafka-scripts", brokers::kafka_scripts),
     ("amqp", brokers::amqp),
-    ("file", file::child_forms),
+    ("file", file::rust),
+    ("file-scripts", file::scripts),
+    ("baseline", file::baseline),
     ("postgres", postgres::throughput),
     ("sizes", file::batch_sizes),
     ("latency", latency::under_light_load),

@@ -15,12 +15,19 @@ pub struct Usage {
     pub messages: f64,
     pub seconds: f64,
     pub cpu_seconds: f64,
+    /// Only for a local Kafka.
+    pub broker_cpu_seconds: Option<f64>,
     pub peak_mebibytes: f64,
 }
 
 impl Usage {
     pub fn rate(&self) -> f64 {
         self.messages / self.seconds
+    }
+
+    /// Messages a second of CPU time.
+    pub fn cpu_rate(&self) -> f64 {
+        self.messages / self.cpu_seconds
     }
 }
 
@@ -35,6 +42,7 @@ pub fn until_exit(process: &Child, messages: usize) -> Usage {
         messages: messages as f64,
         seconds: start.elapsed().as_secs_f64(),
         cpu_seconds: cpu_seconds(process.id()),
+        broker_cpu_seconds: None,
         peak_mebibytes: peak,
     }
 }

@@ -100,7 +100,7 @@ pub fn throughput() {
     );
     whole.compare_with_target(0.7, &bare);
     paged.compare_with_target(0.7, &bare);
-    paged.compare(&bare_paged, None);
+    paged.compare_with_target(0.9, &bare_paged);
     let growth = paged.peak_mebibytes()[1] / tenth.peak_mebibytes()[1];
     println!(
         "  peak memory, all / a tenth: {growth:.2}; target {MAX_MEMORY_GROWTH} or less: {}",

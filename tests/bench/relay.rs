@@ -2,138 +2,134 @@
 
 use std::{
     env,
-    path::PathBuf,
+    path::Path,
     thread::sleep,
     time::{Duration, Instant},
 };
 
 use rdkafka::Message;
-use weir_tests::{
-    Project, Running, Signal, eventually, fresh_name, repository,
-    servers::{
-        kafka::Kafka,
-        rabbitmq::{AmqpClient, Rabbit},
-    },
-};
+use weir_tests::{Project, Running, Signal, eventually, servers::kafka::Kafka};
 
 use crate::{
+    backlog::{Backlog, Broker, PARTITIONS},
     measure::{Usage, cpu_seconds, peak_mebibytes},
-    setup::{assert_same_output, prepare},
+    output::{Digest, Record},
+    setup::prepare,
 };
 
+/// The share of the results before the clock starts, in which a program joins its group and a JVM
+/// compiles.
+const WARM_UP: f64 = 0.3;
+
+/// The share of the results after the clock stops, in which some partitions have run out and the
+/// last batches linger.
+const TAIL: f64 = 0.05;
+
 /// The interval between counts of the results. Each count costs the broker time.
-const POLL_INTERVAL: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const RESULTS_WAIT: Duration = Duration::from_secs(600);
 const ACKNOWLEDGEMENT_WAIT: Duration = Duration::from_millis(500);
 
-pub enum Broker {
-    Amqp {
-        client: Box<AmqpClient>,
-        uri: String,
-    },
-    Kafka(&'static Kafka),
-}
-
-/// A source and a sink on one broker. Both are deleted on drop.
+/// A source with a backlog, and an empty sink. On Kafka, the sink's name is also the group's.
 pub struct Route<'a> {
-    broker: &'a Broker,
+    backlog: &'a Backlog<'a>,
     pub from: String,
     pub to: String,
-    backlog: usize,
 }
 
-impl Broker {
-    pub fn amqp() -> Self {
-        let rabbit = Rabbit::shared();
-        Self::Amqp {
-            client: Box::new(rabbit.client()),
-            uri: rabbit.uri(),
-        }
-    }
-
-    pub fn kafka() -> Self {
-        Self::Kafka(Kafka::for_benchmark())
-    }
-
-    pub fn route(&self, backlog: &[String]) -> Route<'_> {
-        let [from, to] = [(); 2].map(|()| fresh_name());
-        match self {
-            Self::Amqp { client, .. } => {
-                client.declare(&from, Default::default());
-                client.declare(&to, Default::default());
-                client.fill(&from, backlog);
-            }
-            Self::Kafka(kafka) => {
-                kafka.create(&from, 1);
-                kafka.create(&to, 1);
-                kafka.fill(&from, backlog);
-            }
-        }
-        let (broker, backlog) = (self, backlog.len());
-        Route {
-            broker,
-            from,
-            to,
-            backlog,
-        }
-    }
-
-    /// Timed from its first result to its last, which leaves out starting and joining a group.
-    pub fn measure_run(
-        &self,
-        backlog: &[String],
-        expected: &[Vec<u8>],
-        start: impl Fn(&Route<'_>) -> Running,
-    ) -> Usage {
-        let route = self.route(backlog);
-        let (usage, running) = route.time(start(&route), 1, expected);
-        route.check_acknowledgements(running);
-        route.check_results(expected);
-        usage
-    }
+/// The state of a run at one moment.
+struct Progress {
+    results: usize,
+    time: Instant,
+    cpu_seconds: f64,
+    broker_cpu_seconds: Option<f64>,
 }
 
-impl Route<'_> {
-    /// Measures from when the sink has `first` results until it has them all.
-    pub fn time(
-        &self,
-        mut running: Running,
-        first: usize,
-        expected: &[Vec<u8>],
-    ) -> (Usage, Running) {
-        let id = running.process.id();
-        let mut wait_for_results = |wanted: usize| {
-            let mut count = 0;
-            running.until("the results are there", |_| {
-                count = self.results();
-                sleep(if count < wanted {
-                    POLL_INTERVAL
-                } else {
-                    Duration::ZERO
+impl<'a> Route<'a> {
+    pub fn new(backlog: &'a Backlog<'a>, from: String) -> Self {
+        let to = backlog.broker.create();
+        Self { backlog, from, to }
+    }
+
+    /// Leaves out the warm-up and the tail, and returns once the sink has all the results.
+    pub fn time_steady_part(&self, running: &mut Running) -> Usage {
+        self.time(running, WARM_UP, 1.0 - TAIL)
+    }
+
+    /// Measures from when the sink has the share `start` of the results until it has the share `end`.
+    pub fn time(&self, running: &mut Running, start: f64, end: f64) -> Usage {
+        let all = self.backlog.expected.records as f64;
+        let [start, end, _] = [start, end, 1.0].map(|it| self.wait(running, (it * all) as usize));
+        let timed = (end.results - start.results) as f64 / all;
+        let broker = end.broker_cpu_seconds.zip(start.broker_cpu_seconds);
+        Usage {
+            messages: self.backlog.count as f64 * timed,
+            seconds: (end.time - start.time).as_secs_f64(),
+            cpu_seconds: end.cpu_seconds - start.cpu_seconds,
+            broker_cpu_seconds: broker.map(|(end, start)| end - start),
+            peak_mebibytes: peak_mebibytes(running.process.id()).unwrap(),
+        }
+    }
+
+    /// Polls at a fixed interval, because `eventually` backs off and could overshoot the tail.
+    fn wait(&self, running: &mut Running, wanted: usize) -> Progress {
+        let deadline = Instant::now() + RESULTS_WAIT;
+        let mut results = self.results();
+        while results < wanted {
+            let runs = running.process.try_wait().unwrap().is_none();
+            assert!(
+                runs && Instant::now() < deadline,
+                "it stopped at {results} results"
+            );
+            sleep(POLL_INTERVAL);
+            results = self.results();
+        }
+        let broker = match self.backlog.broker {
+            Broker::Amqp { .. } => None,
+            Broker::Kafka(kafka) => kafka.process_id(),
+        };
+        Progress {
+            results,
+            time: Instant::now(),
+            cpu_seconds: cpu_seconds(running.process.id()),
+            broker_cpu_seconds: broker.map(cpu_seconds),
+        }
+    }
+
+    fn results(&self) -> usize {
+        match self.backlog.broker {
+            Broker::Amqp { client, .. } => client.ready(&self.to),
+            Broker::Kafka(kafka) => kafka.count_in_one_request(&self.to, PARTITIONS as i32),
+        }
+    }
+
+    /// The order is checked only for a queue, because partitions have none between them.
+    pub fn check_results(&self) {
+        let mut found = Digest::default();
+        match self.backlog.broker {
+            Broker::Amqp { client, .. } => {
+                let mut previous = None;
+                for delivery in client.drain(&self.to) {
+                    let record = Record::parse(&delivery.data);
+                    assert!(previous < Some(record.id), "{record:?} is out of order");
+                    previous = Some(record.id);
+                    found.add(&record);
+                }
+            }
+            Broker::Kafka(kafka) => {
+                kafka.for_each(&self.to, |it| {
+                    found.add(&Record::parse(it.payload().unwrap()))
                 });
-                count >= wanted
-            });
-            (count, Instant::now(), cpu_seconds(id))
-        };
-        let (first, last) = (wait_for_results(first), wait_for_results(expected.len()));
-        let timed = (expected.len() - first.0) as f64 / expected.len() as f64;
-        let usage = Usage {
-            messages: self.backlog as f64 * timed,
-            seconds: (last.1 - first.1).as_secs_f64(),
-            cpu_seconds: last.2 - first.2,
-            peak_mebibytes: peak_mebibytes(id).unwrap(),
-        };
-        (usage, running)
+            }
+        }
+        assert_eq!(found, self.backlog.expected, "the results are wrong");
     }
 
-    pub fn check_results(&self, expected: &[Vec<u8>]) {
-        assert_same_output(&self.drain(), expected);
-    }
-
-    fn check_acknowledgements(&self, mut running: Running) {
-        let from = &self.from;
-        match self.broker {
+    pub fn check_acknowledgements(&self, mut running: Running) {
+        let Self { backlog, from, to } = self;
+        match backlog.broker {
             Broker::Kafka(kafka) => running.until("all is committed", |_| {
-                kafka.committed(from, from) == [self.backlog as i64]
+                kafka.committed(to, from).iter().sum::<i64>() == backlog.count as i64
             }),
             Broker::Amqp { client, .. } => {
                 // Unacknowledged messages are counted only once their consumer has gone.
@@ -147,15 +143,15 @@ impl Route<'_> {
 
     /// The manifest's keys for its source and its sink.
     pub fn keys(&self) -> [String; 2] {
-        let Self { from, to, .. } = self;
-        match self.broker {
+        let Self { backlog, from, to } = self;
+        match backlog.broker {
             Broker::Amqp { uri, .. } => {
                 [from, to].map(|queue| format!("type = 'amqp'\nuri = '{uri}'\nqueue = '{queue}'"))
             }
             Broker::Kafka(Kafka { brokers, .. }) => {
                 let keys = format!("type = 'kafka'\nbrokers = '{brokers}'");
                 [
-                    format!("{keys}\ntopics = ['{from}']\ngroup = '{from}'"),
+                    format!("{keys}\ntopics = ['{from}']\ngroup = '{to}'"),
                     format!("{keys}\ntopic = '{to}'"),
                 ]
             }
@@ -169,58 +165,27 @@ impl Route<'_> {
     }
 
     pub fn bare(&self, project: &Project) -> Running {
-        self.launch(project, env::current_exe().unwrap(), "bare")
+        self.launch(project, &env::current_exe().unwrap(), &["bare"])
     }
 
-    /// Starts another product. `script` is a file in `tests/bench/peers`.
-    pub fn peer(&self, project: &Project, script: &str) -> Running {
-        let installed = env::var_os("WEIR_BENCH_PEERS").map(PathBuf::from);
-        let installed = installed.expect("run this with `make`, which installs the peers");
-        let script = repository().join("tests/bench/peers").join(script);
-        self.launch(
-            project,
-            installed.join("bin/python"),
-            script.to_str().unwrap(),
-        )
-    }
-
-    fn launch(&self, project: &Project, program: PathBuf, first: &str) -> Running {
-        let Self { from, to, .. } = self;
-        match self.broker {
-            Broker::Amqp { uri, .. } => project.program(&program, &[first, "amqp", uri, from, to]),
-            Broker::Kafka(Kafka { brokers, .. }) => {
-                project.program(&program, &[first, "kafka", brokers, from, to, from])
-            }
-        }
-    }
-
-    fn results(&self) -> usize {
-        match self.broker {
-            Broker::Amqp { client, .. } => client.ready(&self.to),
-            Broker::Kafka(kafka) => kafka.count(&self.to),
-        }
-    }
-
-    fn drain(&self) -> Vec<Vec<u8>> {
-        match self.broker {
-            Broker::Amqp { client, .. } => {
-                (client.drain(&self.to).into_iter().map(|it| it.data)).collect()
-            }
-            Broker::Kafka(kafka) => {
-                let records = kafka.read(&self.to);
-                (records.iter().map(|it| it.payload().unwrap().to_vec())).collect()
-            }
-        }
+    /// Starts `program` with the arguments in `first`, followed by those that describe the route.
+    pub fn launch(&self, project: &Project, program: &Path, first: &[&str]) -> Running {
+        let Self { backlog, from, to } = self;
+        let route: &[&str] = match backlog.broker {
+            Broker::Amqp { uri, .. } => &["amqp", uri, from, to],
+            Broker::Kafka(Kafka { brokers, .. }) => &["kafka", brokers, from, to, to],
+        };
+        project.program(program, &[first, route].concat())
     }
 }
 
 impl Drop for Route<'_> {
     fn drop(&mut self) {
-        for name in [&self.from, &self.to] {
-            match self.broker {
-                Broker::Amqp { client, .. } => client.delete(name),
-                Broker::Kafka(kafka) => kafka.delete(name),
-            }
+        let broker = self.backlog.broker;
+        broker.delete(&self.to);
+        // A source topic stays for the next run.
+        if let Broker::Amqp { .. } = broker {
+            broker.delete(&self.from);
         }
     }
 }

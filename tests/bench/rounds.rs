@@ -20,19 +20,27 @@ pub fn run_rounds<const N: usize>(title: &str, candidates: [Candidate<'_>; N]) -
     println!("\n{title}; median of {} runs (least to most)", rounds());
     let by_round = (0..rounds()).map(|_| candidates.map(|(_, run)| run()));
     let by_round: Vec<[Usage; N]> = by_round.collect();
-    let row = |[name, rate, cpu, memory]: [&str; 4]| {
-        println!("  {name:<30} {rate:<32} {cpu:<24} {memory}");
+    let row = |[name, rate, cpu, memory, broker]: [&str; 5]| {
+        let line = format!("  {name:<37} {rate:<32} {cpu:<24} {memory:<18} {broker}");
+        println!("{}", line.trim_end());
     };
-    row(["", "messages/s", "µs of CPU/message", "peak MiB"]);
+    let has_broker = by_round[0][0].broker_cpu_seconds.is_some();
+    let broker = if has_broker {
+        "broker's µs/message"
+    } else {
+        ""
+    };
+    row(["", "messages/s", "µs of CPU/message", "peak MiB", broker]);
     std::array::from_fn(|index| {
         let it = Results {
             name: candidates[index].0,
             runs: by_round.iter().map(|it| it[index]).collect(),
         };
-        let cpu = min_median_max(it.runs.iter().map(|it| it.cpu_seconds * 1e6 / it.messages));
+        let cpu = min_median_max(it.runs.iter().map(|it| 1e6 / it.cpu_rate()));
         let figures = [(it.rates(), 0), (cpu, 2), (it.peak_mebibytes(), 0)];
         let [rate, cpu, memory] = figures.map(|(figure, digits)| with_range(figure, digits));
-        row([it.name, &rate, &cpu, &memory]);
+        let broker = it.broker_cpu().map(|it| with_range(it, 2));
+        row([it.name, &rate, &cpu, &memory, &broker.unwrap_or_default()]);
         it
     })
 }
@@ -51,17 +59,33 @@ impl Results {
         min_median_max(self.runs.iter().map(|it| it.peak_mebibytes))
     }
 
-    /// Prints the ratio of the two rates. Each run is paired with the other's from the same round.
+    /// Microseconds of the broker's CPU time a message.
+    fn broker_cpu(&self) -> Option<[f64; 3]> {
+        let runs = self.runs.iter();
+        let each = runs.map(|it| Some(it.broker_cpu_seconds? * 1e6 / it.messages));
+        each.collect::<Option<Vec<_>>>().map(min_median_max)
+    }
+
+    /// Prints the ratio of the two rates by wall time.
     pub fn compare(&self, other: &Self, target: Option<f64>) {
-        let pairs = self.runs.iter().zip(&other.runs);
-        let ratios = min_median_max(pairs.map(|(own, other)| own.rate() / other.rate()));
-        let target_text =
-            target.map(|it| format!("; target {it} or more: {}", met_or_missed(ratios[1] >= it)));
-        let (ratio, target_text) = (with_range(ratios, 2), target_text.unwrap_or_default());
-        println!("  {} / {}: {ratio}{target_text}", self.name, other.name);
+        self.print_ratio(other, Usage::rate, "", target);
+    }
+
+    pub fn compare_by_cpu(&self, other: &Self, target: Option<f64>) {
+        self.print_ratio(other, Usage::cpu_rate, ", by CPU", target);
     }
 
     pub fn compare_with_target(&self, target: f64, other: &Self) {
         self.compare(other, Some(target));
+    }
+
+    /// Each run is paired with the other's from the same round.
+    fn print_ratio(&self, other: &Self, rate: fn(&Usage) -> f64, by: &str, target: Option<f64>) {
+        let pairs = self.runs.iter().zip(&other.runs);
+        let ratios = min_median_max(pairs.map(|(own, other)| rate(own) / rate(other)));
+        let target_text =
+            target.map(|it| format!("; target {it} or more: {}", met_or_missed(ratios[1] >= it)));
+        let (ratio, target_text) = (with_range(ratios, 3), target_text.unwrap_or_default());
+        println!("  {} / {}{by}: {ratio}{target_text}", self.name, other.name);
     }
 }

@@ -5,15 +5,16 @@ use std::{fs::File, thread::sleep, time::Duration};
 use weir_tests::{Project, fresh_name};
 
 use crate::{
-    brokers::QUEUE_MESSAGES,
-    file::{self, ONE_WORKER},
+    backlog::{Backlog, Broker},
+    file::{self, ONE_WORKER, TWO_WORKERS},
     measure::{Usage, met_or_missed, min_median_max, peak_mebibytes},
-    relay::Broker,
+    output::check_lines,
     rounds::{Results, run_rounds},
-    setup::{WEIR, expected, message_with_note, messages, prepare, rounds, write_lines},
+    setup::{RUST_TYPED, WEIR, message, message_with_note, prepare, rounds, write_lines},
 };
 
 const FILE_MESSAGES: usize = 4_000_000;
+const QUEUE_MESSAGES: usize = 200_000;
 const TOPIC_MESSAGES: usize = 2_000_000;
 const LARGE_MESSAGES: usize = 1500;
 const STALL: Duration = Duration::from_secs(3);
@@ -23,19 +24,24 @@ const BOUND_MEBIBYTES: f64 = 320.0;
 
 /// Timed from before the step subscribes, because much of a short backlog is fetched before the
 /// first result.
-fn relay(broker: &Broker, project: &Project, backlog: &[String]) -> Usage {
-    let (route, expected) = (broker.route(backlog), expected(backlog));
-    let mut running = route.weir(project, "workload", "concurrency = 2");
+fn relay(backlog: &Backlog<'_>, project: &Project) -> Usage {
+    let route = backlog.route();
+    let mut running = route.weir(project, RUST_TYPED, TWO_WORKERS);
     running.until_logged("reading");
-    let (usage, _running) = route.time(running, 0, &expected);
-    route.check_results(&expected);
+    let usage = route.time(&mut running, 0.0, 1.0);
+    route.check_results();
     usage
+}
+
+/// A tenth of a backlog, and all of it.
+fn backlogs(broker: &Broker, count: usize, message: fn(usize) -> String) -> [Backlog<'_>; 2] {
+    [count / 10, count].map(|count| broker.backlog(count, message))
 }
 
 /// Subtracts the time to start and stop, which would count against the shorter run.
 fn from_file(project: &Project, count: usize, batch: &str) -> Usage {
     project.write("0", "");
-    let [empty, mut usage] = [0, count].map(|count| file::weir(project, count, "workload", batch));
+    let [empty, mut usage] = [0, count].map(|count| file::weir(project, count, RUST_TYPED, batch));
     usage.seconds -= empty.seconds;
     usage
 }
@@ -62,7 +68,8 @@ fn report_growth(results: &[Results], backlogs: impl IntoIterator<Item = usize>)
 
 pub fn backlog() {
     let project = file::with_files(&[FILE_MESSAGES / 10, FILE_MESSAGES]);
-    let (broker, all) = (Broker::amqp(), messages(QUEUE_MESSAGES));
+    let broker = Broker::amqp();
+    let [tenth, all] = backlogs(&broker, QUEUE_MESSAGES, message);
     let from_file = |count| from_file(&project, count, ONE_WORKER);
     report_growth(
         &run_rounds(
@@ -70,59 +77,54 @@ pub fn backlog() {
             [
                 ("file, a tenth", &|| from_file(FILE_MESSAGES / 10)),
                 ("file, all", &|| from_file(FILE_MESSAGES)),
-                ("RabbitMQ, a tenth", &|| {
-                    relay(&broker, &project, &all[..QUEUE_MESSAGES / 10])
-                }),
-                ("RabbitMQ, all", &|| relay(&broker, &project, &all)),
+                ("RabbitMQ, a tenth", &|| relay(&tenth, &project)),
+                ("RabbitMQ, all", &|| relay(&all, &project)),
             ],
         ),
-        [FILE_MESSAGES, QUEUE_MESSAGES].map(|count| count * all[QUEUE_MESSAGES / 2].len()),
+        [FILE_MESSAGES, QUEUE_MESSAGES].map(|count| count * message(count / 2).len()),
     );
 }
 
-fn large(count: usize) -> Vec<String> {
-    let note = "x".repeat(1_000_000);
-    (0..count).map(|id| message_with_note(id, &note)).collect()
+fn large(id: usize) -> String {
+    message_with_note(id, &"x".repeat(1_000_000))
 }
 
 pub fn large_messages() {
-    let (broker, project, all) = (
-        Broker::amqp(),
-        Project::new(WEIR, ""),
-        large(LARGE_MESSAGES),
-    );
-    let tenth = &all[..LARGE_MESSAGES / 10];
-    for lines in [tenth, &all] {
-        write_lines(&project, &lines.len().to_string(), lines.iter().cloned());
+    let (broker, project) = (Broker::amqp(), Project::new(WEIR, ""));
+    let [tenth, all] = backlogs(&broker, LARGE_MESSAGES, large);
+    for count in [tenth.count, all.count] {
+        write_lines(&project, &count.to_string(), (0..count).map(large));
     }
-    file::check_output(&project, tenth.len(), "workload", &expected(tenth));
-    let from_file = |count| from_file(&project, count, "concurrency = 2");
+    let sample = file::output(&project, tenth.count, RUST_TYPED, "");
+    check_lines(&sample, (0..tenth.count).map(large));
+    let from_file = |count| from_file(&project, count, TWO_WORKERS);
     report_growth(
         &run_rounds(
             &format!("{LARGE_MESSAGES} messages of 1 MB"),
             [
-                ("file, a tenth", &|| from_file(tenth.len())),
-                ("file, all", &|| from_file(all.len())),
-                ("RabbitMQ, a tenth", &|| relay(&broker, &project, tenth)),
-                ("RabbitMQ, all", &|| relay(&broker, &project, &all)),
+                ("file, a tenth", &|| from_file(tenth.count)),
+                ("file, all", &|| from_file(all.count)),
+                ("RabbitMQ, a tenth", &|| relay(&tenth, &project)),
+                ("RabbitMQ, all", &|| relay(&all, &project)),
             ],
         ),
-        [LARGE_MESSAGES * all[0].len(); 2],
+        [LARGE_MESSAGES * large(0).len(); 2],
     );
 }
 
 pub fn kafka_backlog() {
     let (broker, project) = (Broker::kafka(), Project::new(WEIR, ""));
-    let all = messages(TOPIC_MESSAGES);
-    kafka_growth("Ten times the backlog", &broker, &project, &all);
+    let backlogs = backlogs(&broker, TOPIC_MESSAGES, message);
+    let bytes = TOPIC_MESSAGES * message(TOPIC_MESSAGES / 2).len();
+    kafka_growth("Ten times the backlog", &project, &backlogs, bytes);
 }
 
 pub fn kafka_large_messages() {
     let (broker, project) = (Broker::kafka(), Project::new(WEIR, ""));
-    let all = large(LARGE_MESSAGES);
+    let backlogs = backlogs(&broker, LARGE_MESSAGES, large);
     let title = format!("{LARGE_MESSAGES} messages of 1 MB");
-    kafka_growth(&title, &broker, &project, &all);
-    let route = broker.route(&all);
+    kafka_growth(&title, &project, &backlogs, LARGE_MESSAGES * large(0).len());
+    let route = backlogs[1].route();
     // Each run gets its own group, or it would wait for the session of the last, killed, host to
     // expire.
     let [source, _] = route.keys();
@@ -130,24 +132,24 @@ pub fn kafka_large_messages() {
     stall(&project, &[("Kafka, 1 MB messages", &source)]);
 }
 
-fn kafka_growth(title: &str, broker: &Broker, project: &Project, all: &[String]) {
-    let tenth = &all[..all.len() / 10];
+fn kafka_growth(title: &str, project: &Project, [tenth, all]: &[Backlog<'_>; 2], bytes: usize) {
     // A warm-up, because the broker is slow until its JVM has compiled it.
-    relay(broker, project, tenth);
+    relay(tenth, project);
     let results = run_rounds(
         title,
         [
-            ("Kafka, a tenth", &|| relay(broker, project, tenth)),
-            ("Kafka, all", &|| relay(broker, project, all)),
+            ("Kafka, a tenth", &|| relay(tenth, project)),
+            ("Kafka, all", &|| relay(all, project)),
         ],
     );
-    report_growth(&results, [all.iter().map(String::len).sum()]);
+    report_growth(&results, [bytes]);
 }
 
 pub fn stalled_sink() {
     let (project, amqp) = (file::with_files(&[FILE_MESSAGES]), Broker::amqp());
     // Each backlog is twice the bound or more.
-    let route = amqp.route(&large(LARGE_MESSAGES));
+    let backlog = amqp.backlog(LARGE_MESSAGES, large);
+    let route = backlog.route();
     let file = || format!("type = 'file'\npath = '{FILE_MESSAGES}'");
     let queue = || route.keys()[0].clone();
     stall(
@@ -168,7 +170,7 @@ fn stall(project: &Project, sources: &[Source<'_>]) {
             .write(true)
             .open(project.path("stalled"));
         let sink = "type = 'file'\npath = 'stalled'\nformat = 'lines'";
-        prepare(project, source, "copier", sink, "concurrency = 2");
+        prepare(project, source, "copier", sink, TWO_WORKERS);
         let mut running = project.start();
         running.until_logged("reading");
         sleep(STALL);

@@ -6,12 +6,18 @@ use std::{
     io::{BufWriter, Write},
 };
 
-use serde_json::Value as Json;
 use weir_tests::Project;
 
-use crate::bare;
-
 pub const WEIR: &str = env!("CARGO_BIN_EXE_weir");
+
+// The workload's children. A typed one gets rows and returns records, and the host parses and writes
+// the JSON. The others have the JSON in the child.
+pub const RUST_TYPED: &str = "workload";
+pub const RUST_JSON: &str = "json";
+pub const PYTHON_TYPED: &str = "python-typed";
+pub const PYTHON_JSON: &str = "python-json";
+pub const JS_TYPED: &str = "js-typed";
+pub const JS_JSON: &str = "js-json";
 
 pub fn rounds() -> usize {
     env::var("WEIR_BENCH_ROUNDS").map_or(5, |it| it.parse().unwrap())
@@ -31,35 +37,8 @@ pub fn message_with_note(id: usize, note: &str) -> String {
     )
 }
 
-pub fn messages(count: usize) -> Vec<String> {
-    (0..count).map(message).collect()
-}
-
-/// The output of the native code for `messages`.
-pub fn expected(messages: &[String]) -> Vec<Vec<u8>> {
-    (messages
-        .iter()
-        .filter_map(|it| bare::convert(it.as_bytes())))
-    .collect()
-}
-
-pub fn assert_same_output(found: &[impl AsRef<[u8]>], expected: &[Vec<u8>]) {
-    // JavaScript writes 50.0 as 50.
-    let parse = |bytes: &[u8]| {
-        let mut document: Json = serde_json::from_slice(bytes).unwrap();
-        document["fahrenheit"] = document["fahrenheit"].as_f64().into();
-        document
-    };
-    assert_eq!(
-        found.len(),
-        expected.len(),
-        "records are missing or repeated"
-    );
-    for (found, expected) in found.iter().zip(expected) {
-        if found.as_ref() != expected {
-            assert_eq!(parse(found.as_ref()), parse(expected));
-        }
-    }
+pub fn messages(count: usize) -> impl Iterator<Item = String> {
+    (0..count).map(message)
 }
 
 /// Syncs the file, so that writing it back does not disturb a timed run.
@@ -69,12 +48,12 @@ pub fn write_lines(project: &Project, name: &str, lines: impl Iterator<Item = St
     file.into_inner().unwrap().sync_all().unwrap();
 }
 
-/// Builds the workload in `python` or `js`, as `LANGUAGE.wasm`.
-pub fn add_child(project: &Project, language: &str) {
-    let source = Project::empty(WEIR).with_copy_of(&format!("tests/bench/children/{language}"));
+/// Builds a child in `tests/bench/children` with the program `weir`, and copies it to the project.
+pub fn add_child(project: &Project, weir: &str, child: &str) {
+    let source = Project::empty(weir).with_copy_of(&format!("tests/bench/children/{child}"));
     source.command("build").exits(0);
-    let built = std::fs::read(source.path(&format!("workload-{language}.wasm")));
-    project.write(&format!("{language}.wasm"), built.unwrap());
+    let name = format!("{child}.wasm");
+    project.write(&name, std::fs::read(source.path(&name)).unwrap());
 }
 
 /// Writes `step.toml` and checks it, so that no timed run compiles the child.

@@ -1,7 +1,7 @@
-//! `native convert|print|read FILE`: the workload with no sandbox, the same with its results
-//! printed, or only the reading that it needs.
+//! `native convert|read FILE`: the workload with no sandbox, from a file to standard output, or
+//! only the reading that it needs.
 
-#[path = "../../../../guests/examples/workload/src/lib.rs"]
+#[path = "../../../children/json/src/lib.rs"]
 mod workload;
 
 use std::{
@@ -9,28 +9,27 @@ use std::{
     error::Error,
     fs::File,
     hint::black_box,
-    io::{BufRead, BufReader},
+    io::{self, BufRead, BufReader, BufWriter, Write},
 };
 
 use weir::Json;
 
+const BUFFER: usize = 256 << 10;
+
 fn main() -> Result<(), Box<dyn Error>> {
     let [_, job, path] = &Vec::from_iter(env::args())[..] else {
-        return Err("give `convert`, `print` or `read`, and a file".into());
+        return Err("give `convert` or `read`, and a file".into());
     };
-    let mut file = BufReader::with_capacity(256 << 10, File::open(path)?);
-    let (converts, prints) = (job != "read", job == "print");
-    let (mut line, mut out) = (String::new(), Vec::new());
+    let mut file = BufReader::with_capacity(BUFFER, File::open(path)?);
+    let mut out = BufWriter::with_capacity(BUFFER, io::stdout().lock());
+    let (converts, mut line) = (job == "convert", String::new());
     while file.read_line(&mut line)? > 0 {
         if converts && let Some(Json(it)) = workload::readings(Json(serde_json::from_str(&line)?)) {
             serde_json::to_writer(&mut out, &it)?;
-            if prints {
-                println!("{}", str::from_utf8(&out)?);
-            }
+            out.write_all(b"\n")?;
         }
-        black_box((&line, &out));
+        black_box(&line);
         line.clear();
-        out.clear();
     }
-    Ok(())
+    Ok(out.flush()?)
 }

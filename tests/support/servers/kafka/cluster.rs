@@ -15,7 +15,7 @@ use rdkafka::{
     client::DefaultClientContext,
     consumer::{BaseConsumer, CommitMode, Consumer},
     error::{KafkaError, KafkaResult, RDKafkaErrorCode},
-    message::OwnedMessage,
+    message::{BorrowedMessage, OwnedMessage},
     producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext},
 };
 
@@ -88,6 +88,11 @@ impl Kafka {
 
     fn nodes(&self) -> &Nodes {
         self.nodes.as_ref().expect("the brokers are local")
+    }
+
+    /// The first broker's process, unless the brokers are external.
+    pub fn process_id(&self) -> Option<u32> {
+        self.nodes.as_ref().map(|it| it.process_id(0))
     }
 
     pub fn port(&self) -> u16 {
@@ -256,6 +261,20 @@ impl Kafka {
         }) as usize
     }
 
+    /// Like [`Self::count`], but cheap enough for the broker to be asked during a timed run.
+    pub fn count_in_one_request(&self, topic: &str, partitions: i32) -> usize {
+        let mut all = TopicPartitionList::new();
+        all.add_partition_range(topic, 0, partitions - 1);
+        all.set_all_offsets(Offset::End).unwrap();
+        retry(|| {
+            let ends = (self.observer).offsets_for_times(all.clone(), REQUEST_TIMEOUT)?;
+            let ends = ends.elements();
+            (ends.iter())
+                .map(|it| it.error().map(|()| it.offset().to_raw().unwrap()))
+                .sum::<KafkaResult<i64>>()
+        }) as usize
+    }
+
     fn partition_list(&self, topic: &str) -> TopicPartitionList {
         let mut all = TopicPartitionList::new();
         all.add_partition_range(topic, 0, self.partitions(topic) - 1);
@@ -263,6 +282,13 @@ impl Kafka {
     }
 
     pub fn read(&self, topic: &str) -> Vec<OwnedMessage> {
+        let mut records = Vec::new();
+        self.for_each(topic, |record| records.push(record.detach()));
+        records
+    }
+
+    /// Reads a topic to its end, without keeping its records.
+    pub fn for_each(&self, topic: &str, mut visit: impl FnMut(&BorrowedMessage<'_>)) {
         let mut config = self.config();
         config.set("group.id", fresh_name());
         config.set("enable.partition.eof", "true");
@@ -273,16 +299,15 @@ impl Kafka {
         let mut all = self.partition_list(topic);
         all.set_all_offsets(Offset::Beginning).unwrap();
         consumer.assign(&all).unwrap();
-        let (mut records, mut ended) = (Vec::new(), HashSet::new());
+        let mut ended = HashSet::new();
         let start = Instant::now();
         while ended.len() < all.count() {
             match consumer.poll(Duration::from_secs(1)) {
-                Some(Ok(record)) => records.push(record.detach()),
+                Some(Ok(record)) => visit(&record),
                 Some(Err(KafkaError::PartitionEOF(partition))) => drop(ended.insert(partition)),
                 other => assert!(start.elapsed() < WAIT_LIMIT, "{other:?}"),
             }
         }
-        records
     }
 
     fn group_client(&self, group: &str) -> BaseConsumer {

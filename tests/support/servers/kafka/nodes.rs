@@ -91,10 +91,15 @@ impl Nodes {
         &self.storage.folder
     }
 
+    pub fn process_id(&self, node: usize) -> u32 {
+        let daemon = self.running[node].lock().unwrap();
+        let id = fs::read_to_string(daemon.as_ref().unwrap().folder.join("pid"));
+        id.unwrap().trim().parse().unwrap()
+    }
+
     pub fn stop(&self, node: usize, signal: Signal) {
-        let daemon = self.running[node].lock().unwrap().take().unwrap();
-        let id = fs::read_to_string(daemon.folder.join("pid")).unwrap();
-        let id: i32 = id.trim().parse().unwrap();
+        let id = self.process_id(node) as i32;
+        let _daemon = self.running[node].lock().unwrap().take();
         kill_process(Pid::from_raw(id).unwrap(), signal).unwrap();
         eventually("the broker has gone", || {
             !fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|it| !it.contains(") Z "))

@@ -1,4 +1,4 @@
-"""The benchmark's work, for the Python child and the peers alike."""
+"""The benchmark's work on parsed JSON, for this child and the peers alike."""
 
 from typing import Any
 

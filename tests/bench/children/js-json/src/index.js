@@ -1,4 +1,4 @@
-// The benchmark's work.
+// The benchmark's work, with the JSON in the child.
 
 import { child } from "weir";
 
