@@ -30,7 +30,7 @@ def build(project: Path, out: Path) -> None:
     if uses_http(project) or uses_http(packages):
         command += ["-d", _SDK / "wit" / "http.wit", "-w", "weir:python/http-child"]
     else:
-        command += ["-w", "child"]
+        command += ["-w", "declaring-child"]
 
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)

@@ -10,18 +10,25 @@ from wit_world.imports import records
 from weir import Abort, Refuse, Retry
 
 from . import columns, loading, modules, snapshot
+from .fields import Row
 from .problems import Mistake
 from .reasons import text_of
 from .runner import Runner
 
 _SIGNATURE = loading.load_child()
 _TYPE_NAMES = {it: it.name.lower() for it in records.FieldType}
-_OUTPUTS = [
-    contract.Output(
-        name, [records.Field(it.name, records.FieldType[it.kind.type.upper()]) for it in row.fields]
-    )
-    for name, row in _SIGNATURE.outputs.items()
-]
+
+
+def _declared(row: Row) -> list[records.Field]:
+    return [records.Field(it.name, records.FieldType[it.kind.type.upper()]) for it in row.fields]
+
+
+_OUTPUTS = [contract.Output(name, _declared(row)) for name, row in _SIGNATURE.outputs.items()]
+
+
+class InputDeclaration:
+    def input_fields(self) -> list[records.Field]:
+        return _declared(_SIGNATURE.input)
 
 
 class ChildTransformation:
