@@ -6,10 +6,21 @@ from typing import Any
 
 from wit_world.imports import records
 
+from .fields import Field
 from .input import Stored
 
 _TO_FLAGS = bytes.maketrans(b"01", b"\0\1")
 _TO_DIGITS = bytes.maketrans(b"\0\1", b"01")
+
+# What a null's slot holds, if not empty bytes.
+_FILLERS = {
+    "boolean": False,
+    "integer": 0,
+    "timestamp": 0,
+    "number": 0.0,
+    "string": "",
+    "pairs": (),
+}
 
 
 def read(column: records.Column, field_type: str, rows: int) -> Stored:
@@ -31,22 +42,22 @@ def read(column: records.Column, field_type: str, rows: int) -> Stored:
     return Stored(_with_nulls(values, column.present), has_nulls=column.present is not None)
 
 
-def write(field_type: str, values: Sequence[Any]) -> records.Column:
+def write(field: Field, values: list[Any]) -> records.Column:
+    field_type, present = field.kind.type, None
+    if field.optional:
+        values, present = _without_nulls(values, _FILLERS.get(field_type, b""))
     match field_type:
         case "boolean":
-            values, present = _without_nulls(values, False)
             stored = records.Values_Bits(_write_bits(values))
         case "integer" | "timestamp":
-            values, present = _without_nulls(values, 0)
             stored = records.Values_Integers(values)
         case "number":
-            values, present = _without_nulls(values, 0.0)
             stored = records.Values_Numbers(values)
+        case "string":
+            stored = records.Values_Packed(_write_texts(values))
         case "pairs":
-            values, present = _without_nulls(values, ())
             stored = records.Values_Pairs(_write_pairs(values))
         case _:
-            values, present = _without_nulls(values, b"")
             stored = records.Values_Packed(_write_bytes(values))
     return records.Column(stored, present)
 
@@ -75,9 +86,9 @@ def _with_nulls(values: list[Any], present: bytes | None) -> list[Any]:
     return [value if flag else None for value, flag in zip(values, flags, strict=True)]
 
 
-def _without_nulls(values: Sequence[Any], filler: Any) -> tuple[list[Any], bytes | None]:
+def _without_nulls(values: list[Any], filler: Any) -> tuple[list[Any], bytes | None]:
     if None not in values:
-        return list(values), None
+        return values, None
     present = _write_bits([it is not None for it in values])
     return [filler if it is None else it for it in values], present
 
@@ -89,6 +100,13 @@ def _write_bits(flags: Sequence[bool]) -> bytes:
 
 def _write_bytes(values: Sequence[bytes]) -> records.Packed:
     return records.Packed(_offsets(values), b"".join(values))
+
+
+def _write_texts(values: Sequence[str]) -> records.Packed:
+    text = "".join(values)
+    if not text.isascii():
+        return _write_bytes(list(map(str.encode, values)))
+    return records.Packed(_offsets(values), text.encode())
 
 
 def _write_pairs(rows: Sequence[Sequence[tuple[bytes, bytes | None]]]) -> records.Pairs:

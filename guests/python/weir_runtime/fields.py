@@ -7,11 +7,12 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, get_origin
 
+from weir import Refuse
 from weir._types import Pairs
 
 from . import documents, values
 from .hints import examine, is_record, members, spelling
-from .problems import Mistake
+from .problems import Mistake, Unfit
 from .shapes import shaper, unchanged
 
 Convert = Callable[[Any], Any]
@@ -29,6 +30,11 @@ class Kind:
     @property
     def type(self) -> str:
         return next(iter(self.reads))
+
+    @property
+    def is_mutable(self) -> bool:
+        """Such a value is stored as soon as it is emitted, before the child can change it."""
+        return self.type in ("json", "pairs")
 
 
 _KINDS: dict[Any, Kind] = {
@@ -52,6 +58,14 @@ class Field:
     kind: Kind
     optional: bool
     attribute: str = ""
+
+    def store(self, value: Any) -> Any:
+        if value is None and self.optional:
+            return None
+        try:
+            return self.kind.store(value)
+        except Unfit as unfit:
+            raise Refuse(f"field `{self.name}`: {unfit}") from None
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,6 @@ class Input:
         self.fields = row.fields
         self.columns = [_find(field, given) for field in row.fields]
         self.types = [given[column][1] for column in self.columns]
-        self.make_row = _row_maker(row)
 
     def convert(self, columns: Sequence[Stored], reject: Reject) -> list[Sequence[Any]]:
         """Takes the columns that `self.columns` lists. A rejected value becomes `None`."""
@@ -55,16 +54,6 @@ def _find(field: Field, given: Sequence[tuple[str, str]]) -> int:
             f"give it its type in `[fields]`, as in {fix}"
         )
     return column
-
-
-def _row_maker(row: Row) -> Callable[..., Any]:
-    record = row.record
-    if record is None:
-        return unchanged
-    if any(field.kw_only is True for field in dataclasses.fields(record)):
-        names = [field.attribute for field in row.fields]
-        return lambda *values: record(**dict(zip(names, values, strict=True)))
-    return record
 
 
 def _convert(field: Field, read: Convert, column: Stored, reject: Reject) -> Sequence[Any]:

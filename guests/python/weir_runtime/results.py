@@ -1,6 +1,5 @@
 """Gathers one batch's records and refusals."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +8,7 @@ from weir._types import To
 
 from .fields import Row
 from .output import Emitted, Output
-
-Put = Callable[[int | None, Any], None]
+from .plan import Plan, Put
 
 
 @dataclass(frozen=True)
@@ -21,8 +19,10 @@ class Outcome:
 
 
 class Results:
-    def __init__(self, outputs: Mapping[str, Row]) -> None:
-        self._outputs = {name: Output(row) for name, row in outputs.items()}
+    def __init__(self, plan: Plan) -> None:
+        self._outputs = {
+            name: Output(row, plan.copiers[name]) for name, row in plan.signature.outputs.items()
+        }
         self.refused: dict[int, Refuse | Retry] = {}
         self.stop: str | None = None
         self.failure: Refuse | Retry | Abort | None = None

@@ -8,10 +8,10 @@ from weir import Abort, Emitter, Refuse, Retry, Stop
 
 from .fields import Field
 from .input import Input, Stored
+from .plan import Plan
 from .problems import LeftOut, Mistake, Unfit
 from .reasons import describe, text_of
 from .results import Outcome, Results
-from .signature import Signature
 
 _MANY = (list, tuple, Iterator)
 
@@ -20,12 +20,13 @@ class Runner:
     """A child with its setup. `root` starts the paths of the author's files."""
 
     def __init__(
-        self, signature: Signature, root: str, parameters: str, fields: Sequence[tuple[str, str]]
+        self, plan: Plan, root: str, parameters: str, fields: Sequence[tuple[str, str]]
     ) -> None:
-        self.signature = signature
+        self.plan = plan
+        self.signature = plan.signature
         self.root = root
         self.parameters = self._read_parameters(parameters)
-        self.input = Input(signature.input, fields)
+        self.input = Input(plan.signature.input, fields)
 
     def transform(self, columns: Sequence[Stored]) -> Outcome:
         """Takes the columns that `input.columns` lists, and raises what fails the whole batch."""
@@ -56,20 +57,22 @@ class _Batch:
     def __init__(self, runner: Runner, columns: Sequence[Stored]) -> None:
         self._runner = runner
         self._stored = columns
-        self.results = Results(runner.signature.outputs)
+        self.results = Results(runner.plan)
         converted = runner.input.convert(columns, self._reject)
-        self._rows: Iterator[tuple[int, Any]] = enumerate(zip(*converted, strict=True))
+        self._make_row = runner.plan.row_maker(*converted)
+        # The indexes of the rows that could be read.
+        self._places: Sequence[int] = range(len(converted[0]))
         if self.results.refused:
-            self._rows = (it for it in self._rows if it[0] not in self.results.refused)
+            self._places = [it for it in self._places if it not in self.results.refused]
 
     def run_rows(self) -> None:
         runner, put, routes = self._runner, self.results.put, self.results.routes
-        function, make_row = runner.signature.function, runner.input.make_row
+        function, make_row = runner.signature.function, self._make_row
         fans_out, has_parameters = runner.signature.fans_out, bool(runner.parameters)
         parameters = runner.parameters[0] if has_parameters else None
-        for place, values in self._rows:
+        for place in self._places:
             try:
-                row = make_row(*values)
+                row = make_row(place)
                 result = function(row, parameters) if has_parameters else function(row)
                 if result is None:
                     continue
@@ -87,10 +90,9 @@ class _Batch:
 
     def run_whole(self) -> None:
         runner, rows, places = self._runner, [], []
-        make_row = runner.input.make_row
-        for place, values in self._rows:
+        for place in self._places:
             try:
-                rows.append(make_row(*values))
+                rows.append(self._make_row(place))
                 places.append(place)
             except Exception as error:
                 self.fail(place, error)

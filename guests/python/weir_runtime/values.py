@@ -6,8 +6,8 @@ from typing import Any
 
 from .problems import Unfit
 
-LEAST_INTEGER = -(2**63)
-GREATEST_INTEGER = 2**63 - 1
+_LEAST_INTEGER = -(2**63)
+_GREATEST_INTEGER = 2**63 - 1
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -45,7 +45,7 @@ def store_boolean(value: Any) -> bool:
 def store_integer(value: Any) -> int:
     if not isinstance(value, int) or isinstance(value, bool):
         raise _wrong_type("int", value)
-    if not LEAST_INTEGER <= value <= GREATEST_INTEGER:
+    if not _LEAST_INTEGER <= value <= _GREATEST_INTEGER:
         raise Unfit("it does not fit in 64 bits")
     return int(value)
 
@@ -77,7 +77,12 @@ def store_decimal(value: Any) -> bytes:
     return format(value, "f").encode()
 
 
-def store_text(value: Any) -> bytes:
+def store_text(value: Any) -> str:
+    """The result is a plain `str`, even for a subclass."""
+    return _encode(value).decode()
+
+
+def _encode(value: Any) -> bytes:
     if not isinstance(value, str):
         raise _wrong_type("str", value)
     try:
@@ -95,7 +100,7 @@ def store_binary(value: Any) -> bytes:
 def store_pairs(value: Any) -> list[tuple[bytes, bytes | None]]:
     if not isinstance(value, list | tuple) or not all(map(_is_pair, value)):
         raise Unfit("expected a list of (str, bytes or None)")
-    return [(store_text(name), None if it is None else store_binary(it)) for name, it in value]
+    return [(_encode(name), None if it is None else store_binary(it)) for name, it in value]
 
 
 def _is_pair(value: Any) -> bool:

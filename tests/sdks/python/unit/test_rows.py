@@ -117,7 +117,7 @@ class Records(unittest.TestCase):
             return message.split()
 
         self.assertEqual(first_column(run(one, message=texts("a b"))), [b'["a","b"]'])
-        self.assertEqual(first_column(run(many, message=texts("a b"))), [b"a", b"b"])
+        self.assertEqual(first_column(run(many, message=texts("a b"))), ["a", "b"])
 
     def test_to_chooses_between_outputs_of_one_type(self):
         @weir.child(outputs={"left": str, "right": str})
@@ -135,7 +135,7 @@ class Records(unittest.TestCase):
             return message
 
         outer = functools.wraps(inner)(lambda message: inner(message).upper())
-        self.assertEqual(first_column(run(outer, message=texts("a"))), [b"A"])
+        self.assertEqual(first_column(run(outer, message=texts("a"))), ["A"])
 
 
 class Documents(unittest.TestCase):
@@ -146,7 +146,7 @@ class Documents(unittest.TestCase):
 
         good = '{"lines": [{"price": 12345678901234567.10, "weight": 1.50}]}'
         outcome = run(prices, message=texts(good, '{"lines": [{"price": []}]}'))
-        self.assertEqual(first_column(outcome), [b"12345678901234567.10 1.5"])
+        self.assertEqual(first_column(outcome), ["12345678901234567.10 1.5"])
         self.assertEqual(
             reasons(outcome),
             {1: "field `message`: at `lines[0].price`: expected a decimal number"},
