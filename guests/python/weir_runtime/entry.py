@@ -1,12 +1,11 @@
 """The component's exports. The top level runs once, in the build; each instance starts after it."""
 
-import gc
 from typing import ClassVar
 
 from wit_world.exports import child_transformation as contract
 from wit_world.imports import records
 
-from . import loading, modules, snapshot
+from . import heap, loading, modules, snapshot, warmup
 from .instance import Instance, fields_of
 from .plan import Plan
 
@@ -34,6 +33,5 @@ class ChildTransformation:
         return self._instance.transform(batch)
 
 
-# A collection that visited the snapshot's objects would make each instance copy their pages.
-gc.collect()
-gc.freeze()
+warmup.run()
+heap.settle()
