@@ -3,12 +3,11 @@
 import json
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import BuildError
+from . import BuildError, gil
 from .install import install_packages, install_tool, native_packages, run
 
 _SDK = Path(__file__).resolve().parent.parent
@@ -48,8 +47,13 @@ def build(project: Path, out: Path) -> None:
             raise BuildError(problem.read_text(encoding="utf-8"))
         if done.returncode != 0:
             raise BuildError(f"componentize-py failed:\n{done.stdout.strip()}")
-        # A running step never sees half a component.
-        Path(shutil.move(built, f"{out}.part")).replace(out)
+        component = bytearray(built.read_bytes())
+
+    gil.never_release(component)
+    # A running step never sees half a component.
+    part = Path(f"{out}.part")
+    part.write_bytes(component)
+    part.replace(out)
 
 
 def uses_http(folder: Path) -> bool:
