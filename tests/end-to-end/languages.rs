@@ -4,12 +4,16 @@ use std::path::Path;
 
 use weir_tests::{Finished, Project, free_port, repository};
 
-use crate::{blocks, component_cache::built_child, empty_folder, typed};
+use crate::{
+    blocks,
+    component_cache::{built_child, run_with_cached_builds},
+    empty_folder, typed,
+};
 
 /// Runs a page's `sh` blocks as one script, which must print each line of its `text` blocks.
-fn follow_tutorial(page: &str) {
-    let folder = empty_folder();
-    let done = folder.shell(&blocks(page, "sh")).finish().exits(0);
+fn follow_tutorial(sdk: &str, page: &str) {
+    let done =
+        run_with_cached_builds(&empty_folder(), sdk, "tutorial", &blocks(page, "sh")).exits(0);
     let done = done.never_says("warning").shows("2 passed, 0 failed");
     blocks(page, "text")
         .lines()
@@ -36,12 +40,12 @@ fn build(folder: &str) -> Project {
 }
 
 /// Runs the child `typed` in `built` on each named call and its JSON argument. Returns the results.
-fn call(built: &Path, calls: &[(&str, &str)]) -> (Vec<String>, Finished) {
+fn call(built: &Project, calls: &[(&str, &str)]) -> (Vec<String>, Finished) {
     let step = typed(&[], "[errors]\nthen = 'skip'");
     step.edit(
         "step.toml",
         "typed.wasm",
-        built.join("typed.wasm").to_str().unwrap(),
+        built.path("typed.wasm").to_str().unwrap(),
     );
     let rows = calls.iter().map(|(name, extra)| {
         format!("{{\"order\":\"engine\",\"full name\":\"{name}\",\"extra\":{extra}}}\n")
@@ -55,7 +59,7 @@ fn call(built: &Path, calls: &[(&str, &str)]) -> (Vec<String>, Finished) {
     (step.read("rows").lines().map(extra).collect(), done)
 }
 
-fn keeps_the_digits_that_it_leaves_alone(built: &Path) {
+fn keeps_the_digits_that_it_leaves_alone(built: &Project) {
     let members = r#""id":18446744073709551615,"price":1234567890.123456789,"a":0.1,"b":0.10000000000000001,"c":1.0,"d":1e999,"nest":[19.90,19.9,1E3]"#;
     let document = format!("{{{members}}}");
     let (results, _) = call(built, &[("spread", &document), ("renamed", &document)]);
@@ -99,17 +103,17 @@ fn start_from_a_step(language: &str) {
 
 #[test]
 fn rust_tutorial() {
-    follow_tutorial("guide/rust.md");
+    follow_tutorial("rust", "guide/rust.md");
 }
 
 #[test]
 fn python_tutorial() {
-    follow_tutorial("guide/python.md");
+    follow_tutorial("python", "guide/python.md");
 }
 
 #[test]
 fn javascript_tutorial() {
-    follow_tutorial("guide/javascript.md");
+    follow_tutorial("js", "guide/javascript.md");
 }
 
 #[test]
@@ -123,7 +127,7 @@ fn rust_passes_the_shared_cases() {
 fn python_passes_the_shared_cases_and_gives_native_results() {
     let [typed, _] = ["typed", "whole"].map(|child| {
         let built = built_child("python", child);
-        pass_shared_cases(child, &built);
+        pass_shared_cases(child, &built.path(""));
         built
     });
     keeps_the_digits_that_it_leaves_alone(&typed);
@@ -150,7 +154,7 @@ fn python_passes_the_shared_cases_and_gives_native_results() {
 fn javascript_passes_the_shared_cases_and_gives_native_results() {
     let [typed, _] = ["typed", "whole"].map(|child| {
         let built = built_child("js", child);
-        pass_shared_cases(child, &built);
+        pass_shared_cases(child, &built.path(""));
         built
     });
     keeps_the_digits_that_it_leaves_alone(&typed);

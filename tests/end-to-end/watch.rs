@@ -4,7 +4,7 @@ use std::fs;
 
 use weir_tests::{Project, Running, Signal, free_port, host::scrape};
 
-use crate::{empty_folder, project};
+use crate::{empty_folder, project, serve::metric};
 
 #[track_caller]
 fn until_printed(running: &mut Running, text: &str) {
@@ -15,7 +15,9 @@ fn until_printed(running: &mut Running, text: &str) {
 
 #[test]
 fn a_save_is_built_and_swapped_in_and_a_broken_one_leaves_the_last_build_running() {
-    let child = empty_folder();
+    // Optimising would take most of this test's time.
+    let child = (empty_folder().variable("CARGO_PROFILE_RELEASE_LTO", "off"))
+        .variable("CARGO_PROFILE_RELEASE_OPT_LEVEL", 0);
     child.command("new --lang rust").exits(0);
     child.edit("step.toml", "readings.csv", "-");
     child.edit("step.toml", "[child]", "[batch]\nsize = 1\n[child]");
@@ -75,11 +77,7 @@ fn the_memory_metric_follows_the_child_that_was_swapped_in() {
     ));
     replace_component(&step, "probe.wasm");
     let address = format!("127.0.0.1:{}", free_port());
-    let memory = || -> f64 {
-        let metrics = scrape(&address);
-        let line = (metrics.lines()).find(|it| it.starts_with("weir_step_memory_bytes"));
-        line.unwrap().rsplit(' ').next().unwrap().parse().unwrap()
-    };
+    let memory = || metric(&scrape(&address), r#"weir_step_memory_bytes{step="step"}"#);
     let mut running = step.weir(&["run", "--watch", "--metrics", &address]);
     running.feed("first\nsecond\n");
     until_printed(&mut running, "second");

@@ -65,7 +65,7 @@ fn relaying(queue: &str, more: &str) -> (Host, AmqpClient) {
 
 /// `name` includes its labels.
 #[track_caller]
-fn metric(text: &str, name: &str) -> f64 {
+pub fn metric(text: &str, name: &str) -> f64 {
     let value =
         (text.lines()).find_map(|it| it.strip_prefix(name)?.strip_prefix(' ')?.parse().ok());
     value.unwrap_or_else(|| panic!("no `{name}` in:\n{text}"))

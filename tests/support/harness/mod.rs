@@ -16,7 +16,7 @@ pub use daemon::Daemon;
 pub(crate) use http::http_client;
 pub use http::send_request;
 pub use process::{Finished, Running};
-pub use project::{Project, repository};
+pub use project::{Project, repository, source_files};
 pub use proxy::{Proxy, ProxyOptions};
 pub use rustix::process::Signal;
 pub(crate) use unique::fresh_identifier;

@@ -35,6 +35,22 @@ pub fn repository() -> PathBuf {
     tests.parent().unwrap().to_owned()
 }
 
+/// The files below `folder`, without build output. The paths are relative to it, and sorted.
+pub fn source_files(folder: &Path) -> Vec<PathBuf> {
+    let is_source = |entry: &DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        !BUILD_OUTPUT.iter().any(|end| name.ends_with(end))
+    };
+    let entries = WalkDir::new(folder).sort_by_file_name().into_iter();
+    let paths = entries
+        .filter_entry(is_source)
+        .map(|it| it.unwrap().into_path());
+    let files = paths.filter(|it| it.is_file());
+    files
+        .map(|it| it.strip_prefix(folder).unwrap().to_owned())
+        .collect()
+}
+
 pub struct Project {
     pub(super) weir: PathBuf,
     folder: TempDir,
@@ -64,16 +80,11 @@ impl Project {
     /// Copies in a folder of the repository, without its build output.
     pub fn with_copy_of(self, folder: &str) -> Self {
         let folder = repository().join(folder);
-        let is_source = |entry: &DirEntry| {
-            let name = entry.file_name().to_string_lossy();
-            !BUILD_OUTPUT.iter().any(|end| name.ends_with(end))
-        };
-        let entries = WalkDir::new(&folder).into_iter().filter_entry(is_source);
-        for path in entries.map(|it| it.unwrap().into_path()) {
-            if path.is_file() {
-                let name = path.strip_prefix(&folder).unwrap().to_str().unwrap();
-                self.write(name, fs::read(&path).unwrap());
-            }
+        for name in source_files(&folder) {
+            self.write(
+                name.to_str().unwrap(),
+                fs::read(folder.join(&name)).unwrap(),
+            );
         }
         self
     }

@@ -7,7 +7,7 @@ use std::{
 
 use weir_core::lock;
 use weir_pipeline::{Stats, StepOutcome};
-use weir_runtime::StartedChild;
+use weir_runtime::ChildSet;
 use weir_server::status::{StepState, StepStatus};
 
 use super::plan::{LocalStep, StepHandle};
@@ -20,7 +20,8 @@ struct RegisteredStep {
     name: String,
     state: StepState,
     stats: Arc<Stats>,
-    children: Vec<StartedChild>,
+    /// `None` once the step has ended.
+    children: Option<ChildSet>,
 }
 
 impl MetricsRegistry {
@@ -37,7 +38,7 @@ impl MetricsRegistry {
                 name: handle.name.clone(),
                 state: StepState::Running,
                 stats: step.stats.clone(),
-                children: handle.children.to_vec(),
+                children: Some(handle.children.clone()),
             });
         *self.steps() = registered.collect();
     }
@@ -47,13 +48,13 @@ impl MetricsRegistry {
         let is_running = |it: &&mut RegisteredStep| it.state == StepState::Running;
         let mut steps = self.steps();
         for step in (steps.iter_mut().filter(is_running)).filter(|it| it.name == handle.name) {
-            step.children = handle.children.to_vec();
+            step.children = Some(handle.children.clone());
         }
     }
 
     pub fn mark_ended(&self, name: &str, outcome: &StepOutcome) {
         for step in self.steps().iter_mut().filter(|it| it.name == name) {
-            step.children.clear();
+            step.children = None;
             step.state = match outcome {
                 StepOutcome::Clean(_) => StepState::Finished,
                 StepOutcome::Failed { .. } => StepState::Failed,
@@ -71,11 +72,7 @@ impl RegisteredStep {
         let status = StepStatus {
             name: self.name.clone(),
             state: self.state,
-            memory_bytes: self
-                .children
-                .iter()
-                .map(|it| it.child.memory_bytes() as u64)
-                .sum(),
+            memory_bytes: self.children.as_ref().map_or(0, ChildSet::memory_bytes),
             ..StepStatus::default()
         };
         (status, self.stats.clone())

@@ -1,6 +1,8 @@
 //! Thousands of seeded schedules, with faults in the source, the children, the sinks and the
 //! acknowledgements, and with kills and shutdowns.
 
+use std::thread;
+
 use fastrand::Rng;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -23,11 +25,19 @@ const FILTERED: &str = "copies=0";
 
 #[test]
 fn whatever_fails_each_acknowledged_message_was_delivered_filtered_or_dead_lettered() {
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime = builder.enable_time().start_paused(true).build().unwrap();
-    for seed in 0..SCHEDULES {
-        runtime.block_on(Schedule::new(seed).run());
-    }
+    let threads = thread::available_parallelism().unwrap().get();
+    let run_share = |first: usize| {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.enable_time().start_paused(true).build().unwrap();
+        for seed in (0..SCHEDULES).skip(first).step_by(threads) {
+            runtime.block_on(Schedule::new(seed).run());
+        }
+    };
+    thread::scope(|scope| {
+        for first in 0..threads {
+            scope.spawn(move || run_share(first));
+        }
+    });
 }
 
 struct Schedule {
