@@ -53,7 +53,10 @@ export async function componentOf(tools, { code, places, imports }) {
 function writeWorld(imports) {
   cpSync(join(SDK, "../../wit/child.wit"), "wit/deps/child.wit");
   cpSync(join(SDK, "src/sandbox/wasi.wit"), "wit/wasi.wit");
-  const items = ["include weir:child/child@1.0.0;", ...imports.map((name) => `import ${name};`)];
+  const items = [
+    "include weir:child/declaring-child@1.0.0;",
+    ...imports.map((name) => `import ${name};`),
+  ];
   writeFileSync("wit/guest.wit", `package weir:javascript;\nworld guest { ${items.join(" ")} }`);
 }
 

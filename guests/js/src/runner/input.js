@@ -20,13 +20,18 @@ import { isSet, unpack } from "./unpack.js";
 /** @type {FieldType[]} */
 const PACKED = ["string", "json", "decimal", "binary"];
 
-/** Reads a child's rows. Whatever does not depend on the step is prepared at build time. */
+/** Reads a child's fields. Whatever does not depend on the step is prepared at build time. */
 export class Input {
   /** @param {Field[]} fields */
   constructor(fields) {
     this.fields = fields;
     this.converters = fields.map(convertersOf);
-    this.assemble = assemblerOf(fields);
+  }
+
+  /** The fields to ask the host for. A child that reads none takes whatever it is given. */
+  declare() {
+    if (this.fields.length === 0) return undefined;
+    return this.fields.map(({ name, type }) => ({ name, type }));
   }
 
   /**
@@ -46,18 +51,18 @@ export class Input {
   }
 
   /**
+   * Returns the values of each field.
    * @param {Batch} batch
    * @param {Source[]} sources
    * @param {Reject} reject Hears of each value that does not fit. Its row must not be used.
    */
   read({ rows, columns }, sources, reject) {
-    const values = sources.map(({ column, convert }, at) => {
+    return sources.map(({ column, convert }, at) => {
       const field = this.fields[at];
       const { values, present } = columns[column];
       const stored = unpack(values, rows, field.type !== "binary");
       return convert || present ? convertAll(field, stored, present, convert, reject) : stored;
     });
-    return this.assemble(rows, values);
   }
 }
 
@@ -122,23 +127,6 @@ function convertAll({ name, isOptional }, stored, present, convert, reject) {
     }
   }
   return values;
-}
-
-/**
- * Generates an object literal, which is the cheapest way to make a row.
- * @param {Field[]} fields
- * @returns {(count: number, columns: ArrayLike<unknown>[]) => Record<string, unknown>[]}
- */
-function assemblerOf(fields) {
-  const members = fields.map(({ name }, column) => {
-    const key = JSON.stringify(name);
-    // Without brackets, `__proto__` would set the row's prototype.
-    return `${name === "__proto__" ? `[${key}]` : key}: columns[${column}][at]`;
-  });
-  const body = `const rows = [];
-    for (let at = 0; at < count; at++) rows[at] = { ${members.join(", ")} };
-    return rows;`;
-  return /** @type {ReturnType<typeof assemblerOf>} */ (new Function("count", "columns", body));
 }
 
 /**

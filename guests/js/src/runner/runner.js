@@ -2,6 +2,7 @@
 
 /** @import { Signature } from "../child.js" */
 /** @import * as contract from "./contract.js" */
+/** @import { Loop } from "./generate.js" */
 /** @import { Source } from "./input.js" */
 /** @import { Places } from "./places.js" */
 
@@ -11,11 +12,15 @@ import { Mistake, NOT_ASYNC, Unfit } from "../problems.js";
 import { shaperOf } from "../shapes.js";
 import { Abort } from "../signals.js";
 import { emitterOf } from "./emitter.js";
+import { assemblerOf, loopOf, writerOf } from "./generate.js";
 import { Input } from "./input.js";
-import { Output, writerOf } from "./output.js";
+import { Output } from "./output.js";
 import { describe } from "./reasons.js";
 import { Results } from "./results.js";
 import { unpack } from "./unpack.js";
+
+/** Limits the memory that a batch reserves for records that may never come. */
+const RESERVED_CELLS = 1 << 16;
 
 /** Created before the snapshot, so an instance pays only for `init` and `transform`. */
 export class Runner {
@@ -33,6 +38,9 @@ export class Runner {
     this.places = places;
     this.input = new Input(signature.input);
     this.writers = signature.outputs.map(({ fields }) => writerOf(fields));
+    const width = signature.outputs.reduce((sum, { fields }) => sum + fields.length, 1);
+    this.capacity = Math.floor(RESERVED_CELLS / width);
+    this.run = signature.isBatch ? wholeOf(signature) : loopOf(signature);
     const members = signature.parameters;
     this.shapeParameters = shaperOf({ type: "json", isOptional: false, members }, undefined);
   }
@@ -60,60 +68,12 @@ export class Runner {
     /** @type {Map<string, Output>} */
     const outputs = new Map();
     this.signature.outputs.forEach(({ name, fields }, at) => {
-      outputs.set(name, new Output(fields, this.writers[at]));
+      outputs.set(name, new Output(fields, this.writers[at], Math.min(batch.rows, this.capacity)));
     });
     const results = new Results(outputs, this.#describerOf(batch));
-    const rows = this.input.read(batch, this.#sources, (row, error) => results.fail(row, error));
-    if (this.signature.isBatch) this.#runWhole(rows, results);
-    else this.#runEach(rows, results);
+    const inputs = this.input.read(batch, this.#sources, (row, error) => results.fail(row, error));
+    this.run(batch.rows, inputs, this.#parameters, results);
     return results.finish();
-  }
-
-  /**
-   * @param {object[]} rows
-   * @param {Results} results
-   */
-  #runEach(rows, results) {
-    const { transform } = this.signature;
-    const parameters = this.#parameters;
-    const count = rows.length;
-    const hasUnreadable = results.refused.size > 0;
-    for (let row = 0; row < count; row++) {
-      if (hasUnreadable && results.refused.has(row)) continue;
-      current.row = row;
-      try {
-        const result = transform(rows[row], parameters);
-        if (result !== undefined) results.put(row, result);
-      } catch (error) {
-        results.fail(row, error);
-        if (results.failure) return;
-      }
-    }
-  }
-
-  /**
-   * @param {object[]} rows
-   * @param {Results} results
-   */
-  #runWhole(rows, results) {
-    const { transform } = this.signature;
-    let origins = [...rows.keys()];
-    if (results.refused.size > 0) {
-      origins = origins.filter((row) => !results.refused.has(row));
-      rows = origins.map((row) => rows[row]);
-    }
-    if (rows.length === 0) return;
-    noteOtherDigits(rows, origins);
-    current.row = WHOLE_BATCH;
-    try {
-      const returned = transform(rows, emitterOf(results, origins), this.#parameters);
-      if (returned instanceof Promise) throw new Abort(NOT_ASYNC);
-      if (returned !== undefined) {
-        throw new Abort("a whole-batch child returns nothing; give its records to `out.emit`");
-      }
-    } catch (error) {
-      results.fail(WHOLE_BATCH, error);
-    }
   }
 
   /**
@@ -137,4 +97,34 @@ export class Runner {
       );
     };
   }
+}
+
+/**
+ * Calls a whole-batch child with all readable rows.
+ * @param {Signature} signature
+ * @returns {Loop}
+ */
+function wholeOf({ input, transform }) {
+  const assemble = assemblerOf(input);
+  return (count, inputs, parameters, results) => {
+    let rows = assemble(count, inputs);
+    let origins = [];
+    for (let row = 0; row < count; row++) origins[row] = row;
+    if (results.refused.size > 0) {
+      origins = origins.filter((row) => !results.refused.has(row));
+      rows = origins.map((row) => rows[row]);
+    }
+    if (rows.length === 0) return;
+    noteOtherDigits(rows, origins);
+    current.row = WHOLE_BATCH;
+    try {
+      const returned = transform(rows, emitterOf(results, origins), parameters);
+      if (returned instanceof Promise) throw new Abort(NOT_ASYNC);
+      if (returned !== undefined) {
+        throw new Abort("a whole-batch child returns nothing; give its records to `out.emit`");
+      }
+    } catch (error) {
+      results.fail(WHOLE_BATCH, error);
+    }
+  };
 }

@@ -13,6 +13,9 @@ import { microsOfDate, Timestamp } from "../timestamp.js";
 
 /** @typedef {(value: unknown) => unknown} Store */
 
+export const LEAST_INTEGER = -(2n ** 63n);
+export const GREATEST_INTEGER = 2n ** 63n - 1n;
+
 /** @type {Record<FieldType, Store>} */
 const STORES = {
   boolean(value) {
@@ -81,7 +84,7 @@ export function unfitField(name, unfit) {
 
 /** @param {bigint} value */
 function within64Bits(value) {
-  if (value >= -0x8000_0000_0000_0000n && value <= 0x7fff_ffff_ffff_ffffn) return value;
+  if (value >= LEAST_INTEGER && value <= GREATEST_INTEGER) return value;
   throw new Unfit("it does not fit in 64 bits");
 }
 

@@ -4,6 +4,9 @@
 
 import { toText } from "../text.js";
 
+/** Texts of this many bytes on average are decoded one by one, which needs no copies of them. */
+const LONG_TEXT = 1024;
+
 /**
  * @param {Uint8Array} bits
  * @param {number} at
@@ -22,7 +25,7 @@ export function isSet(bits, at) {
 export function unpack({ tag, val }, rows, asText) {
   switch (tag) {
     case "bits":
-      return Array.from({ length: rows }, (_, row) => isSet(val, row));
+      return unpackBits(val, rows);
     case "packed":
       return asText ? unpackTexts(val) : unpackBytes(val);
     case "pairs":
@@ -30,6 +33,16 @@ export function unpack({ tag, val }, rows, asText) {
     default:
       return val;
   }
+}
+
+/**
+ * @param {Uint8Array} bits
+ * @param {number} count
+ */
+function unpackBits(bits, count) {
+  const items = [];
+  for (let at = 0; at < count; at++) items[at] = isSet(bits, at);
+  return items;
 }
 
 /** @param {Packed} packed */
@@ -49,15 +62,36 @@ function unpackBytes({ offsets, data }) {
  */
 function unpackTexts(packed) {
   const { offsets, data } = packed;
-  const whole = textIfValid(data);
-  if (typeof whole !== "string" || whole.length !== data.length) {
-    return unpackBytes(packed).map(textIfValid);
-  }
-  // In ASCII the offsets of bytes are those of characters, so one decoding serves all rows.
-  const items = [];
   const count = offsets.length - 1;
-  for (let at = 0; at < count; at++) items[at] = whole.substring(offsets[at], offsets[at + 1]);
+  if (data.length < count * LONG_TEXT) {
+    // One decoding serves all items, unless one holds a NUL or is no UTF-8.
+    const whole = textIfValid(separated(packed));
+    const items = typeof whole === "string" ? whole.split("\0", count + 1) : [];
+    if (items.length === count) return items;
+  }
+  const items = [];
+  const { buffer, byteOffset } = data;
+  for (let at = 0; at < count; at++) {
+    const start = offsets[at];
+    items[at] = textIfValid(new Uint8Array(buffer, byteOffset + start, offsets[at + 1] - start));
+  }
   return items;
+}
+
+/**
+ * The items with a NUL between them, because `split` is far faster than a `substring` for each.
+ * @param {Packed} packed At least one item.
+ */
+function separated({ offsets, data }) {
+  const count = offsets.length - 1;
+  const size = data.length;
+  // Copying within one array needs no view of each item, and the gaps are already zero.
+  const bytes = new Uint8Array(2 * size + count);
+  bytes.set(data);
+  for (let at = 0, start = 0; at < count;) {
+    bytes.copyWithin(size + start + at, start, (start = offsets[++at]));
+  }
+  return bytes.subarray(size, size + offsets[count] + count - 1);
 }
 
 /** @param {Uint8Array} bytes */

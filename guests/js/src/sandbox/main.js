@@ -1,6 +1,7 @@
 // The bundle's entry. It runs once, when the child is built, and the engine is then frozen.
 
 import { finishLoading } from "./globals.js";
+import "./warm.js";
 
 import exported from "weir:author";
 import places from "weir:places";
@@ -10,6 +11,8 @@ import { Runner } from "../runner/runner.js";
 
 const runner = new Runner(signatureOf(exported), places);
 finishLoading();
+
+export const inputDeclaration = { inputFields: () => runner.input.declare() };
 
 export const childTransformation = {
   init: runner.init.bind(runner),
