@@ -1,4 +1,4 @@
-//! `weir inspect`: what a component imports, may need to be granted, and emits.
+//! `weir inspect`: what a component imports, may need to be granted, reads and emits.
 
 use anyhow::Result;
 use weir_core::{Child, records::Field};
@@ -33,6 +33,13 @@ pub async fn inspect(under_test: &ChildUnderTest, has_step: bool) -> Result<Stri
         "grants",
         grants(&imports, has_step.then_some(&config.allow)),
     );
+    let declared = match compiled.declared_fields(config).await {
+        Ok(Some(declared)) if declared.is_empty() => "no field".to_owned(),
+        Ok(Some(declared)) => Field::list(&declared),
+        Ok(None) => "not declared".to_owned(),
+        Err(cause) => format!("not known: {cause}"),
+    };
+    section("reads", vec![declared]);
 
     let offline = OfflineRun::new(Default::default());
     match under_test

@@ -2,9 +2,10 @@
 
 use std::{ops::Deref, sync::Arc};
 
-use weir_core::{Child, records::Field};
-use weir_manifest::{Key, Problem};
-use weir_pipeline::ActiveGraph;
+use weir_core::{Child, SourceDescriptor, records::Field};
+use weir_formats::input_fields;
+use weir_manifest::{Key, Manifest, Problem};
+use weir_pipeline::{ActiveGraph, Step};
 use weir_sandbox::WasmChild;
 
 #[derive(Clone)]
@@ -21,12 +22,22 @@ pub struct StartedChild {
 #[derive(Clone)]
 pub struct ChildSet {
     graph: Arc<ActiveGraph>,
+    source: Arc<SourceDescriptor>,
     children: Vec<StartedChild>,
 }
 
 impl ChildSet {
-    pub(crate) fn new(graph: Arc<ActiveGraph>, children: Vec<StartedChild>) -> Self {
-        Self { graph, children }
+    pub(crate) fn new(step: &Step, children: Vec<StartedChild>) -> Self {
+        Self {
+            graph: step.graph.clone(),
+            source: Arc::new(step.descriptor().clone()),
+            children,
+        }
+    }
+
+    /// Whether a new plan would give a child with this declaration the fields that this run decodes.
+    pub(crate) fn has_input_for(&self, manifest: &Manifest, declared: Option<&[Field]>) -> bool {
+        input_fields(manifest, &self.source, declared).is_ok_and(|it| it == self[0].input)
     }
 
     pub fn memory_bytes(&self) -> u64 {

@@ -16,7 +16,7 @@ use crate::swapping::{ChildSet, StartedChild};
 
 /// Where the children's compiled code comes from.
 pub enum Components<'a> {
-    /// Compile each component in this process, just before its child starts.
+    /// Compile each component in this process, when it is first needed.
     Files(&'a Arc<Sandbox>),
     /// Use these, which are in the manifest's order.
     Precompiled(&'a [Arc<CompiledComponent>]),
@@ -45,6 +45,9 @@ pub struct Wiring<'a> {
     checkpoint: Option<Checkpoint>,
     /// See [`StepFactory::waits_for_source`].
     pub waits_for_source: bool,
+    /// The component of the step's own child, which is loaded early to be asked for its fields.
+    own_component: Option<Arc<CompiledComponent>>,
+    declared: Option<Vec<Field>>,
     started: Mutex<Vec<StartedChild>>,
 }
 
@@ -58,6 +61,8 @@ impl<'a> Wiring<'a> {
             offline: None,
             checkpoint: None,
             waits_for_source: false,
+            own_component: None,
+            declared: None,
             started: Mutex::default(),
         }
     }
@@ -68,26 +73,55 @@ impl<'a> Wiring<'a> {
     }
 
     /// See [`Step::plan`].
-    pub async fn plan(self) -> Result<PlannedStep, Problem> {
+    pub async fn plan(mut self) -> Result<PlannedStep, Problem> {
+        self.load_declaration().await?;
         let BuildContext { manifest, step, .. } = self.context;
         let step = Step::plan(manifest.clone(), step, &self).await?;
         Ok(self.finish(step))
     }
 
     /// See [`Step::plan_redrive`].
-    pub async fn plan_redrive(self) -> Result<PlannedStep, Problem> {
+    pub async fn plan_redrive(mut self) -> Result<PlannedStep, Problem> {
+        self.load_declaration().await?;
         let BuildContext { manifest, step, .. } = self.context;
         let step = Step::plan_redrive(manifest.clone(), step, &self).await?;
         Ok(self.finish(step))
     }
 
     fn finish(self, step: Step) -> PlannedStep {
-        let children = ChildSet::new(step.graph.clone(), lock(&self.started).clone());
+        let children = ChildSet::new(&step, lock(&self.started).clone());
         PlannedStep { step, children }
     }
 
-    /// Starts only the children, each with the input fields of its counterpart in `current`.
+    /// Starts only the children, to replace `current`. Returns `None` if the step's own child now
+    /// reads other fields, which takes a new plan.
     pub async fn start_replacements(
+        mut self,
+        current: &ChildSet,
+    ) -> Result<Option<Vec<StartedChild>>, Problem> {
+        self.load_declaration().await?;
+        if !current.has_input_for(self.context.manifest, self.declared_fields()) {
+            return Ok(None);
+        }
+        self.start_on_inputs_of(current).await.map(Some)
+    }
+
+    /// Starts only the children, to run on the batches of `live` whichever fields they ask for.
+    pub async fn start_shadows(mut self, live: &ChildSet) -> Result<Vec<StartedChild>, Problem> {
+        self.load_declaration().await?;
+        let has_input = live.has_input_for(self.context.manifest, self.declared_fields());
+        let started = self.start_on_inputs_of(live).await;
+        started.map_err(|problem| match has_input || problem.fix.is_some() {
+            true => problem,
+            false => problem.fix(
+                "a shadow gets only the live step's fields; run a version that needs others as a \
+                 step of its own",
+            ),
+        })
+    }
+
+    /// Starts each child with the input fields of its counterpart in `current`.
+    async fn start_on_inputs_of(
         self,
         current: &[StartedChild],
     ) -> Result<Vec<StartedChild>, Problem> {
@@ -95,6 +129,32 @@ impl<'a> Wiring<'a> {
             self.child(config, &old.key, &old.input).await?;
         }
         Ok(lock(&self.started).clone())
+    }
+
+    async fn load_declaration(&mut self) -> Result<(), Problem> {
+        let manifest = self.context.manifest;
+        let compiled = (self.next_component(&manifest.child, &Key::new("child"))).await?;
+        self.declared = compiled.declared_in(manifest).await?;
+        self.own_component = Some(compiled);
+        Ok(())
+    }
+
+    /// The component of the next child to start, whose section is `config`.
+    async fn next_component(
+        &self,
+        config: &manifest::Child,
+        key: &Key,
+    ) -> Result<Arc<CompiledComponent>, Problem> {
+        let index = lock(&self.started).len();
+        match (&self.own_component, &self.components) {
+            (Some(own), _) if index == 0 => Ok(own.clone()),
+            (_, Components::Precompiled(all)) => Ok(all[index].clone()),
+            (_, Components::Files(sandbox)) => {
+                let (folder, key) = (self.context.folder, key.join("component"));
+                let compiled = sandbox.compile(folder, &config.component, &key).await?;
+                Ok(Arc::new(compiled))
+            }
+        }
     }
 }
 
@@ -104,6 +164,10 @@ impl StepFactory for Wiring<'_> {
         self.context.source()
     }
 
+    fn declared_fields(&self) -> Option<&[Field]> {
+        self.declared.as_deref()
+    }
+
     async fn child(
         &self,
         config: &manifest::Child,
@@ -111,14 +175,7 @@ impl StepFactory for Wiring<'_> {
         input: &[Field],
     ) -> Result<Arc<dyn Child>, Problem> {
         let (folder, component_key) = (self.context.folder, key.join("component"));
-        let compiled = match self.components {
-            Components::Files(sandbox) => Arc::new(
-                sandbox
-                    .compile(folder, &config.component, &component_key)
-                    .await?,
-            ),
-            Components::Precompiled(all) => all[lock(&self.started).len()].clone(),
-        };
+        let compiled = self.next_component(config, key).await?;
         let options = StartOptions {
             config,
             key,

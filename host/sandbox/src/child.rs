@@ -7,8 +7,7 @@ use std::sync::{
 
 use async_trait::async_trait;
 use serde_json::{Map, Value as Json};
-use tokio::{sync::mpsc, time::timeout};
-use wasmtime::Store;
+use tokio::sync::mpsc;
 use weir_core::{
     CallKind, Child, ChildFailure, Folder, Outcome, Output, lock,
     records::{Field, Records},
@@ -21,12 +20,10 @@ use crate::{
         field, input, outcome,
         text::printable,
     },
+    call::{self, CallError, finish_call, start_cause},
     engine::{CompiledComponent, Sandbox},
     grants::ChildContext,
-    instance::{
-        IdleInstances, Instance, InstancePermit, InstanceState, MemoryPoolExhausted, Prints, crash,
-        new_store,
-    },
+    instance::{IdleInstances, Instance, InstancePermit, InstanceState, Prints, new_store},
     replay::{OfflineRun, Recorder, Recording, ReplayFile, ReplayStore, ReplayWriter},
 };
 
@@ -88,13 +85,6 @@ enum BatchTarget {
     New(InstancePermit, Option<Recorder>),
 }
 
-/// Why a call into an instance did not return.
-enum CallError {
-    /// The memory pool ran out. Retry once this many bytes can be reserved.
-    NeedsMemory(usize),
-    Failed(ChildFailure),
-}
-
 impl WasmChild {
     /// Runs the child's `init` once, to learn its outputs.
     pub async fn start(
@@ -146,14 +136,9 @@ impl WasmChild {
             match child.with_timeout(starting).await {
                 Ok((_, declared)) => break declared,
                 Err(CallError::NeedsMemory(more)) => needed = more,
-                Err(CallError::Failed(ChildFailure::Crash(cause))) => {
-                    return Err(StartError::Init(cause));
+                Err(CallError::Failed(failure)) => {
+                    return Err(StartError::Init(start_cause(failure)));
                 }
-                Err(CallError::Failed(ChildFailure::TimedOut(limit))) => {
-                    let cause = format!("it ran longer than its `timeout` ({limit}); raise that");
-                    return Err(StartError::Init(cause));
-                }
-                Err(CallError::Failed(other)) => return Err(StartError::Init(other.to_string())),
             }
         };
         child.outputs =
@@ -250,25 +235,16 @@ impl WasmChild {
         Ok((instance, returned))
     }
 
-    /// Applies the `timeout`. Dropping the future stops the child, whether it spins or sleeps.
+    /// Applies the `timeout`, and raises the memory estimate if the pool runs out.
     async fn with_timeout<T>(
         &self,
         call: impl Future<Output = wasmtime::Result<T>>,
     ) -> Result<T, CallError> {
-        let config = &self.context.config;
-        let _ticking = self.sandbox.ticker.ticking();
-        match timeout(config.timeout.0, call).await {
-            Ok(Ok(value)) => Ok(value),
-            Ok(Err(error)) if let Some(&MemoryPoolExhausted(bytes)) = error.downcast_ref() => {
-                let needed = (bytes * 2).min(config.memory.0);
-                self.memory_estimate.fetch_max(needed, Relaxed);
-                Err(CallError::NeedsMemory(needed))
-            }
-            Ok(Err(error)) => Err(CallError::Failed(ChildFailure::Crash(crash::explain(
-                &error, config,
-            )))),
-            Err(_) => Err(CallError::Failed(ChildFailure::TimedOut(config.timeout))),
+        let result = call::with_timeout(&self.sandbox, &self.context.config, call).await;
+        if let Err(CallError::NeedsMemory(needed)) = result {
+            self.memory_estimate.fetch_max(needed, Relaxed);
         }
+        result
     }
 
     /// Runs a batch in `idle` or a new instance, and starts again if the memory pool runs out.
@@ -321,15 +297,6 @@ impl WasmChild {
         outcome::outcome(returned, &self.outputs, input.rows(), max_result)
             .map_err(|error| ChildFailure::Crash(format!("its result is malformed: {error:#}")))
     }
-}
-
-/// Ends a call, and attaches the instance's last lines of standard error to its error.
-fn finish_call<T>(
-    result: wasmtime::Result<T>,
-    store: &Store<InstanceState>,
-) -> wasmtime::Result<T> {
-    store.data().finish_call();
-    result.map_err(|error| error.context(store.data().stderr_tail.clone()))
 }
 
 #[async_trait]

@@ -3,7 +3,9 @@
 //! A [`Sandbox`] compiles a component, and [`WasmChild::start`] turns the result into a
 //! [`weir_core::Child`]. Each module imports only those below it in this list:
 //!
-//! - `child`: runs each batch in an instance, under the time limit.
+//! - `child`: runs each batch in an instance.
+//! - `declaration`: asks a component which fields it reads.
+//! - `call`: applies the time limit to a call, and explains its failure.
 //! - `engine`: the Wasmtime engine, and compiling and linking.
 //! - `instance`: one running instance, its memory limit and its WASI imports.
 //! - `grants`: the folders and HTTP origins that a child may use.
@@ -12,7 +14,9 @@
 //! - `abi`: converting records to and from the types of `wit/child.wit`.
 
 mod abi;
+mod call;
 mod child;
+mod declaration;
 mod engine;
 mod grants;
 mod instance;

@@ -105,6 +105,13 @@ fn example(kind: FieldType) -> &'static str {
     }
 }
 
+/// Whether the source of the sample has a field of its own by this name.
+fn is_source_field(name: &str) -> bool {
+    ["message", "line_number"]
+        .iter()
+        .any(|it| it.eq_ignore_ascii_case(name))
+}
+
 fn manifest(package: &str, fields: &[Field]) -> String {
     let rule = |Field { name, kind }: &Field| {
         let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -113,19 +120,20 @@ fn manifest(package: &str, fields: &[Field]) -> String {
         } else {
             quoted(name)
         };
-        match name.as_str() {
-            // The source has fields of its own by these names.
-            "message" | "line_number" => {
-                format!("{key} = {{ pointer = \"/{name}\", type = \"{kind}\" }}\n")
-            }
-            _ => format!("{key} = \"{kind}\"\n"),
+        match is_source_field(name) {
+            true => format!("{key} = {{ pointer = \"/{name}\", type = \"{kind}\" }}\n"),
+            false => format!("{key} = \"{kind}\"\n"),
         }
     };
-    let rules: String = fields.iter().map(rule).collect();
+    // The child's own declaration is enough, unless one of its names would mean the source's field.
+    let section = match fields.iter().any(|it| is_source_field(&it.name)) {
+        true => format!("[fields]\n{}\n", String::from_iter(fields.iter().map(rule))),
+        false => String::new(),
+    };
     format!(
         "name = \"{package}\"\n\n\
          [source]\ntype = \"file\"\npath = \"sample.jsonl\"\nformat = \"jsonl\"\n\n\
-         [fields]\n{rules}\n\
+         {section}\
          [child]\ncomponent = \"{package}.wasm\"\n\n\
          [[downstream]]\ntype = \"file\"\npath = \"-\"\nformat = \"jsonl\"\n"
     )

@@ -12,7 +12,7 @@ use weir_manifest::{Count, Size};
 use crate::{
     args::CacheArgs,
     exit::{Exit, UsageError},
-    local::{ChildArgs, read_step},
+    local::{ChildArgs, step_fields},
     output::{Console, print},
 };
 
@@ -33,7 +33,7 @@ pub enum Command {
     Test(TestArgs),
     /// Measure a child's speed and memory
     Bench(BenchArgs),
-    /// Show a component's imports, the grants it needs, and its outputs
+    /// Show a component's imports, the grants it needs, the fields it reads, and its outputs
     Inspect(ChildArgs),
     /// Run a batch that a step saved when it failed
     Replay(ReplayArgs),
@@ -49,6 +49,8 @@ pub struct NewArgs {
     /// Give the child this manifest's fields as its input
     #[arg(long, value_name = "FILE")]
     step: Option<PathBuf>,
+    #[command(flatten)]
+    cache: CacheArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -109,7 +111,7 @@ pub struct ReplayArgs {
 impl Command {
     pub async fn run(self, console: &Console) -> anyhow::Result<Exit> {
         match self {
-            Self::New(new) => new.run(),
+            Self::New(new) => new.run().await,
             Self::Build { dir } => {
                 build(&Package::find(&dir).map_err(UsageError::from)?, console).await?;
                 Ok(Exit::Clean)
@@ -141,16 +143,19 @@ pub async fn build(package: &Package, console: &Console) -> anyhow::Result<()> {
 }
 
 impl NewArgs {
-    fn run(self) -> anyhow::Result<Exit> {
+    async fn run(self) -> anyhow::Result<Exit> {
         let language = match self.lang {
             Lang::Rust => Language::Rust,
             Lang::Python => Language::Python,
             Lang::Js => Language::JavaScript,
             Lang::Ts => Language::TypeScript,
         };
-        let step = self.step.as_deref().map(read_step).transpose()?;
-        let fields = step.as_ref().map(|step| &step.fields[..]);
-        let files = weir_author::scaffold(&self.dir, language, fields).map_err(UsageError::from)?;
+        let fields = match &self.step {
+            Some(step) => Some(step_fields(step, &self.cache).await?),
+            None => None,
+        };
+        let files = weir_author::scaffold(&self.dir, language, fields.as_deref())
+            .map_err(UsageError::from)?;
         let files: String = files.iter().map(|file| format!("  {file}\n")).collect();
         let there = match self.dir == Path::new(".") {
             true => "here".to_owned(),

@@ -27,6 +27,9 @@ fn describe(name: &str, step: &Step) -> String {
         line("decode", &decoding(decode));
     }
     line("fields", &Field::list(&step.input));
+    if step.manifest.fields.is_empty() {
+        origins(step).iter().for_each(|it| line("", it));
+    }
     line("batches", &batches(step));
     if step.manifest.batch.rate.count > 0 {
         line("rate", &format!("{} at most", step.manifest.batch.rate));
@@ -46,6 +49,29 @@ fn describe(name: &str, step: &Step) -> String {
         line(label, &sentence);
     }
     text
+}
+
+/// Says where the child's fields come from, when no `[fields]` does.
+fn origins(step: &Step) -> Vec<String> {
+    let source = step.descriptor();
+    let is_of_source = |name: &&str| {
+        source.fields.iter().any(|it| it.name == *name)
+            || source
+                .defaults
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(name))
+    };
+    let names = step.input.iter().map(|it| it.name.as_str());
+    let (of_source, of_body): (Vec<_>, Vec<_>) = names.partition(is_of_source);
+    let body = match step.manifest.decode {
+        Some(_) => "the decoded record",
+        None => "the JSON body",
+    };
+    [("the source", of_source), (body, of_body)]
+        .into_iter()
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(origin, names)| format!("from {origin}: {}", names.join(", ")))
+        .collect()
 }
 
 fn decoding(decode: &Decode) -> String {

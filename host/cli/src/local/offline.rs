@@ -13,8 +13,10 @@ use weir_core::{
     Folder,
     records::{Field, FieldType},
 };
+use weir_formats::input_fields;
 use weir_manifest::{Child, Document, Key, Manifest, Problem, Severity};
 use weir_runtime::{find_manifests, unreadable_report};
+use weir_sandbox::CompiledComponent;
 
 use crate::{args::CacheArgs, exit::UsageError, output::Console};
 
@@ -30,19 +32,16 @@ pub struct ChildArgs {
     cache: CacheArgs,
 }
 
-pub struct OfflineStep {
+/// A manifest that was read without its broker and its secrets.
+struct OfflineStep {
     document: Document,
     manifest: Manifest,
-    pub fields: Vec<Field>,
 }
 
 impl ChildArgs {
     pub async fn load(&self, console: &Console) -> anyhow::Result<(ChildUnderTest, Manifest)> {
-        let OfflineStep {
-            document,
-            manifest,
-            fields,
-        } = read_step(&self.path)?;
+        let offline = OfflineStep::read(&self.path)?;
+        let OfflineStep { document, manifest } = &offline;
         let (mut config, folder) = (manifest.child.clone(), document.folder().to_owned());
         config.name = Some(config.name());
         config.component = self
@@ -65,8 +64,9 @@ impl ChildArgs {
             .await;
         let compiled = compiled.map_err(|problem| match self.component {
             Some(_) => UsageError::from(anyhow!(problem)),
-            None => report(&document, &problem),
+            None => report(document, &problem),
         })?;
+        let fields = offline.fields(Some(&compiled)).await?;
         let step = document.step_name();
         Ok((
             ChildUnderTest {
@@ -76,7 +76,7 @@ impl ChildArgs {
                 step,
                 fields,
             },
-            manifest,
+            offline.manifest,
         ))
     }
 
@@ -94,13 +94,16 @@ impl ChildArgs {
             .sandbox(1)?
             .compile(&Folder::current_dir(), &self.path, &Key::default())
             .await;
+        let compiled = compiled.map_err(|problem| UsageError::from(anyhow!(problem)))?;
         let config = Child::new(self.path.clone());
+        // `weir inspect` reports a declaration that fails.
+        let declared = compiled.declared_fields(&config).await.ok().flatten();
         Ok(Some(ChildUnderTest {
-            compiled: compiled.map_err(|problem| UsageError::from(anyhow!(problem)))?,
+            compiled,
             step: config.name(),
             config,
             folder: PathBuf::new(),
-            fields: vec![Field::new("message", FieldType::String)],
+            fields: declared.unwrap_or_else(|| vec![Field::new("message", FieldType::String)]),
         }))
     }
 }
@@ -116,27 +119,55 @@ pub fn find_one_manifest(path: &Path) -> Result<PathBuf, UsageError> {
     }
 }
 
-/// Reads a manifest and its child's input fields. Needs no broker and no secrets.
-pub fn read_step(path: &Path) -> Result<OfflineStep, UsageError> {
-    let mut document = Document::read(&find_one_manifest(path)?)
-        .map_err(|error| UsageError(unreadable_report(path, error)))?;
-    let parsed = document.parse_offline::<Connectors>(&|name| env::var(name).ok());
-    let mut manifest = parsed.map_err(|problem| report(&document, &problem))?;
-    let (name, folder) = (document.step_name(), Folder::unconfined(document.folder()));
-    (manifest.load_descriptor_set(|path| folder.open_file(path)))
-        .map_err(|it| report(&document, &it))?;
-    let context = BuildContext {
-        will_read_source: false,
-        ..BuildContext::new(&name, &folder, &manifest)
-    };
-    let fields = (context.source_fields())
-        .and_then(|descriptor| weir_formats::input_fields(&manifest, &descriptor))
-        .map_err(|problem| report(&document, &problem))?;
-    Ok(OfflineStep {
-        document,
-        manifest,
-        fields,
-    })
+/// The fields that the manifest at `path` gives its child, which need not be built.
+pub async fn step_fields(path: &Path, cache: &CacheArgs) -> anyhow::Result<Vec<Field>> {
+    let offline = OfflineStep::read(path)?;
+    let OfflineStep { document, manifest } = &offline;
+    let component = document.folder().join(&manifest.child.component);
+    let mut compiled = None;
+    if manifest.fields.is_empty() && component.exists() {
+        let (sandbox, key) = (cache.sandbox(1)?, Key::new("child").join("component"));
+        let result = sandbox
+            .compile(&Folder::current_dir(), &component, &key)
+            .await;
+        compiled = Some(result.map_err(|problem| report(document, &problem))?);
+    }
+    Ok(offline.fields(compiled.as_ref()).await?)
+}
+
+impl OfflineStep {
+    fn read(path: &Path) -> Result<Self, UsageError> {
+        let mut document = Document::read(&find_one_manifest(path)?)
+            .map_err(|error| UsageError(unreadable_report(path, error)))?;
+        let parsed = document.parse_offline::<Connectors>(&|name| env::var(name).ok());
+        let mut manifest = parsed.map_err(|problem| report(&document, &problem))?;
+        let folder = Folder::unconfined(document.folder());
+        (manifest.load_descriptor_set(|path| folder.open_file(path)))
+            .map_err(|it| report(&document, &it))?;
+        Ok(Self { document, manifest })
+    }
+
+    /// The input fields of the step's own child, whose component is `compiled`.
+    async fn fields(&self, compiled: Option<&CompiledComponent>) -> Result<Vec<Field>, UsageError> {
+        let Self { document, manifest } = self;
+        let declared = match compiled {
+            Some(compiled) => compiled.declared_in(manifest).await,
+            None => Ok(None),
+        };
+        let declared = declared.map_err(|problem| report(document, &problem))?;
+        let (name, folder) = (document.step_name(), Folder::unconfined(document.folder()));
+        let context = BuildContext {
+            will_read_source: false,
+            ..BuildContext::new(&name, &folder, manifest)
+        };
+        match (context.source_fields(), declared) {
+            (Ok(source), declared) => input_fields(manifest, &source, declared.as_deref()),
+            // A table's columns are not known offline, nor are those of a CSV file that is elsewhere.
+            (Err(_), Some(declared)) => Ok(declared),
+            (Err(problem), None) => Err(problem),
+        }
+        .map_err(|problem| report(document, &problem))
+    }
 }
 
 fn report(document: &Document, problem: &Problem) -> UsageError {

@@ -30,13 +30,15 @@ pub struct StepHandle {
 }
 
 impl StepHandle {
-    /// Reloads the components from disk, and swaps them in. Returns `false` if their outputs have
-    /// changed, so that the step must restart.
+    /// Reloads the components from disk, and swaps them in. Returns `false` if their input or
+    /// outputs have changed, so that the step must restart.
     pub async fn reload(&mut self) -> Result<bool, Problem> {
         let context = BuildContext::new(&self.name, &self.folder, &self.manifest);
         let wiring = Wiring::new(context, Components::Files(&self.sandbox));
         let starting = wiring.start_replacements(&self.children);
-        let new = starting.instrument(self.span.clone()).await?;
+        let Some(new) = starting.instrument(self.span.clone()).await? else {
+            return Ok(false);
+        };
         if self.children.has_same_components(&new) {
             return Ok(true);
         }

@@ -11,6 +11,9 @@ use weir_manifest::{self as manifest, ConnectorConfig, Key, Problem};
 pub trait StepFactory: Sync {
     fn source(&self) -> Result<Box<dyn Source>, Problem>;
 
+    /// The fields that the step's own child says it reads, if it was asked and does say.
+    fn declared_fields(&self) -> Option<&[Field]>;
+
     /// Starts a child that will get the fields `input`. Children are asked for in the manifest's
     /// order.
     async fn child(

@@ -228,6 +228,10 @@ impl StepFactory for Harness {
         Ok(Box::new(FakeSource(self.clone(), descriptor)))
     }
 
+    fn declared_fields(&self) -> Option<&[Field]> {
+        None
+    }
+
     fn dead_letter_source(&self, _: &ConnectorConfig, _: &Key) -> Result<Box<dyn Source>, Problem> {
         unreachable!("redrives are tested end to end")
     }

@@ -42,7 +42,7 @@ impl Import {
 }
 
 impl CompiledComponent {
-    fn component(&self) -> &Component {
+    pub(crate) fn component(&self) -> &Component {
         self.linked.instance_pre().component()
     }
 

@@ -39,7 +39,7 @@ pub(super) async fn run(
     }
     let offline = OfflineRun::new(Default::default());
     let shadows = version
-        .start_replacements(&steps.tenant, live.clone(), Some(offline.clone()))
+        .start_shadows(&steps.tenant, live.clone(), offline.clone())
         .await?;
 
     let subscriptions = live.iter().enumerate().map(|(index, started)| {

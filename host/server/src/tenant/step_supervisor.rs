@@ -100,8 +100,8 @@ impl StepSupervisor {
     }
 
     /// `None` unless the step is running.
-    pub fn children(&self) -> Option<Vec<StartedChild>> {
-        Some(lock(&self.inner).live.as_ref()?.children.to_vec())
+    pub fn children(&self) -> Option<ChildSet> {
+        Some(lock(&self.inner).live.as_ref()?.children.clone())
     }
 
     pub fn status(&self) -> StepStatus {
@@ -184,11 +184,11 @@ impl StepSupervisor {
         if let Some(live) = &live
             && current.is_some_and(|it| it.can_swap_in_place(version))
         {
-            let starting = version.start_replacements(&self.tenant, live.children.to_vec(), None);
+            let starting = version.start_replacements(&self.tenant, live.children.clone());
             // With several children, a later one may need a field that an earlier one has only in
             // the new version. A full plan then decides.
             match starting.instrument(self.span.clone()).await {
-                Ok(children) if live.children.fits(&children) => {
+                Ok(Some(children)) if live.children.fits(&children) => {
                     return Ok(Rollout::InPlace(live.children.clone(), children));
                 }
                 Err(error) if live.children.len() == 1 => return Err(error),

@@ -8,7 +8,7 @@ use tracing::Instrument;
 use weir_connectors::{BuildContext, writes_files};
 use weir_core::Checkpoint;
 use weir_manifest::{Document, Key, Manifest, Problem, Target};
-use weir_runtime::{Components, PlannedStep, StartedChild, Wiring};
+use weir_runtime::{ChildSet, Components, PlannedStep, StartedChild, Wiring};
 use weir_sandbox::{CompiledComponent, OfflineRun};
 
 use super::{context::TenantContext, version_error::VersionError};
@@ -94,19 +94,34 @@ impl Version {
         self.run_check(tenant, planning).await
     }
 
-    /// Starts this version's children, to replace `current` or to run `offline` beside them.
+    /// See [`Wiring::start_replacements`].
     pub async fn start_replacements(
         self: &Arc<Self>,
         tenant: &Arc<TenantContext>,
-        current: Vec<StartedChild>,
-        offline: Option<Arc<OfflineRun>>,
+        current: ChildSet,
+    ) -> Result<Option<Vec<StartedChild>>, VersionError> {
+        let (version, shared) = (self.clone(), tenant.clone());
+        let starting = async move {
+            let name = version.document.step_name();
+            let wiring = version.wiring(&name, &shared);
+            wiring.start_replacements(&current).await
+        };
+        self.run_check(tenant, starting).await
+    }
+
+    /// Starts this version's children, to run `offline` beside `live`.
+    pub async fn start_shadows(
+        self: &Arc<Self>,
+        tenant: &Arc<TenantContext>,
+        live: ChildSet,
+        offline: Arc<OfflineRun>,
     ) -> Result<Vec<StartedChild>, VersionError> {
         let (version, shared) = (self.clone(), tenant.clone());
         let starting = async move {
             let name = version.document.step_name();
             let mut wiring = version.wiring(&name, &shared);
-            wiring.offline = offline;
-            wiring.start_replacements(&current).await
+            wiring.offline = Some(offline);
+            wiring.start_shadows(&live).await
         };
         self.run_check(tenant, starting).await
     }
