@@ -29,6 +29,8 @@ pub fn expand(form: Option<Ident>, function: &ItemFn) -> Result<TokenStream> {
     // The closure lets the compiler work out the row types, lifetimes and all. `self::` keeps a
     // function that is called `rows` apart from the closure's arguments.
     let call = quote!(|#(#leading),*| self::#ident(#(#leading,)* #last));
+    // The types must be known before there are parameters, so this closure takes those too.
+    let typed_call = quote!(|#(#leading,)* __parameters: &'static Self::Parameters| self::#ident(#(#leading,)* #last));
     let location = quote_spanned!(ident.span()=> ::weir::glue::SourceLocation { file: file!(), line: line!() });
     Ok(quote! {
         #function
@@ -41,8 +43,8 @@ pub fn expand(form: Option<Ident>, function: &ItemFn) -> Result<TokenStream> {
 
                 const LOCATION: ::weir::glue::SourceLocation = #location;
 
-                fn signature(__parameters: &Self::Parameters) -> ::weir::glue::Signature {
-                    ::weir::glue::#runner::signature(#name, #call)
+                fn signature() -> ::weir::glue::Signature {
+                    ::weir::glue::#runner::signature(#name, #typed_call)
                 }
 
                 fn run(
@@ -55,6 +57,8 @@ pub fn expand(form: Option<Ident>, function: &ItemFn) -> Result<TokenStream> {
 
             #[cfg(target_arch = "wasm32")]
             ::weir::bindings::export!(Component with_types_in ::weir::bindings);
+            #[cfg(target_arch = "wasm32")]
+            ::weir::bindings::declaration::export!(Component with_types_in ::weir::bindings::declaration);
             #[cfg(not(target_arch = "wasm32"))]
             let _ = Component;
         };

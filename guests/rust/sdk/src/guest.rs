@@ -1,4 +1,4 @@
-//! Implements the contract's `init` and `transform` on top of the author's function.
+//! Implements the contract's `input-fields`, `init` and `transform` on top of the author's function.
 
 use std::{any::Any, cell::RefCell};
 
@@ -8,7 +8,8 @@ use crate::{
     Emit, Emitter, ErrorKind, Result,
     bindings::{
         contract::{Failure, Guest, Outcome, Output, Setup},
-        records::Batch,
+        declaration,
+        records::{Batch, Field},
     },
     digits,
     error::{SourceLocation, without_values},
@@ -21,7 +22,7 @@ pub trait Child {
     /// The source location of the author's function.
     const LOCATION: SourceLocation;
 
-    fn signature(parameters: &Self::Parameters) -> Signature;
+    fn signature() -> Signature;
 
     fn run(input: &Input<'_>, parameters: &Self::Parameters) -> Result<Outcome>;
 }
@@ -41,10 +42,23 @@ thread_local! {
     static READY: RefCell<Option<Ready>> = const { RefCell::new(None) };
 }
 
+impl<C: Child> declaration::Guest for C {
+    fn input_fields() -> Option<Vec<Field>> {
+        let mut fields: Vec<Field> = Vec::new();
+        for field in C::signature().wanted.iter().map(Wanted::field) {
+            // Through `rename`, two members of a row may read one field.
+            if fields.iter().all(|it| it.name != field.name) {
+                fields.push(field);
+            }
+        }
+        Some(fields)
+    }
+}
+
 impl<C: Child> Guest for C {
     fn init(setup: Setup) -> Result<Vec<Output>, String> {
         let parameters: C::Parameters = parameters(&setup.parameters)?;
-        let Signature { wanted, outputs } = C::signature(&parameters);
+        let Signature { wanted, outputs } = C::signature();
         let columns = wanted.iter().map(|field| field.find(&setup.input));
         READY.set(Some(Ready {
             columns: columns.collect::<Result<_, _>>()?,
@@ -88,7 +102,10 @@ fn parameters<P: DeserializeOwned>(json: &str) -> Result<P, String> {
 pub mod rows {
     use super::*;
 
-    pub fn signature<'a, R: FromRow<'a>, E: Emit>(name: &str, _: impl Fn(R) -> E) -> Signature {
+    pub fn signature<'a, R: FromRow<'a>, E: Emit, P: 'static>(
+        name: &str,
+        _: impl Fn(R, &'static P) -> E,
+    ) -> Signature {
         Signature {
             wanted: R::wanted(),
             outputs: E::outputs(name),
@@ -115,9 +132,9 @@ pub mod rows {
 pub mod batch {
     use super::*;
 
-    pub fn signature<'a, R: FromRow<'a>, E: Emit>(
+    pub fn signature<'a, R: FromRow<'a>, E: Emit, P: 'static>(
         name: &str,
-        _: impl Fn(Vec<R>, &mut Emitter<E>) -> Result<()>,
+        _: impl Fn(Vec<R>, &mut Emitter<E>, &'static P) -> Result<()>,
     ) -> Signature {
         Signature {
             wanted: R::wanted(),

@@ -36,6 +36,14 @@ impl Wanted {
         }
     }
 
+    /// The field as the child declares it.
+    pub(crate) fn field(&self) -> Field {
+        Field {
+            name: self.name.to_owned(),
+            type_: self.accepts[0],
+        }
+    }
+
     /// The field's column and type among `fields`, or an error that says how to add it.
     pub(crate) fn find(&self, fields: &[Field]) -> Result<Found, String> {
         let Self { name, accepts } = self;

@@ -52,6 +52,24 @@ pub mod bindings {
 
     pub use self::weir::child::records;
     pub use exports::weir::child::child_transformation as contract;
+
+    /// The optional export that says which fields the child reads. It is generated apart, so that a
+    /// child can leave it out.
+    pub mod declaration {
+        wit_bindgen::generate!({
+            path: "../../../wit",
+            inline: "
+                package weir:sdk;
+                world declaration {
+                    export weir:child/input-declaration@1.0.0;
+                }
+            ",
+            with: { "weir:child/records@1.0.0": crate::bindings::records },
+            pub_export_macro: true,
+        });
+
+        pub use exports::weir::child::input_declaration::Guest;
+    }
 }
 
 /// What the macros expand to. It may change with any version of the SDK.

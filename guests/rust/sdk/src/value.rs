@@ -26,7 +26,7 @@ const BYTES: &[FieldType] = &[
 
 /// A field that a child can take. Only an `Option` takes a null.
 pub trait FromValue<'a>: Sized {
-    /// The accepted field types. Error messages suggest the first.
+    /// The accepted field types. The child declares the first, and error messages suggest it.
     #[doc(hidden)]
     const ACCEPTS: &'static [FieldType];
 

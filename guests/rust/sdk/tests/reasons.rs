@@ -41,8 +41,8 @@ impl Child for Failing {
         line: 7,
     };
 
-    fn signature(parameters: &Self::Parameters) -> Signature {
-        batch::signature("rows", |rows, out| fail(rows, out, parameters))
+    fn signature() -> Signature {
+        batch::signature("rows", fail)
     }
 
     fn run(input: &Input<'_>, parameters: &Self::Parameters) -> Result<Outcome> {
