@@ -6,6 +6,7 @@ mod commands;
 mod component_cache;
 mod connectors;
 mod dead_letters;
+mod declared_fields;
 mod decoding;
 mod docs;
 mod grants;

@@ -98,7 +98,7 @@ fn a_setup_that_does_not_fit_the_child_says_what_to_change() {
     };
     run("", "").says("missing field `max_celsius`");
     run("max_celsius = 'secret'", "").says("parameter `max_celsius` does not fit: expected f64");
-    run("max_celsius = 1", "")
+    run("max_celsius = 1", "[fields]\nsensor = {}\ncelsius = {}")
         .says("has the type string")
         .says("`celsius = \"number\"`");
     run("max_celsius = 1", "[fields]\ncelsius = 'number'").says("it needs the field `sensor`");
