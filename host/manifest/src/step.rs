@@ -25,8 +25,8 @@ pub struct Manifest<S = ConnectorConfig, T = Target> {
     pub name: Option<String>,
     pub source: S,
     pub decode: Option<Decode>,
-    /// What the child gets of each message, up to 4,096 fields. Default: `message = "string"`, or a
-    /// CSV file's columns.
+    /// What the child gets of each message, up to 4,096 fields. Default: the fields that the child
+    /// says it reads, or else `message = "string"` or the source's columns.
     #[serde(default)]
     pub fields: IndexMap<String, Shorthand<FieldType, FieldRule>>,
     #[serde(default)]

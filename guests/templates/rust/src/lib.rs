@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use weir::{Record, Result};
 
-/// The step's `[fields]`.
+/// The fields that the child reads. The host takes them from the source, or from a JSON body.
 #[derive(Record)]
 struct Reading {
     sensor: String,
