@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use weir_core::{
     Layout,
-    records::{FieldType, Records},
+    records::{FieldType, Records, append},
 };
 use weir_manifest::{BodyFormat, FieldName, Key, Problem, Size};
 
@@ -97,7 +97,7 @@ impl Body {
             Self::Record(members) => {
                 out.push(b'{');
                 for (prefix, column) in members {
-                    out.extend_from_slice(prefix.as_bytes());
+                    append(prefix.as_bytes(), out);
                     records.value(*column, row).write_json(out);
                 }
                 out.push(b'}');

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use weir_core::SourceDescriptor;
 use weir_manifest::{Batch, Key, Problem};
 
 /// One batch being filled and one being delivered, beside those that run.
@@ -13,6 +14,9 @@ const MIN_DEFAULT_PREFETCH: usize = 64;
 /// The default when batches have no `size` to derive it from.
 const UNSIZED_PREFETCH: usize = 50_000;
 
+/// How many times the default a fast step may hold, if its source fetches ahead anyway.
+const MAX_PREFETCH_GROWTH: usize = 4;
+
 /// `[batch]`, with its defaults worked out and the source's limit applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchLimits {
@@ -20,13 +24,16 @@ pub struct BatchLimits {
     pub duration: Option<Duration>,
     pub max_bytes: Option<usize>,
     pub concurrency: usize,
+    /// The most messages in flight.
     pub prefetch: usize,
+    /// The same for a step that is not fast. It is lower only for a source that fetches ahead.
+    pub(crate) min_prefetch: usize,
 }
 
 impl BatchLimits {
     pub(crate) fn new(
         batch: &Batch,
-        max_unsettled: Option<usize>,
+        source: &SourceDescriptor,
         warnings: &mut Vec<Problem>,
     ) -> Self {
         let key = Key::new("batch");
@@ -36,7 +43,7 @@ impl BatchLimits {
             (None, Some(size)) => (size * (concurrency + SPARE_BATCHES)).max(MIN_DEFAULT_PREFETCH),
             (None, None) => UNSIZED_PREFETCH,
         };
-        let prefetch = wanted.min(max_unsettled.unwrap_or(usize::MAX));
+        let prefetch = wanted.min(source.max_unsettled.unwrap_or(usize::MAX));
         if prefetch < wanted && batch.prefetch.is_some() {
             warnings.push(key.join("prefetch").problem(format!(
                 "this source hands out at most {prefetch} messages at once, so `prefetch` is \
@@ -55,7 +62,11 @@ impl BatchLimits {
             duration: batch.duration.nonzero(),
             max_bytes: batch.max_bytes.nonzero(),
             concurrency,
-            prefetch,
+            prefetch: match source.fetches_ahead && batch.prefetch.is_none() {
+                true => prefetch * MAX_PREFETCH_GROWTH,
+                false => prefetch,
+            },
+            min_prefetch: prefetch,
         }
     }
 
@@ -66,13 +77,5 @@ impl BatchLimits {
     /// Reading pauses while the step holds this many bytes.
     pub(crate) fn held_bytes(&self) -> Option<usize> {
         Some(self.max_bytes? * self.held_batches())
-    }
-
-    /// How many more messages may be read while the step holds `messages` of `bytes` in all.
-    pub(crate) fn room(&self, messages: usize, bytes: usize) -> usize {
-        match self.held_bytes() {
-            Some(max) if bytes >= max => 0,
-            _ => self.prefetch.saturating_sub(messages),
-        }
     }
 }

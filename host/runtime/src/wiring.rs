@@ -161,7 +161,12 @@ impl<'a> Wiring<'a> {
 #[async_trait]
 impl StepFactory for Wiring<'_> {
     fn source(&self) -> Result<Box<dyn Source>, Problem> {
-        self.context.source()
+        let declared = self.declared_fields();
+        BuildContext {
+            declared,
+            ..self.context
+        }
+        .source()
     }
 
     fn declared_fields(&self) -> Option<&[Field]> {

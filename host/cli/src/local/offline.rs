@@ -158,6 +158,7 @@ impl OfflineStep {
         let (name, folder) = (document.step_name(), Folder::unconfined(document.folder()));
         let context = BuildContext {
             will_read_source: false,
+            declared: declared.as_deref(),
             ..BuildContext::new(&name, &folder, manifest)
         };
         match (context.source_fields(), declared) {

@@ -7,7 +7,7 @@ use weir_core::{
     ConnectorError, ReadOptions, RowFailure, Source, SourceDescriptor, SourceReader,
     records::{Field, Records},
 };
-use weir_manifest::{Key, Manifest, Period, Problem, Start};
+use weir_manifest::{Key, Period, Problem, Start};
 
 use super::{
     config::{AmqpSourceConfig, Property},
@@ -52,10 +52,9 @@ fn descriptor(broker: &Broker, topology: &Topology) -> SourceDescriptor {
     }
 }
 
-fn uses_timestamp(manifest: &Manifest) -> bool {
-    let mut rules = manifest.fields.iter();
-    let mut kept = manifest.downstream.iter().flat_map(|it| &it.keep);
-    rules.any(|(name, rule)| rule.origin(name, "message") == "timestamp")
+fn uses_timestamp(context: BuildContext<'_>) -> bool {
+    let mut kept = context.manifest.downstream.iter().flat_map(|it| &it.keep);
+    context.input_origins().any(|it| it == "timestamp")
         || kept.any(|it| it == "timestamp" || it == "properties")
 }
 
@@ -111,7 +110,7 @@ impl AmqpSource {
 
         Self {
             binary: false,
-            uses_timestamp: uses_timestamp(context.manifest),
+            uses_timestamp: uses_timestamp(context),
             max_wait: None,
             batch_duration: context.manifest.batch.duration.nonzero(),
             start: Start::default(),

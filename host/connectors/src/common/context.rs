@@ -1,6 +1,6 @@
 //! What a connector is told about the step that it is built for.
 
-use weir_core::Folder;
+use weir_core::{Folder, records::Field};
 use weir_manifest::{Endpoint, Manifest};
 
 /// The step that a connector is built for, and what that step is allowed to reach.
@@ -15,6 +15,8 @@ pub struct BuildContext<'a> {
     /// The only addresses that a tenant may listen at, likewise.
     pub listen: Option<&'a [Endpoint]>,
     pub manifest: &'a Manifest,
+    /// For a source: the fields that the child declares, if the manifest has no `[fields]`.
+    pub declared: Option<&'a [Field]>,
     /// The source's position is saved between runs.
     pub has_checkpoint: bool,
     /// False if the source is built only for its fields, as in a redrive. It need not exist then.
@@ -33,6 +35,7 @@ impl<'a> BuildContext<'a> {
             connect: None,
             listen: None,
             manifest,
+            declared: None,
             has_checkpoint: false,
             will_read_source: true,
             may_overwrite: true,
@@ -45,6 +48,18 @@ impl<'a> BuildContext<'a> {
     /// partly filled in is still confined.
     pub(crate) fn is_tenant(self) -> bool {
         self.tenant.is_some() || self.connect.is_some() || self.folder.is_confined()
+    }
+
+    /// The names of the source's fields that the child's input may come from.
+    pub(crate) fn input_origins(self) -> impl Iterator<Item = &'a str> {
+        let rules = self.manifest.fields.iter();
+        let origins = rules.map(|(name, rule)| rule.origin(name, self.manifest.body()));
+        origins.chain(
+            self.declared
+                .into_iter()
+                .flatten()
+                .map(|it| it.name.as_str()),
+        )
     }
 
     /// The step's name at a broker. It includes the tenant, since two may use the same name.

@@ -8,6 +8,7 @@ use weir_formats::{
 use weir_manifest::{FieldType, Key, Manifest, Problem, Size};
 
 use super::config::{FileSourceConfig, FileSourceFormat as Format};
+use crate::common::BuildContext;
 
 /// The source's `format` and its related keys, validated.
 #[derive(Clone)]
@@ -22,7 +23,7 @@ impl ReadFormat {
     pub fn plan(
         config: &FileSourceConfig,
         key: &Key,
-        manifest: &Manifest,
+        context: BuildContext<'_>,
     ) -> Result<Self, Problem> {
         let (kind, is_csv) = (config.format, config.format == Format::Csv);
         let named = |label: &String| Charset::named(label, &key.join("charset"));
@@ -37,13 +38,13 @@ impl ReadFormat {
         Ok(Self {
             kind,
             charset: match kind {
-                Format::Whole => whole_file_charset(charset, manifest, key)?,
+                Format::Whole => whole_file_charset(charset, context.manifest, key)?,
                 _ => charset,
             },
             options: CsvReadOptions {
                 delimiter,
                 quoting: Quoting::plan("source", quote, config.escape, delimiter)?,
-                wanted: wanted_columns(manifest),
+                wanted: wanted_columns(context),
                 skip_blank: config.skip_blank,
                 max_size,
             },
@@ -90,11 +91,10 @@ fn whole_file_charset(
     }
 }
 
-/// The CSV columns that the manifest names in `[fields]`, `[decode]` and `keep`.
-fn wanted_columns(manifest: &Manifest) -> Vec<String> {
-    let rules = manifest.fields.iter();
-    let origins = rules.map(|(name, rule)| rule.origin(name, manifest.body()));
-    let origins = origins.chain([manifest.body()]);
+/// The CSV columns that the child declares, or that `[fields]`, `[decode]` and `keep` name.
+fn wanted_columns(context: BuildContext<'_>) -> Vec<String> {
+    let manifest = context.manifest;
+    let origins = context.input_origins().chain([manifest.body()]);
     let kept = manifest.downstream.iter().flat_map(|to| &to.keep);
     let kept = kept.filter(|name| !manifest.fields.contains_key(*name));
     let mut wanted: Vec<String> = (origins.chain(kept.map(String::as_str)))

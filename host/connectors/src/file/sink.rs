@@ -111,7 +111,8 @@ impl SinkWriter for FileWriter {
         let (destination, encoder) = (self.destination.clone(), self.encoder.clone());
         let records = records.clone();
         blocking_io(move || {
-            let mut bytes = Vec::with_capacity(records.bytes());
+            // Names and punctuation take about as much room as the values.
+            let mut bytes = Vec::with_capacity(2 * records.bytes());
             let refused = encoder.encode(&records, &mut bytes)?;
             lock(&destination).append(&bytes)?;
             Ok(refused.into())

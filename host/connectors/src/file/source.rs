@@ -11,7 +11,7 @@ use weir_formats::{
     Charset,
     framing::{ByteSource, unreadable},
 };
-use weir_manifest::{Key, Manifest, Problem};
+use weir_manifest::{Key, Problem};
 
 use super::{
     config::{FileSourceConfig, FileSourceFormat as Format},
@@ -44,7 +44,7 @@ pub(super) fn build(
     let location = Location::new(&config.path, key, context)?;
     // A file that will not be read need not exist, so it is planned like a pipe.
     let is_pipe = !context.will_read_source || location.is_pipe(key)?;
-    let format = ReadFormat::plan(config, key, context.manifest)?;
+    let format = ReadFormat::plan(config, key, context)?;
     let description = location.describe("input");
     let unusable = |cause: String| key.join("path").problem(format!("{description}: {cause}"));
 
@@ -66,7 +66,7 @@ pub(super) fn build(
         })
     };
 
-    let (descriptor, opener): (_, Opener) = if needs_header(config, is_pipe, context.manifest) {
+    let (descriptor, opener): (_, Opener) = if needs_header(config, is_pipe, context) {
         if is_standard(&config.path) && io::stdin().is_terminal() {
             return Err(key
                 .join("path")
@@ -102,11 +102,14 @@ pub(super) fn build(
 }
 
 /// Whether planning must read a CSV header. A pipe may still be empty, so its columns are taken
-/// from `[fields]` if possible. With `[decode]`, only the header can tell a column from a member of
+/// from `[fields]` or the child's declaration if possible. With `[decode]`, only the header can tell a column from a member of
 /// the decoded column.
-fn needs_header(config: &FileSourceConfig, is_pipe: bool, manifest: &Manifest) -> bool {
-    config.format == Format::Csv
-        && (!is_pipe || manifest.fields.is_empty() || manifest.decode.is_some())
+fn needs_header(config: &FileSourceConfig, is_pipe: bool, context: BuildContext<'_>) -> bool {
+    let manifest = context.manifest;
+    // A test case may give every column of a file that is planned like a pipe.
+    let is_real_pipe = is_standard(&config.path) || context.will_read_source;
+    let has_names = !manifest.fields.is_empty() || (context.declared.is_some() && is_real_pipe);
+    config.format == Format::Csv && (!is_pipe || !has_names || manifest.decode.is_some())
 }
 
 #[async_trait]

@@ -50,7 +50,8 @@
 //! # From a record to its delivery report
 //!
 //! `KafkaSink::connect` (`sink.rs`) opens a `TopicWriter` (`producer/writer.rs`). Its `write`
-//! encodes each row (`producer/record.rs`), and returns once every in-sync replica has the records.
+//! encodes each row (`producer/record.rs`), queues the records (`producer/queue.rs`), and returns
+//! once every in-sync replica has them.
 
 mod client;
 mod config;

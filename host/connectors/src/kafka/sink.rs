@@ -15,12 +15,12 @@ use super::{
 };
 use crate::common::BuildContext;
 
-const DEFAULTS: [(&str, &str); 5] = [
+const DEFAULTS: [(&str, &str); 4] = [
     // A misspelt name must not become a topic that nobody reads.
     ("allow.auto.create.topics", "false"),
-    // A record without a key goes to a random partition. A key is hashed as in the Java client.
+    // As in the Java client: a key is hashed, and records without one go to a random partition in
+    // runs, which keeps the requests large.
     ("partitioner", "murmur2_random"),
-    ("sticky.partitioning.linger.ms", "0"),
     ("queue.buffering.max.kbytes", "1048576"),
     ("topic.metadata.propagation.max.ms", "5000"),
 ];
@@ -54,6 +54,8 @@ impl KafkaSink {
         ];
         let mut cluster = Cluster::plan(&config.shared(), &DEFAULTS, &fixed, key, context)?;
         (cluster.config.remove("queue.buffering.max.ms")).set("linger.ms", LINGER_MILLIS);
+        // A flush ends once every record is confirmed or reported, so successes need no report.
+        cluster.config.set("delivery.report.only.error", "true");
         let encoder = RecordEncoder::plan(config, layout, key, plan_body)?;
         Ok(Self(Arc::new(ProducerSettings {
             cluster,

@@ -89,6 +89,7 @@ impl KafkaSource {
             position_unit: "offset",
             unsettled_note: "stays beyond the group's offset, and is read again",
             settles_after_error: true,
+            fetches_ahead: true,
             ..fields::descriptor()
         };
         let group = ConsumerGroup {

@@ -10,7 +10,7 @@ use arrow_array::UInt32Array;
 
 pub use builder::ColumnBuilder;
 pub use column::{Column, JoinedText};
-pub use value::{Pairs, Value, is_decimal, write_json_object};
+pub use value::{Pairs, Value, append, is_decimal, write_json_object};
 pub use weir_manifest::FieldType;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -85,7 +85,7 @@ impl<'a> Value<'a> {
         match self {
             Self::Null => out.extend(b"null"),
             Self::Boolean(flag) => serialize(flag, out),
-            Self::Integer(number) => serialize(number, out),
+            Self::Integer(number) => append(itoa::Buffer::new().format(number).as_bytes(), out),
             Self::Number(number) if number.is_finite() => serialize(number, out),
             Self::Number(_) | Self::Timestamp(_) => {
                 out.push(b'"');
@@ -93,7 +93,7 @@ impl<'a> Value<'a> {
                 out.push(b'"');
             }
             Self::Decimal(text) => write_decimal(text, out),
-            Self::String(text) => serialize(text, out),
+            Self::String(text) => write_string(text, out),
             Self::Binary(bytes) => write_base64(bytes, out),
             Self::Json(text) => write_on_one_line(text, out),
             Self::Pairs(pairs) => write_object(pairs.iter(), out, write_pair_value),
@@ -143,6 +143,40 @@ fn write_pair_value(value: Option<&[u8]>, out: &mut Vec<u8>) {
         Ok(text) => serialize(text, out),
         Err(_) => write_json_object([("base64", Value::Binary(bytes))].into_iter(), out),
     }
+}
+
+/// Like `extend_from_slice`, but a few bytes are copied as two overlapping words. That costs less than
+/// a call to `memcpy`, and most names and values are that short.
+#[inline(always)]
+pub fn append(bytes: &[u8], out: &mut Vec<u8>) {
+    #[inline(always)]
+    fn overlapping<const N: usize>(bytes: &[u8], out: &mut Vec<u8>) {
+        let last = bytes.len() - N;
+        let start = out.len();
+        out.extend_from_slice(&bytes[..N]);
+        out.truncate(start + last);
+        out.extend_from_slice(&bytes[last..][..N]);
+    }
+    match bytes.len() {
+        4..8 => overlapping::<4>(bytes, out),
+        8..=16 => overlapping::<8>(bytes, out),
+        _ => out.extend_from_slice(bytes),
+    }
+}
+
+#[inline]
+fn write_string(text: &str, out: &mut Vec<u8>) {
+    // Without an early exit, the compiler can check many bytes at once.
+    let needs_escape = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
+    if text
+        .bytes()
+        .fold(false, |any, byte| any | needs_escape(byte))
+    {
+        return serialize(text, out);
+    }
+    out.push(b'"');
+    append(text.as_bytes(), out);
+    out.push(b'"');
 }
 
 /// In valid JSON a raw line break can only be white space.

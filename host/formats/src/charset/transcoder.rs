@@ -53,10 +53,13 @@ impl Transcoder {
 
     /// Recovers the input bytes of a part of the output, if it has escaped bytes. Always `None` for
     /// UTF-8 input, which is passed through unchecked.
+    #[inline]
     pub fn original_if_invalid(&self, output: &[u8]) -> Option<Vec<u8>> {
-        if self.charset == Charset::UTF_8 || memchr::memchr(INVALID, output).is_none() {
-            return None;
-        }
+        (self.charset != Charset::UTF_8 && memchr::memchr(INVALID, output).is_some())
+            .then(|| self.original(output))
+    }
+
+    fn original(&self, output: &[u8]) -> Vec<u8> {
         let mut original = Vec::new();
         for (index, piece) in output.split(|&it| it == INVALID).enumerate() {
             let text = match piece {
@@ -72,7 +75,7 @@ impl Transcoder {
                 &mut original,
             );
         }
-        Some(original)
+        original
     }
 
     fn convert(&mut self, bytes: &[u8], is_last: bool, out: &mut Vec<u8>) {

@@ -3,6 +3,7 @@
 //! The `csv` crate accepts any bytes as a row, and so would hide that a file uses other quoting.
 
 use memchr::memmem;
+use weir_core::records::append;
 use weir_manifest::Decode;
 
 use super::dialect::{Dialect, Quoting};
@@ -106,6 +107,17 @@ impl Parser {
         starts.zip(ends).map(|(&start, &end)| &bytes[start..end])
     }
 
+    /// The cells of the last row read as text, or `None` if one is not UTF-8.
+    pub(super) fn text_cells(&self) -> Option<Vec<&str>> {
+        let text = str::from_utf8(&self.row.bytes).ok()?;
+        let (mut cells, mut start) = (Vec::with_capacity(self.row.ends.len()), 0);
+        for &end in &self.row.ends {
+            cells.push(text.get(start..end)?);
+            start = end;
+        }
+        Some(cells)
+    }
+
     /// How many delimiters of the last row were followed by a space that belongs to them.
     pub(super) fn spaces(&self) -> usize {
         self.row.spaces
@@ -148,7 +160,7 @@ impl Parser {
             let rest = &input[at..];
             let run = rest.iter().position(|&it| self.is_special[usize::from(it)]);
             let run = run.unwrap_or(rest.len());
-            self.row.bytes.extend_from_slice(&rest[..run]);
+            append(&rest[..run], &mut self.row.bytes);
             at += run;
             let Some(&byte) = input.get(at) else {
                 self.row.paused = Some((at, is_quoted));
@@ -192,6 +204,7 @@ impl Parser {
 
     /// Returns where the text of the cell at `at` starts, and whether it is quoted. Spaces may
     /// precede an opening quote if it is closed on the same line.
+    #[inline]
     fn open_cell(&self, input: &[u8], at: usize) -> (usize, bool) {
         let first = at + self.padding(input, at);
         match self.dialect.quoting.quote {

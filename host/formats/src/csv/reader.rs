@@ -68,7 +68,12 @@ fn fill(input: &mut Input) -> Result<Option<usize>, String> {
 }
 
 fn line_feeds(bytes: &[u8]) -> u64 {
-    memchr::memchr_iter(b'\n', bytes).count() as u64
+    match bytes {
+        // The usual end of a row, for which a search would cost more.
+        [] => 0,
+        [byte] => (*byte == b'\n').into(),
+        _ => memchr::memchr_iter(b'\n', bytes).count() as u64,
+    }
 }
 
 impl CsvReader {
@@ -204,9 +209,8 @@ impl CsvReader {
     }
 
     fn cells(&self, text: &[u8]) -> Result<Vec<&str>, String> {
-        let cells = self.parser.cells().map(str::from_utf8);
-        let cells: Vec<&str> = (cells.collect::<Result<_, _>>())
-            .map_err(|_| not_text(self.input.transcoder.charset().name()))?;
+        let cells = (self.parser.text_cells())
+            .ok_or_else(|| not_text(self.input.transcoder.charset().name()))?;
         let checked = (self.parser.check()).and_then(|()| self.header.check_width(&cells));
         checked
             .map(|()| cells)

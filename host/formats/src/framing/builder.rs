@@ -46,6 +46,7 @@ impl MessageBuilder {
         one.finish(fields)
     }
 
+    #[inline]
     pub fn push(&mut self, body: &[u8], line: u64, defect: Option<Defect>) {
         if let Some(defect) = defect {
             self.defects.push((self.lines.len(), defect));

@@ -108,9 +108,19 @@ impl<'a> Syntax<'a> {
     /// At least one.
     #[inline(always)]
     fn digits(&self, at: usize) -> Option<usize> {
-        let rest = self.bytes.get(at..)?;
-        let count = rest.iter().take_while(|it| it.is_ascii_digit()).count();
-        (count > 0).then_some(at + count)
+        let mut end = at;
+        while let Some(&word) = self.bytes.get(end..)?.first_chunk() {
+            let count = leading_digits(word);
+            end += count;
+            if count < word.len() {
+                return (end > at).then_some(end);
+            }
+        }
+        end += self.bytes[end..]
+            .iter()
+            .take_while(|it| it.is_ascii_digit())
+            .count();
+        (end > at).then_some(end)
     }
 
     #[inline]
@@ -139,4 +149,14 @@ impl<'a> Syntax<'a> {
             }
         }
     }
+}
+
+/// Counts the digits that eight bytes start with, without a branch for each.
+#[inline(always)]
+fn leading_digits(bytes: [u8; 8]) -> usize {
+    const EACH: u64 = u64::from_le_bytes([1; 8]);
+    // A digit becomes 0 to 9, and stays below 128 when 118 is added. A carry affects only later bytes.
+    let values = u64::from_le_bytes(bytes) ^ (EACH * u64::from(b'0'));
+    let others = (values | values.wrapping_add(EACH * 118)) & (EACH * 128);
+    others.trailing_zeros() as usize / 8
 }

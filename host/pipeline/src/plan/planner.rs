@@ -37,7 +37,7 @@ pub(super) async fn plan(
     let descriptor = source.descriptor();
     fit_error_policy(&mut manifest, descriptor)?;
     let mut warnings = Vec::new();
-    let limits = BatchLimits::new(&manifest.batch, descriptor.max_unsettled, &mut warnings);
+    let limits = BatchLimits::new(&manifest.batch, descriptor, &mut warnings);
     let decoder = FieldDecoder::plan(&manifest, descriptor, factory.declared_fields())?;
     let input = decoder.fields();
     let mut builder = GraphBuilder {

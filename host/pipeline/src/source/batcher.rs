@@ -151,7 +151,7 @@ mod tests {
             arrivals in prop::collection::vec((0..30_u64, prop::collection::vec(0..200_usize, 1..25)), 0..20),
         ) {
             let duration = duration.map(Duration::from_millis);
-            let limits = BatchLimits { size, duration, max_bytes, concurrency: 1, prefetch: size };
+            let limits = BatchLimits { size, duration, max_bytes, concurrency: 1, prefetch: size, min_prefetch: size };
             let (mut batches, mut arrived, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
             paused(async {
                 let mut batcher = Batcher::new(limits);

@@ -4,6 +4,7 @@ mod batcher;
 mod budget;
 mod rate_limiter;
 mod task;
+mod window;
 
 pub use budget::MemoryBudget;
 pub(crate) use task::{Batch, SourceTask};

@@ -14,6 +14,7 @@ use super::{
     batcher::Batcher,
     budget::{MemoryBudget, Reservation},
     rate_limiter::RateLimiter,
+    window::ReadWindow,
 };
 use crate::{
     commit::{CommitStage, Receipt},
@@ -43,6 +44,7 @@ pub(crate) struct SourceTask<'a> {
     descriptor: SourceDescriptor,
     reconnect: Reconnect,
     rate_limiter: Option<RateLimiter>,
+    window: ReadWindow,
     reservation: Reservation,
     batcher: Batcher,
     /// When the open batch got its first message.
@@ -76,6 +78,7 @@ impl<'a> SourceTask<'a> {
             descriptor,
             reconnect: Reconnect::new(SOURCE.to_owned(), manifest.errors.first_connect.nonzero()),
             rate_limiter: RateLimiter::new(manifest.batch.rate),
+            window: ReadWindow::new(&limits),
             reservation: Reservation::new(budget.clone(), stats.clone()),
             batcher: Batcher::new(limits),
             opened: Instant::now(),
@@ -205,7 +208,9 @@ impl<'a> SourceTask<'a> {
                 () = lifecycle.reached(Phase::Running), if !lifecycle.has_reached(Phase::Running) => {}
                 settlement = self.commit.next_settlement() => match settlement {
                     Some(settlement) => {
+                        let before = self.commit.tracker().messages();
                         self.commit.settle_finished(&mut *reader, settlement).await?;
+                        self.window.finished(before - self.commit.tracker().messages());
                         self.check_message_limit();
                     }
                     None => return close(reader, lifecycle).await,
@@ -253,10 +258,11 @@ impl<'a> SourceTask<'a> {
 
     /// How many messages may be read while the step holds `messages` of `bytes` in all.
     fn room(&self, messages: usize, bytes: usize) -> usize {
-        if self.batches.is_none() || !self.has_run() {
+        let is_full = self.limits.held_bytes().is_some_and(|max| bytes >= max);
+        if self.batches.is_none() || !self.has_run() || is_full {
             return 0;
         }
-        let room = self.limits.room(messages, bytes).min(self.remaining());
+        let room = (self.window.size().saturating_sub(messages)).min(self.remaining());
         match (self.descriptor.transactional, self.batcher.count()) {
             (false, _) => room,
             (true, 0) if self.commit.tracker().batches() >= self.limits.held_batches() => 0,

@@ -20,7 +20,8 @@ use crate::{
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Refused in `properties`, like those that Weir sets itself. Most are librdkafka's other names for
-/// those. `delivery.report.only.error` and `transactional.id` would break the delivery guarantees.
+/// those. The sink relies on its own `delivery.report.only.error`, and `transactional.id` would
+/// break the delivery guarantees.
 const RESERVED: [&str; 7] = [
     "auto.commit.enable",
     "compression.codec",

@@ -1,5 +1,5 @@
 //! The librdkafka calls that the `rdkafka` crate does not wrap: topic ids, leader epochs, header
-//! names as bytes, and a flush that waits.
+//! names as bytes, producing many records at once, and a flush that waits.
 #![allow(unsafe_code, reason = "librdkafka is a C library")]
 
 use std::{
@@ -10,9 +10,13 @@ use std::{
 };
 
 use rdkafka::{
-    ClientContext, TopicPartitionList, bindings as c, client::Client,
-    error::RDKafkaErrorCode as Code, message::BorrowedMessage, types::RDKafkaRespErr,
+    ClientContext, IntoOpaque, TopicPartitionList, bindings as c, client::Client,
+    error::RDKafkaErrorCode as Code, message::BorrowedMessage, producer::ProducerContext,
+    types::RDKafkaRespErr,
 };
+
+/// Leaves the choice to the partitioner.
+const ANY_PARTITION: i32 = -1;
 
 /// The offset of the next record to read, and the leader epoch of the record before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -251,6 +255,53 @@ pub(crate) fn has_member_id<C: ClientContext>(client: &Client<C>) -> bool {
         c::rd_kafka_mem_free(client.native_ptr(), id.cast());
         has_one
     }
+}
+
+/// A record that has no headers and no timestamp of its own.
+pub(crate) struct PlainRecord<'a> {
+    pub key: Option<&'a [u8]>,
+    pub body: Option<&'a [u8]>,
+    pub partition: Option<i32>,
+    /// What its delivery report gets, which must be the producer's `DeliveryOpaque`.
+    pub opaque: usize,
+}
+
+/// Queues copies of the records, in order, and returns the result for each. This looks up the
+/// topic, takes its lock and reads the clock once for all of them.
+pub(crate) fn produce<'a, C: ProducerContext<DeliveryOpaque = usize>>(
+    client: &Client<C>,
+    topic: &str,
+    records: impl Iterator<Item = PlainRecord<'a>>,
+) -> Vec<Result<(), Code>> {
+    let pointer =
+        |bytes: Option<&[u8]>| bytes.map_or(ptr::null_mut(), |it| it.as_ptr() as *mut c_void);
+    let mut messages = Vec::from_iter(records.map(|it| c::rd_kafka_message_t {
+        err: RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR,
+        rkt: ptr::null_mut(),
+        partition: it.partition.unwrap_or(ANY_PARTITION),
+        payload: pointer(it.body),
+        len: it.body.map_or(0, <[u8]>::len),
+        key: pointer(it.key),
+        key_len: it.key.map_or(0, <[u8]>::len),
+        offset: 0,
+        _private: it.opaque.into_ptr(),
+    }));
+    let (Ok(name), Ok(count)) = (CString::new(topic), messages.len().try_into()) else {
+        return vec![Err(Code::InvalidArgument); messages.len()];
+    };
+    // SAFETY: the client is live, and the keys and bodies outlive the call, which copies them.
+    unsafe {
+        let topic = Owned(
+            c::rd_kafka_topic_new(client.native_ptr(), name.as_ptr(), ptr::null_mut()),
+            c::rd_kafka_topic_destroy,
+        );
+        if topic.0.is_null() {
+            return vec![Err(c::rd_kafka_last_error().into()); messages.len()];
+        }
+        let flags = c::RD_KAFKA_MSG_F_COPY | c::RD_KAFKA_MSG_F_PARTITION;
+        c::rd_kafka_produce_batch(topic.0, ANY_PARTITION, flags, messages.as_mut_ptr(), count);
+    }
+    messages.iter().map(|it| check(it.err)).collect()
 }
 
 /// Sends a producer's queued records, and returns whether every delivery report came in time. The

@@ -54,6 +54,8 @@ pub(crate) struct Poller<'a> {
     end_offsets: Option<HashMap<i32, i64>>,
     /// A copy of the assignments by topic and partition, so that no record needs the lock.
     assignments: HashMap<String, HashMap<i32, Assignment>>,
+    /// The one among them that had the latest record.
+    latest: Option<Assignment>,
     /// The count of rebalances when that copy was made.
     rebalances: u64,
     /// Results that the channel to the reader has had no room for yet.
@@ -73,6 +75,7 @@ impl<'a> Poller<'a> {
             fields,
             end_offsets,
             assignments: HashMap::new(),
+            latest: None,
             rebalances: 0,
             unsent: VecDeque::new(),
         }
@@ -200,11 +203,14 @@ impl<'a> Poller<'a> {
                 return Ok(());
             }
         }
-        let of_topic = self.assignments.get(record.topic());
-        match of_topic.and_then(|it| it.get(&partition)) {
-            Some(assignment) => builder.push(record, assignment),
-            None => Ok(()),
+        // Records come in runs from one partition.
+        let topic = record.topic();
+        if !(self.latest.as_ref()).is_some_and(|it| it.partition == partition && it.topic == topic)
+        {
+            let of_topic = self.assignments.get(topic);
+            self.latest = of_topic.and_then(|it| it.get(&partition)).cloned();
         }
+        (self.latest.as_ref()).map_or(Ok(()), |assignment| builder.push(record, assignment))
     }
 
     /// Checks that the chunk's topics have not been deleted and created again.
@@ -287,6 +293,7 @@ impl<'a> Poller<'a> {
         if state.rebalances != self.rebalances {
             self.rebalances = state.rebalances;
             self.assignments.clear();
+            self.latest = None;
             for it in state.assigned.values().map(|it| &it.assignment) {
                 let of_topic = self.assignments.entry(it.topic.clone()).or_default();
                 of_topic.insert(it.partition, it.clone());

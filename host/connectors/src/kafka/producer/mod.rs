@@ -1,5 +1,6 @@
 //! Encodes a sink's records, and produces them.
 
+mod queue;
 mod record;
 mod writer;
 

@@ -20,6 +20,7 @@ const RECORD_OVERHEAD: usize = 40;
 const HEADER_OVERHEAD: usize = 10;
 
 pub(crate) struct OutgoingRecord<'a> {
+    pub row: usize,
     pub topic: Cow<'a, str>,
     pub key: Option<Cow<'a, [u8]>>,
     /// `None` is a tombstone.
@@ -105,6 +106,7 @@ impl RecordEncoder {
         let key = key.filter(|it| *it != Value::Null).map(Value::to_bytes);
         let body = (!is_tombstone).then(|| self.body.bytes(records, row));
         Ok(OutgoingRecord {
+            row,
             topic,
             size: size + key.iter().chain(&body).map(|it| it.len()).sum::<usize>(),
             key,

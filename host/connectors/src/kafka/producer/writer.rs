@@ -1,5 +1,5 @@
-//! One producer. A record counts as stored once its delivery report says that every in-sync replica
-//! has it.
+//! One producer. A record counts as stored once every in-sync replica has it, which is when a flush
+//! ends without a report of its failure.
 //!
 //! A broker refuses a whole batch for one bad record, and may then store the partition's next
 //! batch. To keep their order, records are therefore sent in rounds of at most one batch for each
@@ -16,7 +16,7 @@ use rdkafka::{
     ClientContext, Message, Statistics,
     client::Client,
     error::{KafkaError, RDKafkaErrorCode as Code},
-    producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer},
+    producer::{DeliveryResult, Producer, ProducerContext, ThreadedProducer},
 };
 use tokio_util::sync::CancellationToken;
 use weir_core::{
@@ -24,7 +24,7 @@ use weir_core::{
 };
 use weir_manifest::Size;
 
-use super::record::{OutgoingRecord, RecordEncoder};
+use super::{queue, record::RecordEncoder};
 use crate::{
     common::outgoing::unsendable,
     kafka::client::{
@@ -157,8 +157,8 @@ impl TopicWriter {
         refused: &mut Vec<RowFailure>,
     ) -> Result<usize, ConnectorError> {
         let settings = self.settings.clone();
-        let (mut count, mut bytes) = (0, REQUEST_OVERHEAD);
-        while count < max
+        let (mut round, mut bytes) = (Vec::with_capacity(rows.len().min(max)), REQUEST_OVERHEAD);
+        while round.len() < max
             && let Some(row) = rows.pop_front()
         {
             let record = match settings.encoder.encode(records, row) {
@@ -169,25 +169,30 @@ impl TopicWriter {
                 }
             };
             bytes += record.size;
-            if count > 0 && bytes >= self.batch_bytes {
+            if !round.is_empty() && bytes >= self.batch_bytes {
                 rows.push_front(row);
                 break;
             }
             // Fetch metadata first, or the records that wait for it could be split into several
             // batches.
-            if !self.known_topics.contains_key(&*record.topic) {
+            let is_fixed = settings.encoder.fixed_topic.is_some();
+            if !is_fixed && !self.known_topics.contains_key(&*record.topic) {
                 let name = record.topic.to_string();
                 let id = self.with_client(move |it| look_up(it, &name)).await?;
                 self.known_topics.insert(record.topic.to_string(), id);
             }
-            match send(self.producer(), record, row) {
+            round.push(record);
+        }
+        let (mut count, mut tried) = (0, 0);
+        for (result, record) in queue::enqueue(self.producer(), &mut round)
+            .into_iter()
+            .zip(&round)
+        {
+            match result {
                 Ok(()) => count += 1,
-                Err(Code::QueueFull) if count > 0 => {
-                    rows.push_front(row);
-                    break;
-                }
+                Err(Code::QueueFull) if count > 0 => break,
                 Err(code) => {
-                    let batch = None;
+                    let (row, batch) = (record.row, None);
                     lock(&self.producer().context().failed).push(DeliveryFailure {
                         row,
                         code,
@@ -195,7 +200,12 @@ impl TopicWriter {
                     });
                 }
             }
+            tried += 1;
         }
+        round[tried..]
+            .iter()
+            .rev()
+            .for_each(|it| rows.push_front(it.row));
         Ok(count)
     }
 
@@ -374,23 +384,6 @@ impl SinkWriter for TopicWriter {
         }
         Ok(refused.into())
     }
-}
-
-fn send(
-    producer: &ThreadedProducer<DeliveryReports>,
-    record: OutgoingRecord<'_>,
-    row: usize,
-) -> Result<(), Code> {
-    let outgoing = BaseRecord::<[u8], [u8], usize> {
-        topic: &record.topic,
-        partition: record.partition,
-        payload: record.body.as_deref(),
-        key: record.key.as_deref(),
-        timestamp: record.timestamp,
-        headers: record.headers,
-        delivery_opaque: row,
-    };
-    (producer.send(outgoing)).map_err(|(error, _)| error.rdkafka_error_code().unwrap_or(Code::Fail))
 }
 
 impl Drop for TopicWriter {
