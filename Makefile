@@ -37,9 +37,12 @@ endef
 PYTHON_TOOLS := $(CACHE)/python-lint
 PYTHON_SOURCES := guests/templates/python guests/examples/lookup $(wildcard tests/bench/children/python-*)
 JS_CHECKS := npm --silent --prefix tests/sdks/js
+# The instrumentation by which libFuzzer sees what an input reaches.
+COVERAGE := -Cpasses=sancov-module -Cdebug-assertions $(addprefix -Cllvm-args=-sanitizer-coverage-, \
+	level=4 inline-8bit-counters pc-table trace-compares)
 HOST = $(shell rustc --print host-tuple)
 
-.PHONY: demo install test test-only test-full bench chaos lint lint-rust lint-python lint-js reference dist children \
+.PHONY: demo install test test-only test-full bench chaos fuzz lint lint-rust lint-python lint-js reference dist children \
 	demo-tools build-tools test-tools lint-tools js-tools peers \
 	rabbitmq rabbitmq-3 kafka rocketmq artemis postgres minio opensearch trino
 .NOTPARALLEL:
@@ -74,12 +77,17 @@ bench: test-tools children rabbitmq kafka postgres peers
 chaos: test-tools children rabbitmq kafka
 	cargo bench --locked --bench chaos -- $(ONLY)
 
+fuzz: build-tools
+	mkdir -p "$(CACHE)/corpus"
+	RUSTFLAGS="$(COVERAGE)" cargo run --locked --release --target $(HOST) -p weir-fuzz --features libfuzzer -- \
+		-dict=tests/fuzz/json.dict -max_total_time=$(or $(SECONDS),300) "$(CACHE)/corpus"
+
 lint: lint-python lint-js lint-rust
 
 lint-rust: lint-tools
 	cargo fmt --all --check
 	cargo fmt $(GUESTS) --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features weir-fuzz/libfuzzer -- -D warnings
 	cargo clippy --locked $(GUESTS) --workspace --all-targets -- -D warnings
 	cargo clippy --locked $(GUESTS) --workspace --exclude weir-macros --target $(WASM) -- -D warnings
 

@@ -1,11 +1,10 @@
 //! Steps without `[fields]`, whose child says which fields it reads.
 
-use std::{fs, io::Write, net::TcpStream, os::unix::fs::symlink};
+use std::{fs, io::Write, net::TcpStream};
 
 use rdkafka::producer::BaseRecord;
 use weir_tests::{
-    Project, Signal, eventually, free_port, fresh_name, host::Host, repository,
-    servers::kafka::Kafka,
+    Project, Signal, eventually, free_port, fresh_name, host::Host, servers::kafka::Kafka,
 };
 
 use crate::{PROBE, file_step, project};
@@ -16,20 +15,14 @@ const READINGS: &str =
     "{\"celsius\":1,\"sensor\":\"a\",\"site\":7}\n{\"sensor\":\"a\",\"celsius\":3}\n";
 
 /// The keys of a child that declares `reads`, and copies whatever input it gets.
-fn declarer(reads: &str) -> String {
+pub fn declarer(reads: &str) -> String {
     format!("component = 'declarer.wasm'\nallow.env.READS = '{reads}'")
-}
-
-fn with_declarer(step: Project) -> Project {
-    let built = repository().join("tests/children/declarer/declarer.wasm");
-    symlink(built, step.path("declarer.wasm")).unwrap();
-    step
 }
 
 /// Copies the fields `reads` from `input`. `more` extends `[child]`.
 fn copying(format: &str, input: &str, reads: &str, more: &str) -> Project {
     let child = format!("{}\n{more}", declarer(reads));
-    with_declarer(file_step(&format!("format = '{format}'"), &child)).with("in", input)
+    file_step(&format!("format = '{format}'"), &child).with("in", input)
 }
 
 fn socket_step(address: &str, child: &str) -> String {
@@ -64,6 +57,31 @@ fn a_row_type_takes_its_fields_from_json_lines_plain_lines_and_csv() {
     let mut running = step.start();
     running.feed(READINGS);
     running.finish().exits(0).prints(TOTAL);
+}
+
+#[test]
+fn declared_names_find_the_header_below_a_title_and_let_a_pipe_start_without_one() {
+    let csv = "Report,2024\nSensor,celsius\na,1\na,3\n";
+    let step = file_step("format = 'csv'", TOTALS).with("in", csv);
+    step.run().exits(0).prints(TOTAL);
+
+    step.edit("step.toml", "path = 'in'", "path = '-'");
+    let mut running = step.start();
+    running.until_logged("reading standard input");
+    running.feed(csv);
+    running.finish().exits(0).prints(TOTAL);
+}
+
+#[test]
+fn a_piped_column_called_line_number_is_not_replaced() {
+    let step = copying("csv", "", "line_number:string", "");
+    step.edit("step.toml", "path = 'in'", "path = '-'");
+    let mut running = step.start();
+    running.feed("line_number\n10\n");
+    running
+        .finish()
+        .exits(0)
+        .prints("{\"line_number\":\"10\"}\n");
 }
 
 #[test]
@@ -126,13 +144,13 @@ fn a_kafka_field_comes_before_the_body_and_a_name_in_both_fails_its_message() {
         keyed.payload(body.as_bytes())
     };
     kafka.produce([r#"{"n":1}"#, r#"{"n":2,"key":"own"}"#, "{}"].map(record));
-    let step = with_declarer(project(&format!(
+    let step = project(&format!(
         "name = '{topic}'\n[source]\ntype = 'kafka'\nbrokers = '{}'\ntopics = '{topic}'\n\
          [stop]\nmessages = 3\n[errors]\nthen = 'skip'\n\
          [[downstream]]\ntype = 'file'\npath = '-'\n[child]\n{}",
         kafka.brokers,
         declarer("n:integer,key:string")
-    )));
+    ));
     (step.command("check step.toml").exits(0))
         .shows("from the source: key\n")
         .shows("from the JSON body: n\n");
@@ -206,7 +224,7 @@ fn the_commands_for_authors_use_the_declared_fields() {
 fn watch_restarts_a_step_whose_new_build_reads_other_fields() {
     let address = format!("127.0.0.1:{}", free_port());
     let child = "component = 'child.wasm'\nallow.env.READS = 'a:integer'";
-    let step = with_declarer(project(&socket_step(&address, child)));
+    let step = project(&socket_step(&address, child));
     step.copy("probe.wasm", "child.wasm");
     let mut running = step.weir(&["run", "--watch"]);
     assert_eq!(relay(&step, &address, "out"), r#"{"a": "1"}"#);
@@ -225,7 +243,7 @@ fn watch_restarts_a_step_whose_new_build_reads_other_fields() {
 fn a_host_swaps_in_place_only_while_the_input_stays_the_same() {
     let address = format!("127.0.0.1:{}", free_port());
     let keys = format!("listen = ['{address}']");
-    let project = with_declarer(project("")).with_tenants("", &[("acme", &keys)]);
+    let project = project("").with_tenants("", &[("acme", &keys)]);
     let manifest =
         |child: &str| socket_step(&address, child).replace("declarer.wasm", "child.wasm");
     project.copy("probe.wasm", "acme/child.wasm");

@@ -24,7 +24,7 @@ def settle() -> None:
     # A collection that visited the snapshot's objects would write to all their pages.
     gc.freeze()
 
-    # These are held only until the small holes are full.
+    # These keep the large holes from being filled. Returning frees them for the child.
     large = list(_fill(_SPARE_BYTES, last_object))
     spare = bytes(_SPARE_BYTES)
     large += _fill(_LARGE_HOLE_BYTES, id(spare))

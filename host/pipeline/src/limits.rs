@@ -26,7 +26,7 @@ pub struct BatchLimits {
     pub concurrency: usize,
     /// The most messages in flight.
     pub prefetch: usize,
-    /// The same for a step that is not fast. It is lower only for a source that fetches ahead.
+    /// The limit while the step is slow. It equals `prefetch` unless the source fetches ahead.
     pub(crate) min_prefetch: usize,
 }
 

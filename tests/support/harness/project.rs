@@ -16,11 +16,12 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::process::{Finished, Running, read_lossy};
 
-const CHILDREN: [&str; 9] = [
+const CHILDREN: [&str; 10] = [
     "guests/examples/alerts/alerts.wasm",
     "guests/examples/totals/totals.wasm",
     "guests/examples/workload/workload.wasm",
     "tests/children/copier/copier.wasm",
+    "tests/children/declarer/declarer.wasm",
     "tests/children/json/json.wasm",
     "tests/children/probe/probe.wasm",
     "tests/children/tuned/tuned.wasm",

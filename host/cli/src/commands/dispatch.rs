@@ -6,6 +6,7 @@ use std::{
 };
 
 use clap::{CommandFactory, Parser, Subcommand};
+use tokio::runtime::Builder;
 use weir_connectors::Connectors;
 use weir_manifest::Registry;
 
@@ -127,16 +128,28 @@ pub fn dispatch() -> Exit {
 }
 
 fn run_steps(args: &RunArgs, command: RunCommand) -> Exit {
-    execute(args.logging.log_format, async |it| {
+    // The children have threads of their own. More threads for the rest only wake each other.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut runtime = Builder::new_multi_thread();
+    runtime.worker_threads(cores.div_ceil(2));
+    execute_on(runtime, args.logging.log_format, async |it| {
         run::run(args, command, it).await
     })
 }
 
-/// Runs a command with a console and an async runtime, and reports its error.
 fn execute(format: LogFormat, command: impl AsyncFnOnce(&Console) -> anyhow::Result<Exit>) -> Exit {
+    execute_on(Builder::new_multi_thread(), format, command)
+}
+
+/// Runs a command with a console and an async runtime, and reports its error.
+fn execute_on(
+    mut runtime: Builder,
+    format: LogFormat,
+    command: impl AsyncFnOnce(&Console) -> anyhow::Result<Exit>,
+) -> Exit {
     let console = Console::start(format);
     let run = || {
-        let runtime = tokio::runtime::Runtime::new()?;
+        let runtime = runtime.enable_all().build()?;
         let exit = runtime.block_on(command(&console));
         // Do not wait for the threads, because a write to a full pipe may never return.
         runtime.shutdown_background();

@@ -52,7 +52,7 @@ impl Remote {
     }
 
     /// Starts TLS if it is configured.
-    pub async fn secure(&self, stream: TcpStream) -> Result<Stream, ConnectorError> {
+    pub async fn secure(&self, stream: impl Io + 'static) -> Result<Stream, ConnectorError> {
         let Some(tls) = &self.tls else {
             return Ok(Box::new(stream));
         };

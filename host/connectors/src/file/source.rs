@@ -9,7 +9,7 @@ use weir_core::{
 };
 use weir_formats::{
     Charset,
-    framing::{ByteSource, unreadable},
+    framing::{ByteSource, LINE_NUMBER, unreadable},
 };
 use weir_manifest::{Key, Problem};
 
@@ -106,9 +106,12 @@ pub(super) fn build(
 /// the decoded column.
 fn needs_header(config: &FileSourceConfig, is_pipe: bool, context: BuildContext<'_>) -> bool {
     let manifest = context.manifest;
-    // A test case may give every column of a file that is planned like a pipe.
-    let is_real_pipe = is_standard(&config.path) || context.will_read_source;
-    let has_names = !manifest.fields.is_empty() || (context.declared.is_some() && is_real_pipe);
+    // Only the header tells whether `line_number` is a column.
+    let is_enough = |declared: &[Field]| declared.iter().all(|it| it.name != LINE_NUMBER);
+    // A file that is not read is planned like a pipe, but a test case may give all its columns.
+    let may_block = is_standard(&config.path) || context.will_read_source;
+    let has_names =
+        !manifest.fields.is_empty() || (may_block && context.declared.is_some_and(is_enough));
     config.format == Format::Csv && (!is_pipe || !has_names || manifest.decode.is_some())
 }
 

@@ -165,6 +165,7 @@ impl RowSchema {
     }
 
     /// Converts a driver's value to its field's type. `None` if that type cannot hold it.
+    #[inline(always)]
     pub fn convert<'a>(&self, value: Value<'a>, kind: ColumnKind) -> Option<Value<'a>> {
         match (kind, value) {
             (_, Value::Null)

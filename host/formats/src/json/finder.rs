@@ -7,7 +7,11 @@
 //! It decides only about ordinary documents. It leaves the others, including all invalid ones, to
 //! [`PointerTree::find`], which is the definition of what is accepted and words the errors.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::BTreeMap,
+    mem::{replace, take},
+    ops::Range,
+};
 
 use super::{pointer::PointerTree, stops::StringStops, syntax::Syntax};
 
@@ -28,7 +32,7 @@ pub(crate) struct Scanned {
 struct Search<'a> {
     /// The documents, one after the other.
     text: &'a str,
-    /// The nodes of the pointer tree. The root is the first.
+    /// The nodes of the pointer tree that are more than a slot. The root is the first.
     nodes: Vec<Node<'a>>,
     /// Counts the documents.
     document: usize,
@@ -36,8 +40,7 @@ struct Search<'a> {
 
 struct Node<'a> {
     slots: &'a [usize],
-    /// Indices into the nodes.
-    children: BTreeMap<&'a str, usize>,
+    children: BTreeMap<&'a str, Target>,
     /// The members that the object had last time.
     predicted: Vec<Member<'a>>,
     /// The latest document that had this node.
@@ -48,7 +51,16 @@ struct Node<'a> {
 struct Member<'a> {
     /// From the opening brace or the end of the previous value, to the start of this value.
     prefix: &'a [u8],
-    node: Option<usize>,
+    target: Target,
+}
+
+/// What to do with a value.
+#[derive(Clone, Copy)]
+enum Target {
+    Skip,
+    /// Exactly one pointer ends here, and none goes further.
+    Slot(usize),
+    Node(usize),
 }
 
 impl<'a> Finder<'a> {
@@ -78,7 +90,7 @@ impl<'a> Finder<'a> {
             return None;
         }
         self.search.document += 1;
-        let end = self.search.value(&syntax, 0, start, found)?;
+        let end = self.search.node(&syntax, 0, start, found)?;
         let has_escapes = syntax.escapes.get() > 0;
         (syntax.space(end) == document.end).then_some(Scanned { has_escapes })
     }
@@ -94,38 +106,57 @@ impl<'a> Search<'a> {
             seen_in: 0,
         });
         for (name, child) in &tree.children {
-            let child = self.add(child);
-            self.nodes[index].children.insert(name, child);
+            let target = match child.slots[..] {
+                [slot] if child.children.is_empty() => Target::Slot(slot),
+                _ => Target::Node(self.add(child)),
+            };
+            self.nodes[index].children.insert(name, target);
         }
         index
     }
 
-    /// Reads the value of `node`, which starts at `start`, and returns the offset after it.
+    /// Reads the value that starts at `start`, and returns the offset after it. A value that is
+    /// found twice makes the document unusual.
     #[inline(always)]
     fn value(
+        &mut self,
+        syntax: &Syntax<'_>,
+        target: Target,
+        start: usize,
+        found: &mut [Option<&'a str>],
+    ) -> Option<usize> {
+        if let Target::Node(node) = target {
+            return self.node(syntax, node, start, found);
+        }
+        let end = syntax.value(start, 0)?;
+        match target {
+            Target::Slot(slot) if found[slot].replace(self.text.get(start..end)?).is_some() => None,
+            _ => Some(end),
+        }
+    }
+
+    fn node(
         &mut self,
         syntax: &Syntax<'_>,
         node: usize,
         start: usize,
         found: &mut [Option<&'a str>],
     ) -> Option<usize> {
-        let Node {
-            slots,
-            children,
-            seen_in,
-            ..
-        } = &mut self.nodes[node];
-        let is_repeated = std::mem::replace(seen_in, self.document) == self.document;
-        if is_repeated {
+        if replace(&mut self.nodes[node].seen_in, self.document) == self.document {
             return None;
         }
-        let slots = *slots;
         let end = match syntax.byte(start)? {
-            b'{' if !children.is_empty() => self.object(syntax, node, start, found)?,
-            b'[' if !children.is_empty() => self.list(syntax, node, start, found)?,
+            b'{' => {
+                // Taken out, so that the loop over the members keeps it in registers.
+                let mut predicted = take(&mut self.nodes[node].predicted);
+                let end = self.object(syntax, node, &mut predicted, start, found);
+                self.nodes[node].predicted = predicted;
+                end?
+            }
+            b'[' => self.list(syntax, node, start, found)?,
             _ => syntax.value(start, 0)?,
         };
-        for &slot in slots {
+        for &slot in self.nodes[node].slots {
             found[slot] = self.text.get(start..end);
         }
         Some(end)
@@ -135,39 +166,44 @@ impl<'a> Search<'a> {
         &mut self,
         syntax: &Syntax<'_>,
         node: usize,
-        mut at: usize,
+        predicted: &mut Vec<Member<'a>>,
+        start: usize,
         found: &mut [Option<&'a str>],
     ) -> Option<usize> {
-        for index in 0.. {
-            let rest = syntax.bytes.get(at..)?;
-            let member = match self.nodes[node].predicted.get(index) {
-                Some(member) if starts_with(rest, member.prefix) => *member,
-                _ => {
-                    let next = syntax.space(at + usize::from(index == 0));
-                    if syntax.byte(next)? == b'}' {
-                        return Some(next + 1);
-                    }
-                    self.learn_member(syntax, node, index, at)?
+        let (mut at, mut index) = (start, 0);
+        loop {
+            for member in predicted.get(index..).unwrap_or_default() {
+                if !starts_with(syntax.bytes.get(at..)?, member.prefix) {
+                    break;
                 }
-            };
-            at = syntax.space(at + member.prefix.len());
-            at = match member.node {
-                Some(child) => self.value(syntax, child, at, found)?,
-                None => syntax.value(at, 0)?,
-            };
+                let value = syntax.space(at + member.prefix.len());
+                at = self.value(syntax, member.target, value, found)?;
+                index += 1;
+            }
+            let next = syntax.space(at + usize::from(index == 0));
+            if syntax.byte(next)? == b'}' {
+                return Some(next + 1);
+            }
+            let member = self.member(syntax, node, index == 0, at)?;
+            match predicted.get_mut(index) {
+                Some(earlier) => *earlier = member,
+                None => predicted.extend((index < MAX_PREDICTED).then_some(member)),
+            }
+            at = self.value(syntax, member.target, at + member.prefix.len(), found)?;
+            index += 1;
         }
-        None
     }
 
-    /// Parses the prefix of an object's member number `index`, and predicts it for the next object.
-    fn learn_member(
-        &mut self,
+    /// Parses the prefix of a member of the object at `node`.
+    #[cold]
+    fn member(
+        &self,
         syntax: &Syntax<'_>,
         node: usize,
-        index: usize,
+        is_first: bool,
         at: usize,
     ) -> Option<Member<'a>> {
-        let start = syntax.punctuation(at, if index == 0 { b'{' } else { b',' })?;
+        let start = syntax.punctuation(at, if is_first { b'{' } else { b',' })?;
         let escapes = syntax.escapes.get();
         let end = syntax.string(start)?;
         let unescaped: String;
@@ -178,20 +214,14 @@ impl<'a> Search<'a> {
                 &unescaped
             }
         };
-        let Node {
-            children,
-            predicted,
-            ..
-        } = &mut self.nodes[node];
-        let member = Member {
+        Some(Member {
             prefix: &self.text.as_bytes()[at..syntax.punctuation(end, b':')?],
-            node: children.get(name).copied(),
-        };
-        match predicted.get_mut(index) {
-            Some(earlier) => *earlier = member,
-            None => predicted.extend((index < MAX_PREDICTED).then_some(member)),
-        }
-        Some(member)
+            target: self.target(node, name),
+        })
+    }
+
+    fn target(&self, node: usize, name: &str) -> Target {
+        *self.nodes[node].children.get(name).unwrap_or(&Target::Skip)
     }
 
     fn list(
@@ -209,10 +239,8 @@ impl<'a> Search<'a> {
             if index > 0 {
                 at = syntax.punctuation(at, b',')?;
             }
-            at = syntax.space(match self.nodes[node].children.get(name.format(index)) {
-                Some(&child) => self.value(syntax, child, at, found)?,
-                None => syntax.value(at, 0)?,
-            });
+            let target = self.target(node, name.format(index));
+            at = syntax.space(self.value(syntax, target, at, found)?);
         }
         None
     }

@@ -35,7 +35,9 @@ impl<'a> Syntax<'a> {
 
     #[inline]
     pub fn space(&self, mut at: usize) -> usize {
-        while let Some(b' ' | b'\t' | b'\n' | b'\r') = self.byte(at) {
+        while let Some(byte @ ..=b' ') = self.byte(at)
+            && matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
+        {
             at += 1;
         }
         at

@@ -7,7 +7,7 @@ use weir_tests::{
     servers::{USER, rabbitmq::Rabbit},
 };
 
-use crate::{TO_AMQP, TO_STDOUT, amqp_step, table, text};
+use crate::{PROBE, TO_AMQP, TO_STDOUT, amqp_step, declared_fields::declarer, table, text};
 
 pub fn every_property() -> BasicProperties {
     BasicProperties::default()
@@ -235,4 +235,14 @@ fn an_invalid_timestamp_fails_only_in_a_step_that_uses_it() {
         TO_STDOUT,
     );
     done.exits(1).says("too large to be seconds");
+
+    // That message is still in the queue.
+    let step = amqp_step(
+        Rabbit::shared(),
+        "queue = 'nanoseconds'",
+        "",
+        &format!("{TO_STDOUT}\n[stop]\nmessages = 1"),
+    );
+    step.edit("step.toml", PROBE, &declarer("timestamp:string"));
+    step.run().exits(1).says("too large to be seconds");
 }

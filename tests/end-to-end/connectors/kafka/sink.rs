@@ -119,13 +119,46 @@ fn topic_partition_timestamp_and_headers_come_from_constants_and_fields() {
 }
 
 #[test]
+fn records_with_and_without_a_timestamp_keep_their_order_through_a_full_queue() {
+    let topics = Topics::new(1);
+    let record = |n: usize| match n % 5 {
+        0 => format!(r#"{{"n":{n},"at":1700000000000}}"#),
+        _ => format!(r#"{{"n":{n}}}"#),
+    };
+    let records = Vec::from_iter((0..40).map(record));
+    let sink = topics.sink(OUT)
+        + "\ntimestamp = { field = 'at' }\nproperties.queue.buffering.max.messages = 7\n\
+           [fields]\nat = 'integer'";
+    produce(&lines(&records), &sink).run().exits(0);
+    assert_eq!(
+        topics.received(OUT),
+        Vec::from_iter(records.into_iter().map(Vec::from))
+    );
+}
+
+#[test]
 fn a_constant_topic_or_partition_that_does_not_exist_is_not_blamed_on_a_message() {
     let (topics, skip) = (Topics::new(1), "[errors]\nthen = 'skip'");
-    let far = produce("a", &format!("{}\npartition = 7\n{skip}", topics.sink(OUT)));
+    let far = produce(
+        "a\nb",
+        &format!("{}\npartition = 7\n{skip}", topics.sink(OUT)),
+    );
     far.run().exits(1).says("check `partition`");
     let misspelt = produce("a", &format!("{}\n{skip}", topics.sink("otu")));
     let mut weir = misspelt.start();
     weir.until_logged("does not exist; create it");
+}
+
+#[test]
+fn a_partition_from_a_field_that_does_not_exist_fails_its_message_alone() {
+    let topics = Topics::new(1);
+    let sink = topics.sink(OUT)
+        + "\npartition = { field = 'to' }\n[fields]\nto = 'integer'\n[errors]\nthen = 'skip'";
+    let done = produce("{\"to\":0}\n{\"to\":7}\n{}\n{}", &sink)
+        .run()
+        .exits(0);
+    done.says("line 2: its record cannot be sent: its partition does not exist");
+    assert_eq!(topics.received(OUT).len(), 3);
 }
 
 #[test]

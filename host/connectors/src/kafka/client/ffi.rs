@@ -257,11 +257,10 @@ pub(crate) fn has_member_id<C: ClientContext>(client: &Client<C>) -> bool {
     }
 }
 
-/// A record that has no headers and no timestamp of its own.
+/// A record that has no headers, and no timestamp or partition of its own.
 pub(crate) struct PlainRecord<'a> {
     pub key: Option<&'a [u8]>,
     pub body: Option<&'a [u8]>,
-    pub partition: Option<i32>,
     /// What its delivery report gets, which must be the producer's `DeliveryOpaque`.
     pub opaque: usize,
 }
@@ -278,7 +277,7 @@ pub(crate) fn produce<'a, C: ProducerContext<DeliveryOpaque = usize>>(
     let mut messages = Vec::from_iter(records.map(|it| c::rd_kafka_message_t {
         err: RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR,
         rkt: ptr::null_mut(),
-        partition: it.partition.unwrap_or(ANY_PARTITION),
+        partition: ANY_PARTITION,
         payload: pointer(it.body),
         len: it.body.map_or(0, <[u8]>::len),
         key: pointer(it.key),
@@ -298,7 +297,7 @@ pub(crate) fn produce<'a, C: ProducerContext<DeliveryOpaque = usize>>(
         if topic.0.is_null() {
             return vec![Err(c::rd_kafka_last_error().into()); messages.len()];
         }
-        let flags = c::RD_KAFKA_MSG_F_COPY | c::RD_KAFKA_MSG_F_PARTITION;
+        let flags = c::RD_KAFKA_MSG_F_COPY;
         c::rd_kafka_produce_batch(topic.0, ANY_PARTITION, flags, messages.as_mut_ptr(), count);
     }
     messages.iter().map(|it| check(it.err)).collect()

@@ -36,16 +36,16 @@ pub(super) fn enqueue<C: ProducerContext<DeliveryOpaque = usize>>(
     results
 }
 
-/// librdkafka's call for many records takes no headers and no timestamps.
+/// librdkafka's call for many records takes no headers and no timestamps. It also leaks a record
+/// whose partition does not exist, after which no flush would ever end.
 fn is_plain(record: &OutgoingRecord<'_>) -> bool {
-    record.headers.is_none() && record.timestamp.is_none()
+    record.headers.is_none() && record.timestamp.is_none() && record.partition.is_none()
 }
 
 fn plain<'a>(record: &'a OutgoingRecord<'_>) -> PlainRecord<'a> {
     PlainRecord {
         key: record.key.as_deref(),
         body: record.body.as_deref(),
-        partition: record.partition,
         opaque: record.row,
     }
 }

@@ -42,6 +42,9 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 /// An upper bound on a request's own bytes, with the longest topic name.
 const REQUEST_OVERHEAD: usize = 1024;
 
+/// Refusals for size make rounds smaller, down to this.
+const MIN_BATCH_BYTES: usize = 64 << 10;
+
 pub(crate) struct ProducerSettings {
     pub cluster: Cluster,
     pub encoder: RecordEncoder,
@@ -54,7 +57,7 @@ pub(crate) struct TopicWriter {
     producer: Option<Arc<ThreadedProducer<DeliveryReports>>>,
     /// The topics that the client has looked up, each with its id at that time.
     known_topics: HashMap<String, Option<TopicId>>,
-    /// librdkafka's limits on one batch.
+    /// The limits on one batch, which start as librdkafka's.
     batch_bytes: usize,
     batch_records: usize,
 }
@@ -376,6 +379,17 @@ impl SinkWriter for TopicWriter {
                 .into_iter()
                 .rev()
                 .for_each(|row| rows.push_front(row));
+            let is_too_large = |it: &DeliveryFailure| {
+                matches!(
+                    it.code,
+                    Code::MessageSizeTooLarge | Code::MessageBatchTooLarge
+                )
+            };
+            if is_unexplained && failed.iter().all(is_too_large) {
+                // The topic allows less than the client does, and would refuse the next round too.
+                self.batch_bytes =
+                    (self.batch_bytes / 2).max(MIN_BATCH_BYTES.min(self.batch_bytes));
+            }
             if is_unexplained {
                 max = (sent / 2).max(1);
             } else if failed.is_empty() {

@@ -12,7 +12,10 @@ use tokio_util::task::AbortOnDropHandle;
 use weir_core::ConnectorError;
 use weir_manifest::{Key, Problem};
 
-use super::sslmode::{SslMode, Transport};
+use super::{
+    bulk_reader::BulkReader,
+    sslmode::{SslMode, Transport},
+};
 use crate::{
     common::{
         BuildContext,
@@ -168,7 +171,8 @@ impl Postgres {
     /// Opens the socket and negotiates TLS. Also returns whether the stream is encrypted.
     async fn stream(&self, transport: Transport) -> Result<(Stream, bool), LoginFailure> {
         let remote = &self.server.remote;
-        let mut stream = remote.connect_plain().await?;
+        let (reader, writer) = remote.connect_plain().await?.into_split();
+        let mut stream = tokio::io::join(BulkReader::new(reader), writer);
         if transport == Transport::Plain {
             return Ok((Box::new(stream), false));
         }

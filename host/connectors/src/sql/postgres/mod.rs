@@ -1,5 +1,6 @@
 //! PostgreSQL: a source, a sink, and a table of dead letters.
 
+mod bulk_reader;
 mod catalog;
 mod connection;
 mod connector;
