@@ -128,7 +128,7 @@ fn records_with_and_without_a_timestamp_keep_their_order_through_a_full_queue() 
     let records = Vec::from_iter((0..40).map(record));
     let sink = topics.sink(OUT)
         + "\ntimestamp = { field = 'at' }\nproperties.queue.buffering.max.messages = 7\n\
-           [fields]\nat = 'integer'";
+           [fields]\nmessage = {}\nat = 'integer'";
     produce(&lines(&records), &sink).run().exits(0);
     assert_eq!(
         topics.received(OUT),

@@ -110,10 +110,10 @@ async fn the_small_end_of_a_large_result_and_the_next_answer_arrive() {
     let (mut reader, (mut server, _)) =
         (BulkReader::new(reading), listener.accept().await.unwrap());
     for (size, is_bulk) in [(10, false), (PIECE_BYTES, true), (10, false), (10, false)] {
-        let (sent, mut received) = (vec![7; size], vec![0; size]);
-        server.write_all(&sent).await.unwrap();
-        let read = tokio::time::timeout(Duration::from_secs(60), reader.read_exact(&mut received));
-        read.await.unwrap().unwrap();
-        assert_eq!((received, reader.deadline.is_some()), (sent, is_bulk));
+        server.write_all(&vec![0; size]).await.unwrap();
+        let mut buffer = [0; 2 * PIECE_BYTES];
+        let read = tokio::time::timeout(Duration::from_secs(60), reader.read(&mut buffer));
+        assert_eq!(read.await.unwrap().unwrap(), size);
+        assert_eq!(reader.deadline.is_some(), is_bulk);
     }
 }
