@@ -40,7 +40,7 @@ fn add_files(project: Project, counts: &[usize]) -> Project {
 }
 
 fn source(count: usize) -> String {
-    format!("type = 'file'\npath = '{count}'")
+    format!("type = 'file'\npath = '{count}'\nformat = 'jsonl'")
 }
 
 /// The shell replaces itself with the program, so the process that is measured is the program's.
