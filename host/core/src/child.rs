@@ -3,7 +3,10 @@
 use async_trait::async_trait;
 use weir_manifest::Period;
 
-use crate::records::{Field, Records};
+use crate::{
+    KeyedChild,
+    records::{Field, Records},
+};
 
 /// A transformation that has been started with its parameters and its input fields.
 #[async_trait]
@@ -20,6 +23,12 @@ pub trait Child: Send + Sync {
     /// [`Self::outputs`], its origins and refusals are rows of `input`, no row is refused twice, and
     /// no record comes from a refused row.
     async fn transform(&self, input: &Records, kind: CallKind) -> Result<Outcome, ChildFailure>;
+
+    /// A child that was started with a [`crate::KeyedSetup`] is run through this, and never through
+    /// [`Self::transform`].
+    fn keyed(&self) -> Option<&dyn KeyedChild> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -41,6 +41,8 @@ pub struct SourceDescriptor {
     /// What happens to a message that is never settled. `weir check` prints it as the end of the
     /// sentence "A message that does not get that far ...".
     pub unsettled_note: &'static str,
+    /// It keeps its place in a [`crate::StoredPosition`], so its server does not remember it.
+    pub stores_position: bool,
     /// It can reject and requeue messages. Other sources are only ever asked to acknowledge.
     pub can_reject: bool,
     /// It accepts many senders, so one sender's failed message must not stop the step. The message

@@ -4,12 +4,14 @@
 //! pipeline moves [`records::Records`] between them. Nothing here decides policy.
 
 mod backoff;
+mod changelog;
 mod checkpoint;
 mod child;
 mod descriptor;
 mod error;
 mod folder;
 mod gaps;
+mod keyed;
 mod messages;
 mod position;
 pub mod records;
@@ -19,12 +21,20 @@ mod sync;
 mod time;
 
 pub use backoff::{STALL_AFTER, exponential_backoff};
+pub use changelog::{
+    Bytes, Change, Changelog, ChangelogAccess, ChangelogInfo, ChangelogPosition, CommitFuture,
+    Committed, OpenChangelog, PartitionStatus, Restored, ShardChanges, ShardId,
+};
 pub use checkpoint::Checkpoint;
 pub use child::{CallKind, Child, ChildFailure, Emitted, Outcome, Output, Refusal};
 pub use descriptor::{OtherNames, SourceDescriptor};
 pub use error::{ConnectorError, RowFailure};
 pub use folder::{Dir, Folder, MetadataExt, OpenOptions};
 pub use gaps::GapReporter;
+pub use keyed::{
+    EventKind, KeyedCall, KeyedChild, KeyedEvent, KeyedFailure, KeyedOutcome, KeyedSetup,
+    StateDeclaration, States, WindowKind,
+};
 pub use messages::{Messages, Position};
 pub use position::{PositionStore, StoredPosition};
 pub use sink::{Backpressure, Deferred, Layout, Sink, SinkWriter, SourceOverlap, WriteOutcome};

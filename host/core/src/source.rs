@@ -21,7 +21,8 @@ use async_trait::async_trait;
 use weir_manifest::Problem;
 
 use crate::{
-    ConnectorError, GapReporter, Messages, PositionStore, RowFailure, SourceDescriptor,
+    Changelog, ChangelogAccess, ChangelogInfo, ConnectorError, GapReporter, Messages,
+    OpenChangelog, PartitionStatus, PositionStore, RowFailure, ShardId, SourceDescriptor,
     records::{Field, Records},
 };
 
@@ -50,6 +51,21 @@ pub trait Source: Send {
     /// The source is not connected.
     fn restore_fields(&self, stored: &Records, fields: &[Field]) -> (Records, Vec<RowFailure>) {
         (self.descriptor().pick(stored, fields), Vec::new())
+    }
+
+    /// Asks the source to keep the step's state in a [`Changelog`], before it is connected. `None` if
+    /// it has none. `follows_key` says that messages with different values of the source's field
+    /// `key` never share state.
+    fn keep_state(&mut self, _follows_key: bool) -> Result<Option<ChangelogInfo>, Problem> {
+        Ok(None)
+    }
+
+    /// Opens the changelog of [`Self::keep_state`] without reading messages.
+    async fn open_changelog(
+        &mut self,
+        _access: ChangelogAccess,
+    ) -> Result<Option<OpenChangelog>, ConnectorError> {
+        Ok(None)
     }
 }
 
@@ -92,6 +108,16 @@ pub trait SourceReader: Send {
         None
     }
 
+    /// The changelog of a source that [keeps state](Source::keep_state).
+    fn changelog(&self) -> Option<Arc<dyn Changelog>> {
+        None
+    }
+
+    /// Every partition of the assigned shards, for a reader with a changelog.
+    fn partitions(&self) -> Vec<PartitionStatus> {
+        Vec::new()
+    }
+
     /// Disconnects, and returns once the server has every settlement. After `read` has failed it need
     /// not wait for that, since the server may be gone.
     async fn close(self: Box<Self>) -> Result<Closed, ConnectorError>;
@@ -111,6 +137,11 @@ pub enum SourceEvent {
     /// Partitions are moving to another consumer, and the source waits until their messages are
     /// settled. The pipeline closes the open batch at once.
     Revoking,
+    /// This host now owns these shards of the [`Changelog`].
+    Assigned(Vec<ShardId>),
+    /// These shards of the [`Changelog`] are moving to another host, and no more of their messages
+    /// follow. It takes the place of `Revoking`.
+    Releasing(Vec<ShardId>),
     /// There will be no more messages.
     End,
 }

@@ -12,6 +12,7 @@ mod host;
 mod problem;
 mod registry;
 mod report;
+mod state;
 mod step;
 mod tls;
 mod validate;
@@ -27,6 +28,7 @@ pub use host::{CompileLimits, Endpoint, HostManifest, ServerTls, Tenant};
 pub use problem::{Key, Problem, suggest, within};
 pub use registry::Registry;
 pub use report::Severity;
+pub use state::{Dedupe, Late, State, Window};
 pub use step::{
     Abort, Ack, Batch, Child, Discard, Downstream, Errors, Instance, Manifest, Replay, Stop,
     Target, Then,

@@ -11,8 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Allow, ConnectorConfig, Count, Decode, FieldRule, FieldType, Key, Period, Problem, Rate,
-    Shorthand, Size,
+    Allow, ConnectorConfig, Count, Decode, Dedupe, FieldRule, FieldType, Key, Period, Problem,
+    Rate, Shorthand, Size, State,
 };
 
 /// One Weir step: a source, a child transformation, and where its results go.
@@ -29,6 +29,7 @@ pub struct Manifest<S = ConnectorConfig, T = Target> {
     /// says it reads, or else `message = "string"` or the source's columns.
     #[serde(default)]
     pub fields: IndexMap<String, Shorthand<FieldType, FieldRule>>,
+    pub dedupe: Option<Dedupe>,
     #[serde(default)]
     pub batch: Batch,
     pub child: Child,
@@ -58,6 +59,7 @@ impl<S: Into<ConnectorConfig>, T: Into<Target>> Manifest<S, T> {
             source: self.source.into(),
             decode: self.decode,
             fields: self.fields,
+            dedupe: self.dedupe,
             batch: self.batch,
             child: self.child,
             downstream: downstream.collect(),
@@ -96,6 +98,11 @@ impl Manifest {
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         let components = self.children().map(|it| &*it.component);
         components.chain(self.descriptor_set())
+    }
+
+    /// Whether the step keeps keyed state, for a child or for `[dedupe]`.
+    pub fn has_state(&self) -> bool {
+        self.dedupe.is_some() || self.children().any(|it| it.state.is_some())
     }
 
     /// The source's field that holds a message's body.
@@ -272,6 +279,7 @@ pub struct Child {
     pub instance: Instance,
     #[serde(default)]
     pub allow: Allow,
+    pub state: Option<State>,
 }
 
 impl Child {
@@ -288,6 +296,7 @@ impl Child {
             log_rate: Self::default_log_rate(),
             instance: Instance::default(),
             allow: Allow::default(),
+            state: None,
         }
     }
 

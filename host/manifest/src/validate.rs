@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use crate::{Allow, Batch, Child, Decode, Key, Manifest, Problem, Size, Target, within};
+use crate::{
+    Ack, Allow, Batch, Child, Decode, Dedupe, Key, Manifest, Problem, Size, Target, Then, within,
+};
 
 const MAX_PREFETCH: usize = 10_000_000;
 const MAX_ATTEMPTS: usize = 1_000_000;
@@ -28,6 +30,10 @@ pub(crate) fn validate(manifest: &Manifest) -> Result<(), Problem> {
     }
     manifest.decode.iter().try_for_each(Decode::validate)?;
     batch(&manifest.batch)?;
+    manifest.dedupe.iter().try_for_each(Dedupe::validate)?;
+    if manifest.has_state() {
+        fits_state(manifest)?;
+    }
     child(&manifest.child, &Key::new("child"))?;
     for (index, downstream) in manifest.downstream.iter().enumerate() {
         let key = Key::new("downstream").join(index);
@@ -55,6 +61,25 @@ pub(crate) fn validate(manifest: &Manifest) -> Result<(), Problem> {
         return Err(no_time(&Key::new("stop"), "grace"));
     }
     Ok(())
+}
+
+/// State must see each message once, in order.
+fn fits_state(manifest: &Manifest) -> Result<(), Problem> {
+    let (section, name, cause) = if !manifest.batch.ordered {
+        ("batch", "ordered", "a key's rows must run in order")
+    } else if manifest.batch.ack == Ack::Received {
+        (
+            "batch",
+            "ack",
+            "a kill would lose rows that are not counted yet",
+        )
+    } else if manifest.errors.then == Then::Requeue {
+        ("errors", "then", "a requeued row would come out of order")
+    } else {
+        return Ok(());
+    };
+    let problem = format!("the step keeps state, and {cause}");
+    Err((Key::new(section).join(name).problem(problem)).fix(format!("remove `{name}`")))
 }
 
 fn batch(batch: &Batch) -> Result<(), Problem> {
@@ -102,6 +127,7 @@ fn child(child: &Child, key: &Key) -> Result<(), Problem> {
         child.max_http,
         Size(1024)..=Size::mebibytes(1024),
     )?;
+    (child.state.iter()).try_for_each(|it| it.validate(&key.join("state")))?;
     allow(&child.allow, &key.join("allow"))
 }
 

@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use weir_connectors::BuildContext;
-use weir_core::{Checkpoint, Child, Layout, Sink, Source, SourceOverlap, lock, records::Field};
+use weir_core::{
+    Checkpoint, Child, KeyedSetup, Layout, Sink, Source, SourceOverlap, lock, records::Field,
+};
 use weir_manifest::{self as manifest, ConnectorConfig, Key, Problem};
 use weir_pipeline::{Step, StepFactory};
 use weir_sandbox::{
@@ -126,7 +128,7 @@ impl<'a> Wiring<'a> {
         current: &[StartedChild],
     ) -> Result<Vec<StartedChild>, Problem> {
         for (config, old) in self.context.manifest.children().zip(current) {
-            self.child(config, &old.key, &old.input).await?;
+            self.child(config, &old.key, &old.input, None).await?;
         }
         Ok(lock(&self.started).clone())
     }
@@ -178,6 +180,7 @@ impl StepFactory for Wiring<'_> {
         config: &manifest::Child,
         key: &Key,
         input: &[Field],
+        _keyed: Option<&KeyedSetup>,
     ) -> Result<Arc<dyn Child>, Problem> {
         let (folder, component_key) = (self.context.folder, key.join("component"));
         let compiled = self.next_component(config, key).await?;

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use weir_core::{Checkpoint, Child, Layout, Sink, Source, SourceOverlap, records::Field};
+use weir_core::{
+    Checkpoint, Child, KeyedSetup, Layout, Sink, Source, SourceOverlap, records::Field,
+};
 use weir_manifest::{self as manifest, ConnectorConfig, Key, Problem};
 
 /// Makes the parts of one step. `key` is the part's section of the manifest, for errors to point at.
@@ -15,12 +17,13 @@ pub trait StepFactory: Sync {
     fn declared_fields(&self) -> Option<&[Field]>;
 
     /// Starts a child that will get the fields `input`. Children are asked for in the manifest's
-    /// order.
+    /// order. `keyed` is given for a child with `state`.
     async fn child(
         &self,
         config: &manifest::Child,
         key: &Key,
         input: &[Field],
+        keyed: Option<&KeyedSetup>,
     ) -> Result<Arc<dyn Child>, Problem>;
 
     fn sink(

@@ -99,7 +99,7 @@ impl GraphBuilder<'_> {
         }
         self.graph.nodes.push(Node {
             name,
-            child: self.factory.child(config, key, input).await?,
+            child: self.factory.child(config, key, input, None).await?,
             max_result: config.max_result,
             timeout: config.timeout,
             health: Default::default(),

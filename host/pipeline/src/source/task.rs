@@ -224,7 +224,7 @@ impl<'a> SourceTask<'a> {
                         self.reconnect.reset_backoff();
                         self.accept(&mut *reader, messages).await?;
                     }
-                    Ok(SourceEvent::Revoking) => self.end_batch(&mut *reader).await?,
+                    Ok(SourceEvent::Revoking | SourceEvent::Assigned(_) | SourceEvent::Releasing(_)) => self.end_batch(&mut *reader).await?,
                     Ok(SourceEvent::End) => {
                         lifecycle.send(Event::Exhausted("the source ended".to_owned()));
                         self.end_reading(&mut *reader).await?;

@@ -241,6 +241,7 @@ impl StepFactory for Harness {
         config: &manifest::Child,
         _: &Key,
         input: &[Field],
+        _: Option<&KeyedSetup>,
     ) -> Result<Arc<dyn Child>, Problem> {
         let output = |name: &str, fields: &[Field]| Output {
             name: name.to_owned(),

@@ -1,0 +1,5 @@
+//! Keyed state.
+
+mod store;
+
+pub use store::{Entry, MemoryStore, Store};
