@@ -111,6 +111,12 @@ impl Checkpoint {
         &self.path
     }
 
+    /// Where the step's keyed state is stored, if it has any.
+    pub fn store_path(&self) -> PathBuf {
+        let state = self.path.ancestors().nth(2).unwrap_or(&self.path);
+        (state.join("stores")).join(self.path.file_stem().unwrap_or_default())
+    }
+
     /// Deletes the checkpoint, unless its step is running. Returns false if there was none.
     pub fn reset(&self) -> Result<bool, String> {
         if !self.path.exists() {

@@ -73,6 +73,37 @@ pub struct Emitted {
 }
 
 impl Emitted {
+    /// Joins the records of several runs, in the order of their origins.
+    pub fn merge(mut parts: Vec<Self>) -> Self {
+        parts.retain(|part| part.records.rows() > 0);
+        if parts.len() <= 1 {
+            return parts.pop().unwrap_or_default();
+        }
+        let Self { records, origins } = Self::concat(parts);
+        let Some(mut origins) = origins else {
+            return Self { records, origins };
+        };
+        let mut order: Vec<u32> = (0..origins.len() as u32).collect();
+        order.sort_by_key(|&index| origins[index as usize]);
+        origins.sort_unstable();
+        Self {
+            records: records.take(&order),
+            origins: Some(origins),
+        }
+    }
+
+    /// Joins the records of several runs, one run after the other.
+    pub fn concat(mut parts: Vec<Self>) -> Self {
+        parts.retain(|part| part.records.rows() > 0);
+        if parts.len() <= 1 {
+            return parts.pop().unwrap_or_default();
+        }
+        let records = Records::concat(parts.iter().map(|part| &part.records));
+        let origins: Option<Vec<Vec<u32>>> = parts.into_iter().map(|part| part.origins).collect();
+        let origins = origins.map(|origins| origins.concat());
+        Self { records, origins }
+    }
+
     /// Maps each origin through the origins of the input, one step further back.
     pub fn map_origins(self, input_origins: Option<&[u32]>) -> Self {
         let origins = self.origins.zip(input_origins).map(|(mut rows, earlier)| {

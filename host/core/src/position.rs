@@ -1,14 +1,16 @@
 //! Where to resume a source whose server does not remember that, such as a file or a table.
 //!
 //! The source decides what a position is, and advances it as messages are settled. The pipeline's
-//! commit stage decides when it is written to the [`Checkpoint`].
+//! commit stage decides when it is written to the [`Checkpoint`]. A step with keyed state commits
+//! the position with that state, and resumes from there.
 
 use std::{
     any::Any,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value as Json;
 use tokio::sync::Notify;
 
 use crate::{Checkpoint, ConnectorError, blocking, lock};
@@ -20,6 +22,8 @@ pub struct PositionStore(Arc<Store>);
 #[derive(Default)]
 struct Store {
     checkpoint: Option<Checkpoint>,
+    /// The source's identity and position that were committed with the step's state.
+    committed: OnceLock<(String, Json)>,
     /// The source's identity and position. It stays locked during a save, to keep saves in order.
     entry: Mutex<Option<(String, Arc<dyn Entry>)>>,
     changed: Arc<Notify>,
@@ -33,6 +37,33 @@ impl PositionStore {
         }))
     }
 
+    /// Makes [`Self::open`] start from a position that was committed with the step's state.
+    pub fn resume_from(&self, source: String, position: Json) {
+        self.0.committed.set((source, position)).ok();
+    }
+
+    /// Call this before ignoring the stored position, for the reason `cause`. It fails if the step's
+    /// state has counted the messages before that position.
+    pub fn start_over(&self, cause: &str) -> Result<(), ConnectorError> {
+        match self.0.committed.get() {
+            Some(_) => Err(ConnectorError::NeedsOperator(format!(
+                "{cause}, so the step's state could count messages twice; to start anew, run \
+                 `weir state reset`"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The source's identity and its position as of now, if it has one.
+    pub fn snapshot(&self) -> Option<(String, PositionSnapshot)> {
+        let (source, entry) = lock(&self.0.entry).clone()?;
+        Some((source, entry.snapshot()?))
+    }
+
+    pub fn checkpoint(&self) -> Option<&Checkpoint> {
+        self.0.checkpoint.as_ref()
+    }
+
     /// Returns the position that the previous connection left, or else the checkpoint's. The first
     /// call locks the checkpoint against other processes.
     ///
@@ -42,6 +73,9 @@ impl PositionStore {
     where
         P: Clone + Serialize + DeserializeOwned + Send + 'static,
     {
+        if self.0.committed.get().is_some_and(|it| it.0 != source) {
+            self.start_over("the source is another than before")?;
+        }
         let (store, source) = (self.0.clone(), source.to_owned());
         blocking(move || {
             let mut entry = lock(&store.entry);
@@ -50,11 +84,14 @@ impl PositionStore {
             {
                 return Ok(StoredPosition(opened));
             }
-            let mut position = None;
-            if let Some(checkpoint) = &store.checkpoint {
-                checkpoint.claim()?;
-                position = checkpoint.load(&source)?;
-            }
+            store.checkpoint.iter().try_for_each(Checkpoint::claim)?;
+            let position = match (store.committed.get(), &store.checkpoint) {
+                (Some((_, position)), _) => Some(P::deserialize(position).map_err(|error| {
+                    format!("the position in the step's state cannot be read: {error}")
+                })?),
+                (None, Some(checkpoint)) => checkpoint.load(&source)?,
+                (None, None) => None,
+            };
             let opened = StoredPosition::new(position, store.changed.clone());
             *entry = Some((source, opened.0.clone()));
             Ok(opened)
@@ -84,7 +121,11 @@ impl PositionStore {
     }
 }
 
-/// A source's handle on its position. It must cover only messages that have been settled.
+/// A copy of a position, which turns into JSON when called. That may take long.
+pub type PositionSnapshot = Box<dyn FnOnce() -> serde_json::Result<Json> + Send>;
+
+/// A source's handle on its position. It must cover exactly the messages that have been settled, so
+/// `settle` advances it before anything that can fail.
 pub struct StoredPosition<P>(Arc<Shared<P>>);
 
 struct Shared<P> {
@@ -141,6 +182,8 @@ impl<P> Clone for StoredPosition<P> {
 /// A position of any type.
 trait Entry: Any + Send + Sync {
     fn save(&self, checkpoint: &Checkpoint, source: &str) -> Result<(), String>;
+
+    fn snapshot(&self) -> Option<PositionSnapshot>;
 }
 
 impl<P: Clone + Serialize + Send + 'static> Entry for Shared<P> {
@@ -154,5 +197,10 @@ impl<P: Clone + Serialize + Send + 'static> Entry for Shared<P> {
         drop(state);
         let saved = checkpoint.save(source, &position);
         saved.inspect_err(|_| lock(&self.state).is_saved = false)
+    }
+
+    fn snapshot(&self) -> Option<PositionSnapshot> {
+        let position = lock(&self.state).position.clone()?;
+        Some(Box::new(|| serde_json::to_value(position)))
     }
 }

@@ -11,6 +11,9 @@ use weir_core::records::{ColumnBuilder, Field, lossless::push};
 
 const VERSION: u64 = 1;
 
+/// Of a letter with a `ticket` or a `record`, which a Weir that knows neither must not redrive.
+const STATEFUL_VERSION: u64 = 2;
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct DeadLetter {
     weir_dead_letter: u64,
@@ -24,9 +27,24 @@ pub struct DeadLetter {
     pub digest: String,
     /// The message's fields that are not null.
     pub fields: Map<String, Json>,
+    /// In a step with state: lets a redrive count the message only once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<String>,
+    /// In a step with state: a record that a sink refused, in place of `fields`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record: Option<RefusedRecord>,
     /// The names in `fields`, keyed by their lower-case form.
     #[serde(skip)]
     spellings: OnceLock<HashMap<String, String>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RefusedRecord {
+    pub output: String,
+    /// The description of the sink that refused it.
+    pub sink: String,
+    /// Its fields that are not null.
+    pub fields: Map<String, Json>,
 }
 
 impl DeadLetter {
@@ -41,8 +59,11 @@ impl DeadLetter {
     }
 
     /// One line of JSON, without its line break.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("all its keys are text")
+    pub fn into_bytes(mut self) -> Vec<u8> {
+        if self.ticket.is_some() || self.record.is_some() {
+            self.weir_dead_letter = STATEFUL_VERSION;
+        }
+        serde_json::to_vec(&self).expect("all its keys are text")
     }
 
     /// An error completes the sentence "it ...".
@@ -50,7 +71,7 @@ impl DeadLetter {
         let not_one = || "is not a dead letter of Weir's".to_owned();
         let json: Json = serde_json::from_slice(bytes).map_err(|_| not_one())?;
         match json["weir_dead_letter"].as_u64() {
-            Some(VERSION) => serde_json::from_value(json).map_err(|_| not_one()),
+            Some(VERSION | STATEFUL_VERSION) => serde_json::from_value(json).map_err(|_| not_one()),
             Some(other) => Err(format!(
                 "is a dead letter of version {other}, from a newer Weir"
             )),

@@ -202,7 +202,6 @@ impl SourceReader for QueueReader {
         count: usize,
         disposition: Disposition,
     ) -> Result<(), ConnectorError> {
-        self.finish_subscribing().await?;
         if let Some(cursor) = &mut self.cursor {
             if disposition != Disposition::Acknowledge {
                 let cause = "a stream cannot take a message back; use another `errors.then`";
@@ -210,6 +209,7 @@ impl SourceReader for QueueReader {
             }
             cursor.settle(count);
         }
+        self.finish_subscribing().await?;
         self.window.settle(count);
         self.redeliveries.settle(count);
         let Some(last) = self.state.unsettled.drain(..count).next_back() else {

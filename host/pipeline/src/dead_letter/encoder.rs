@@ -50,7 +50,7 @@ impl DeadLetterEncoder {
                     letter.reason = failure.reason.clone();
                     letter.attempts = letter.attempts.saturating_add(failure.attempts);
                     (letter.child, letter.digest) = (node.name.clone(), node.child.digest());
-                    letter.to_bytes()
+                    letter.into_bytes()
                 }
                 Err(foreign) => foreign,
             };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use weir_core::{Emitted, exponential_backoff, records::Records};
+use weir_core::{Emitted, exponential_backoff};
 use weir_manifest::Errors;
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::failure::Failure;
 
-const MAX_BACKOFF: Duration = Duration::from_secs(60);
+pub(super) const MAX_BACKOFF: Duration = Duration::from_secs(60);
 
 pub(crate) struct NodeOutput {
     pub outputs: Vec<Emitted>,
@@ -84,31 +84,8 @@ pub(crate) async fn run_with_retries(
         pending.sort_unstable();
     }
     Ok(NodeOutput {
-        outputs: parts.into_iter().map(merge).collect(),
+        outputs: parts.into_iter().map(Emitted::merge).collect(),
         failures,
         stop,
     })
-}
-
-/// Joins the records of several runs, in the order of the rows they came from.
-fn merge(mut parts: Vec<Emitted>) -> Emitted {
-    parts.retain(|part| part.records.rows() > 0);
-    if parts.len() <= 1 {
-        return parts.pop().unwrap_or_default();
-    }
-    let records = Records::concat(parts.iter().map(|part| &part.records));
-    let origins: Option<Vec<Vec<u32>>> = parts.into_iter().map(|part| part.origins).collect();
-    let Some(mut origins) = origins.map(|origins| origins.concat()) else {
-        return Emitted {
-            records,
-            origins: None,
-        };
-    };
-    let mut order: Vec<u32> = (0..origins.len() as u32).collect();
-    order.sort_by_key(|&index| origins[index as usize]);
-    origins.sort_unstable();
-    Emitted {
-        records: records.take(&order),
-        origins: Some(origins),
-    }
 }

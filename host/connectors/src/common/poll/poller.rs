@@ -1,5 +1,7 @@
 //! What a polled connector implements.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc;
@@ -65,7 +67,11 @@ pub(super) type Advance<P> = Box<dyn FnMut(usize, &mut P) + Send>;
 
 pub(super) type Page<P> = (Messages, Advance<P>);
 
-pub(crate) struct PageSender<P>(pub(super) mpsc::Sender<Result<Page<P>, ConnectorError>>);
+pub(crate) struct PageSender<P> {
+    pub(super) channel: mpsc::Sender<Result<Page<P>, ConnectorError>>,
+    /// Whether a page since the start of the poll had a message.
+    pub(super) has_sent: AtomicBool,
+}
 
 impl<P> PageSender<P> {
     /// Waits for room. An empty page advances the position once all earlier pages are settled.
@@ -74,7 +80,11 @@ impl<P> PageSender<P> {
         messages: Messages,
         advance: impl FnMut(usize, &mut P) + Send + 'static,
     ) {
-        self.0.send(Ok((messages, Box::new(advance)))).await.ok();
+        self.has_sent.fetch_or(messages.count() > 0, Relaxed);
+        self.channel
+            .send(Ok((messages, Box::new(advance))))
+            .await
+            .ok();
     }
 
     /// Applies `update` to the poller's own record, `sent`, now, and to the stored position once all

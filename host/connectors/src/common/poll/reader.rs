@@ -1,12 +1,6 @@
 //! Hands a poller's pages to the pipeline, and advances the position as messages are settled.
 
-use std::{
-    collections::VecDeque,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::{collections::VecDeque, sync::Arc};
 
 use async_trait::async_trait;
 use tokio::sync::mpsc;
@@ -19,6 +13,7 @@ use weir_core::{
 use super::{
     Schedule,
     poller::{Advance, Page, PageSender, Poller},
+    schedule::PollBacklog,
 };
 use crate::common::spawn;
 
@@ -26,7 +21,7 @@ pub(super) struct PollingReader<P> {
     pages: mpsc::Receiver<Result<Page<P>, ConnectorError>>,
     task: AbortOnDropHandle<()>,
     position: StoredPosition<P>,
-    held_back: Arc<HeldBack>,
+    backlog: Arc<PollBacklog>,
     /// The newest page.
     page: Messages,
     /// How many messages of `page` have been read.
@@ -41,16 +36,6 @@ struct UnsettledPage<P> {
     advance: Advance<P>,
 }
 
-/// Whether the latest poll left messages waiting for the watermark.
-#[derive(Default)]
-struct HeldBack(AtomicBool);
-
-impl SourceBacklog for HeldBack {
-    fn is_caught_up(&self) -> bool {
-        !self.0.load(Relaxed)
-    }
-}
-
 impl<P: Default + Send + 'static> PollingReader<P> {
     pub fn start(
         mut poller: Box<dyn Poller<P>>,
@@ -58,19 +43,22 @@ impl<P: Default + Send + 'static> PollingReader<P> {
         position: StoredPosition<P>,
     ) -> Self {
         let (sender, pages) = mpsc::channel(1);
-        let held_back = Arc::<HeldBack>::default();
-        let flag = held_back.clone();
+        let backlog = Arc::<PollBacklog>::default();
+        let found = backlog.clone();
         let task = spawn(async move {
-            let pages = PageSender(sender);
-            if let Err(error) = schedule.run(&mut *poller, &pages, &flag.0).await {
-                pages.0.send(Err(error)).await.ok();
+            let pages = PageSender {
+                channel: sender,
+                has_sent: false.into(),
+            };
+            if let Err(error) = schedule.run(&mut *poller, &pages, &found).await {
+                pages.channel.send(Err(error)).await.ok();
             }
         });
         Self {
             pages,
             task,
             position,
-            held_back,
+            backlog,
             page: Messages::default(),
             read: 0,
             unsettled: VecDeque::new(),
@@ -123,7 +111,7 @@ impl<P: Default + Send + 'static> SourceReader for PollingReader<P> {
     }
 
     fn backlog(&self) -> Option<Arc<dyn SourceBacklog>> {
-        Some(self.held_back.clone())
+        Some(self.backlog.clone())
     }
 
     async fn close(self: Box<Self>) -> Result<Closed, ConnectorError> {

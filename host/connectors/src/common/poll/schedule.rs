@@ -1,12 +1,15 @@
 //! When a source is polled, and when it ends.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use tokio::time::{Instant, sleep};
-use weir_core::ConnectorError;
+use weir_core::{ConnectorError, SourceBacklog, lock};
 use weir_manifest::{Key, Period, Problem, Stop};
 
 use super::{PageSender, PollOutcome, Poller};
@@ -15,6 +18,25 @@ const HELD_BACK_PAUSE: Duration = Duration::from_millis(500);
 const MAX_HELD_BACK_PAUSE: Duration = Duration::from_secs(5);
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_CHANGE_CHECK_INTERVAL: Duration = Duration::from_secs(30);
+
+/// What the polls so far have found.
+#[derive(Default)]
+pub(super) struct PollBacklog {
+    /// The latest poll left messages waiting for the watermark.
+    is_held_back: AtomicBool,
+    /// When the latest poll that found nothing began.
+    empty_at: Mutex<Option<Instant>>,
+}
+
+impl SourceBacklog for PollBacklog {
+    fn is_caught_up(&self) -> bool {
+        !self.is_held_back.load(Relaxed)
+    }
+
+    fn caught_up_at(&self) -> Option<Instant> {
+        (*lock(&self.empty_at)).filter(|_| self.is_caught_up())
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Schedule {
@@ -59,20 +81,24 @@ impl Schedule {
         matches!(self, Self::Follow(_))
     }
 
-    /// Polls until the schedule ends, and keeps `is_held_back` up to date.
+    /// Polls until the schedule ends, and keeps `backlog` up to date.
     pub(super) async fn run<P>(
         self,
         poller: &mut dyn Poller<P>,
         pages: &PageSender<P>,
-        is_held_back: &AtomicBool,
+        backlog: &PollBacklog,
     ) -> Result<(), ConnectorError> {
         if let Self::OnceQuiet(quiet) = self {
             tracing::info!("waiting until the source has been quiet for {quiet:?}");
             wait_for_quiet(poller, quiet).await?;
         }
         loop {
+            let began = Instant::now();
             let outcome = poller.poll(pages).await?;
-            is_held_back.store(outcome == PollOutcome::HeldBack, Relaxed);
+            (backlog.is_held_back).store(outcome == PollOutcome::HeldBack, Relaxed);
+            if !pages.has_sent.swap(false, Relaxed) && outcome == PollOutcome::CaughtUp {
+                *lock(&backlog.empty_at) = Some(began);
+            }
             match (outcome, self) {
                 (PollOutcome::HeldBack, Self::Follow(pause)) => {
                     sleep(pause.min(MAX_HELD_BACK_PAUSE)).await
