@@ -165,7 +165,7 @@ fn a_file_of_version_1_opens_whole_and_one_of_a_later_version_is_named_as_such()
         ])
     );
 
-    step.edit("old.json", r#""weir_replay": 1"#, r#""weir_replay": 2"#);
+    step.edit("old.json", r#""weir_replay": 1"#, r#""weir_replay": 3"#);
     step.command("replay old.json")
         .exits(2)
         .says("from a newer Weir");

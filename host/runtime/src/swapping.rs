@@ -2,9 +2,9 @@
 
 use std::{ops::Deref, sync::Arc};
 
-use weir_core::{Child, SourceDescriptor, records::Field};
+use weir_core::{Child, KeyedSetup, SourceDescriptor, records::Field};
 use weir_formats::input_fields;
-use weir_manifest::{Key, Manifest, Problem};
+use weir_manifest::{self as manifest, Key, Manifest, Problem};
 use weir_pipeline::{ActiveGraph, Step};
 use weir_sandbox::WasmChild;
 
@@ -13,9 +13,22 @@ pub struct StartedChild {
     pub child: Arc<WasmChild>,
     pub name: String,
     pub input: Vec<Field>,
+    pub keyed: Option<KeyedSetup>,
     pub(crate) warning: Option<Problem>,
     /// The child's section of the manifest.
     pub(crate) key: Key,
+}
+
+impl StartedChild {
+    /// A shadow gets this child's calls, so it must be keyed exactly if this one is.
+    pub(crate) fn admit_shadow(&self, config: &manifest::Child) -> Result<(), Problem> {
+        if config.state.is_some() == self.keyed.is_some() {
+            return Ok(());
+        }
+        let name = &self.name;
+        let problem = format!("only one of the live child `{name}` and its shadow has `state`");
+        Err((self.key.problem(problem)).fix("run this version as a step of its own"))
+    }
 }
 
 /// The children of one run of a step, in the manifest's order.
@@ -23,6 +36,7 @@ pub struct StartedChild {
 pub struct ChildSet {
     graph: Arc<ActiveGraph>,
     source: Arc<SourceDescriptor>,
+    looked_up: Vec<Field>,
     children: Vec<StartedChild>,
 }
 
@@ -31,17 +45,21 @@ impl ChildSet {
         Self {
             graph: step.graph.clone(),
             source: Arc::new(step.descriptor().clone()),
+            looked_up: step.lookups.fields(),
             children,
         }
     }
 
     /// Whether a new plan would give a child with this declaration the fields that this run decodes.
     pub(crate) fn has_input_for(&self, manifest: &Manifest, declared: Option<&[Field]>) -> bool {
-        input_fields(manifest, &self.source, declared).is_ok_and(|it| it == self[0].input)
+        let input = input_fields(manifest, &self.source, declared, &self.looked_up);
+        input.is_ok_and(|it| it == self[0].input)
     }
 
+    /// The memory of the instances, and of the lookup tables.
     pub fn memory_bytes(&self) -> u64 {
-        self.iter().map(|it| it.child.memory_bytes() as u64).sum()
+        let instances: usize = self.iter().map(|it| it.child.memory_bytes()).sum();
+        (instances + self.graph.lookup_bytes()) as u64
     }
 
     pub fn is_same_run(&self, other: &Self) -> bool {
@@ -53,7 +71,7 @@ impl ChildSet {
         pairs.all(|(old, new)| old.child.digest() == new.child.digest())
     }
 
-    /// Whether the `new` children have the same outputs, and so can be swapped in.
+    /// Whether the `new` children have the same outputs and state, and so can be swapped in.
     pub fn fits(&self, new: &[StartedChild]) -> bool {
         self.graph.fits(&as_dyn(new))
     }

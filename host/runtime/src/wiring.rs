@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use weir_connectors::BuildContext;
 use weir_core::{
-    Checkpoint, Child, KeyedSetup, Layout, Sink, Source, SourceOverlap, lock, records::Field,
+    Checkpoint, Child, KeyedSetup, Layout, Sink, Source, SourceOverlap, TableSource, lock, records::Field,
 };
-use weir_manifest::{self as manifest, ConnectorConfig, Key, Problem};
+use weir_manifest::{self as manifest, ConnectorConfig, Key, Lookup, Manifest, Problem};
 use weir_pipeline::{Step, StepFactory};
 use weir_sandbox::{
     ChildEnvironment, CompiledComponent, OfflineRun, ReplayStore, Sandbox, StartError,
@@ -111,6 +111,9 @@ impl<'a> Wiring<'a> {
     /// Starts only the children, to run on the batches of `live` whichever fields they ask for.
     pub async fn start_shadows(mut self, live: &ChildSet) -> Result<Vec<StartedChild>, Problem> {
         self.load_declaration().await?;
+        for (config, live) in self.context.manifest.children().zip(live.iter()) {
+            live.admit_shadow(config)?;
+        }
         let has_input = live.has_input_for(self.context.manifest, self.declared_fields());
         let started = self.start_on_inputs_of(live).await;
         started.map_err(|problem| match has_input || problem.fix.is_some() {
@@ -122,13 +125,14 @@ impl<'a> Wiring<'a> {
         })
     }
 
-    /// Starts each child with the input fields of its counterpart in `current`.
+    /// Starts each child with the input fields, keys and windows of its counterpart in `current`.
     async fn start_on_inputs_of(
         self,
         current: &[StartedChild],
     ) -> Result<Vec<StartedChild>, Problem> {
         for (config, old) in self.context.manifest.children().zip(current) {
-            self.child(config, &old.key, &old.input, None).await?;
+            self.child(config, &old.key, &old.input, old.keyed.as_ref())
+                .await?;
         }
         Ok(lock(&self.started).clone())
     }
@@ -171,6 +175,14 @@ impl StepFactory for Wiring<'_> {
         .source()
     }
 
+    fn table(&self, lookup: &Lookup, manifest: &Manifest) -> Result<Box<dyn TableSource>, Problem> {
+        let context = BuildContext {
+            manifest,
+            ..self.context
+        };
+        context.table(lookup)
+    }
+
     fn declared_fields(&self) -> Option<&[Field]> {
         self.declared.as_deref()
     }
@@ -180,7 +192,7 @@ impl StepFactory for Wiring<'_> {
         config: &manifest::Child,
         key: &Key,
         input: &[Field],
-        _keyed: Option<&KeyedSetup>,
+        keyed: Option<&KeyedSetup>,
     ) -> Result<Arc<dyn Child>, Problem> {
         let (folder, component_key) = (self.context.folder, key.join("component"));
         let compiled = self.next_component(config, key).await?;
@@ -191,6 +203,7 @@ impl StepFactory for Wiring<'_> {
             step: self.context.step,
             parameters: config.parameters_json(),
             input,
+            keyed,
             environment: match &self.offline {
                 Some(run) => ChildEnvironment::Offline(run.clone()),
                 None => ChildEnvironment::Live(self.replay_store.clone()),
@@ -200,7 +213,7 @@ impl StepFactory for Wiring<'_> {
         let child = WasmChild::start(&compiled, options)
             .await
             .map_err(|error| match error {
-                StartError::Grant(problem) => problem,
+                StartError::Config(problem) => problem,
                 StartError::Init(cause) => {
                     component_key.problem(format!("child `{name}` cannot start: {cause}"))
                 }
@@ -220,6 +233,7 @@ impl StepFactory for Wiring<'_> {
             name,
             warning,
             input: input.to_vec(),
+            keyed: keyed.cloned(),
             key: key.clone(),
         });
         Ok(child)

@@ -7,10 +7,7 @@ use weir_core::{Folder, records::Field};
 use weir_manifest::{Child, Key, Manifest, Problem};
 
 use crate::{
-    abi::{
-        bindings::{contract, records as wit},
-        outcome,
-    },
+    abi::{bindings::records as wit, outcome},
     call::{CallError, finish_call, start_cause, with_timeout},
     engine::CompiledComponent,
     grants::ChildContext,
@@ -72,7 +69,7 @@ impl CompiledComponent {
         store: &mut Store<InstanceState>,
         function: ComponentExportIndex,
     ) -> wasmtime::Result<Option<Vec<wit::Field>>> {
-        let instance = (self.linked.instance_pre().instantiate_async(&mut *store)).await?;
+        let instance = self.linked.instantiate_async(&mut *store).await?;
         let function = (instance.get_typed_func(&mut *store, function)).map_err(|error| {
             wasmtime::format_err!("its `{FUNCTION}` does not fit `wit/child.wit`: {error:#}")
         })?;
@@ -94,8 +91,5 @@ fn context(config: &Child) -> Result<Arc<ChildContext>, Problem> {
 
 /// The fields of an input have the same limits as those of an output.
 fn validate(fields: Vec<wit::Field>) -> Result<Vec<Field>, String> {
-    let name = "input".to_owned();
-    let checked = outcome::outputs(&[contract::Output { name, fields }]);
-    let checked = checked.map_err(|error| error.to_string())?;
-    Ok(checked.into_iter().flat_map(|it| it.fields).collect())
+    outcome::fields(&fields, "field").map_err(|error| error.to_string())
 }

@@ -1,7 +1,7 @@
 //! Runs children as WebAssembly components, and keeps them within their limits.
 //!
 //! A [`Sandbox`] compiles a component, and [`WasmChild::start`] turns the result into a
-//! [`weir_core::Child`]. Each module imports only those below it in this list:
+//! [`weir_core::Child`], plain or keyed. Each module imports only those below it in this list:
 //!
 //! - `child`: runs each batch in an instance.
 //! - `declaration`: asks a component which fields it reads.
@@ -11,10 +11,12 @@
 //! - `grants`: the folders and HTTP origins that a child may use.
 //! - `log`: a child's printed output, and the host's notes about it.
 //! - `replay`: recording what a child sees, playing it back, and replay files.
-//! - `abi`: converting records to and from the types of `wit/child.wit`.
+//! - `abi`: converting records to and from the types of the contracts in `wit`.
+//! - `call_data`: the input and the result of a call, plain or keyed.
 
 mod abi;
 mod call;
+mod call_data;
 mod child;
 mod declaration;
 mod engine;
@@ -23,8 +25,10 @@ mod instance;
 mod log;
 mod replay;
 
+pub use call_data::{CallInput, CallOutcome, CallResult};
 pub use child::{ChildEnvironment, RecordedBatch, StartError, StartOptions, WasmChild};
 pub use engine::{CompiledComponent, ComponentFile, Import, Sandbox, precompile};
 pub use replay::{
-    OfflineRun, Recording, ReplayFile, ReplayStore, component_path, failure_text, sorted_refusals,
+    OfflineRun, Recording, ReplayFile, ReplayStore, SavedCall, StateMapping, component_path,
+    event_json, failure_text, row_json, sorted_refusals,
 };

@@ -21,11 +21,23 @@ impl ActiveGraph {
             .clone()
     }
 
-    /// Whether `children`, in the manifest's order, have the same outputs as the current ones.
+    /// The memory of the lookup tables that are in use.
+    pub fn lookup_bytes(&self) -> usize {
+        self.current().joins.iter().map(|it| it.size()).sum()
+    }
+
+    /// Whether `children`, in the manifest's order, have the same outputs, state fields and use of
+    /// timers as the current ones.
     pub fn fits(&self, children: &[Arc<dyn Child>]) -> bool {
         let graph = self.current();
-        let outputs = graph.nodes.iter().map(|node| node.child.outputs());
-        outputs.eq(children.iter().map(|child| child.outputs()))
+        let is_alike = graph.nodes.iter().zip(children).all(|(node, new)| {
+            let [old, new] = [&node.child, new].map(|child| {
+                let state = child.keyed().map(|it| it.state());
+                (child.outputs(), state.map(|it| (&it.fields, it.has_timers)))
+            });
+            old == new
+        });
+        is_alike && graph.nodes.len() == children.len()
     }
 
     /// Replaces the children if the new ones fit. Returns whether they did.

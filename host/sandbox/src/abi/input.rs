@@ -1,4 +1,4 @@
-//! Converts the host's records into the batch that a child receives.
+//! Converts the host's records into the batch or the keyed call that a child receives.
 
 use arrow_array::{
     Array, GenericByteArray,
@@ -6,15 +6,49 @@ use arrow_array::{
     types::{ByteArrayType, Float64Type, Int64Type},
 };
 use arrow_buffer::BooleanBuffer;
-use weir_core::records::{Column, FieldType, Records};
+use weir_core::{
+    KeyedCall, States,
+    records::{Column, FieldType, Records},
+};
 
-use super::bindings::records as wit;
+use super::bindings::{keyed, records as wit};
 
 /// The caller has checked that the records are smaller than a child's 32-bit memory.
-pub(crate) fn batch(records: &Records) -> wit::Batch {
+pub(super) fn batch(records: &Records) -> wit::Batch {
     wit::Batch {
         rows: records.rows() as u32,
         columns: records.columns().iter().map(column).collect(),
+    }
+}
+
+pub(super) fn call(call: &KeyedCall, has_windows: bool) -> keyed::Call {
+    let events = &call.events[..];
+    let with_bounds = if has_windows { events } else { &[] };
+    keyed::Call {
+        rows: batch(&call.rows),
+        keys: batch(&call.keys),
+        states: states(&call.states),
+        events: keyed::Events {
+            kinds: events.iter().map(|it| it.kind as u8).collect(),
+            slots: events.iter().map(|it| it.slot).collect(),
+            operands: events.iter().map(|it| it.operand).collect(),
+            times: events.iter().map(|it| it.time).collect(),
+            starts: with_bounds.iter().map(|it| it.start).collect(),
+            ends: with_bounds.iter().map(|it| it.end).collect(),
+        },
+    }
+}
+
+fn states(states: &States) -> keyed::States {
+    let timers = &states.timers;
+    let is_set = || BooleanBuffer::collect_bool(timers.len(), |at| timers[at].is_some());
+    keyed::States {
+        slots: states.slots.clone(),
+        values: batch(&states.values),
+        timers: wit::Column {
+            values: wit::Values::Integers(timers.iter().map(|it| it.unwrap_or(0)).collect()),
+            present: timers.contains(&None).then(|| bits(&is_set())),
+        },
     }
 }
 

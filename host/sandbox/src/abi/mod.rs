@@ -1,7 +1,10 @@
-//! The boundary with a child: the types of `wit/child.wit`, and conversions to and from them.
+//! The boundary with a child: the types of the contracts in `wit`, and conversions to and from them.
 
 pub(crate) mod bindings;
+pub(crate) mod declared;
+pub(crate) mod exports;
 pub(crate) mod field;
-pub(crate) mod input;
+mod input;
+mod keyed_outcome;
 pub(crate) mod outcome;
 pub(crate) mod text;

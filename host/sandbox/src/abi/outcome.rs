@@ -7,7 +7,7 @@ use arrow_array::{BooleanArray, Float64Array, Int64Array, LargeBinaryArray, Larg
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use weir_core::{
     Emitted, Outcome, Output, Refusal,
-    records::{Column, FieldType, Records, is_decimal, lossless::is_json},
+    records::{Column, Field, FieldType, Records, is_decimal, lossless::is_json},
 };
 use weir_manifest::Size;
 
@@ -26,7 +26,7 @@ const MAX_NAME_BYTES: usize = 255;
 const MIN_VALUE_BYTES: usize = 8;
 
 /// Validates the outputs that `init` declared.
-pub(crate) fn outputs(declared: &[contract::Output]) -> Result<Vec<Output>> {
+pub(super) fn outputs(declared: &[contract::Output]) -> Result<Vec<Output>> {
     check_names(declared.iter().map(|it| &it.name), "output", MAX_OUTPUTS)?;
     let output = |output: &contract::Output| {
         ensure!(
@@ -34,13 +34,17 @@ pub(crate) fn outputs(declared: &[contract::Output]) -> Result<Vec<Output>> {
             "output `{}` has a `.` in its name, which is kept for further children",
             output.name
         );
-        check_names(output.fields.iter().map(|it| &it.name), "field", MAX_FIELDS)?;
         Ok(Output {
             name: output.name.clone(),
-            fields: output.fields.iter().map(field::from_wit).collect(),
+            fields: fields(&output.fields, "field")?,
         })
     };
     declared.iter().map(output).collect()
+}
+
+pub(crate) fn fields(declared: &[wit::Field], what: &str) -> Result<Vec<Field>> {
+    check_names(declared.iter().map(|it| &it.name), what, MAX_FIELDS)?;
+    Ok(declared.iter().map(field::from_wit).collect())
 }
 
 fn check_names<'a>(names: impl Iterator<Item = &'a String>, what: &str, max: usize) -> Result<()> {
@@ -57,24 +61,16 @@ fn check_names<'a>(names: impl Iterator<Item = &'a String>, what: &str, max: usi
 }
 
 /// Enforces all that [`weir_core::Child::transform`] promises about an outcome.
-pub(crate) fn outcome(
+pub(super) fn outcome(
     outcome: contract::Outcome,
     declared: &[Output],
     input_rows: usize,
     max_result: Size,
 ) -> Result<Outcome> {
-    ensure!(
-        outcome.outputs.len() == declared.len(),
-        "it has {} outputs, and {} were declared",
-        outcome.outputs.len(),
-        declared.len()
-    );
-    let values = outcome.outputs.iter().zip(declared);
-    let values = values.map(|(it, output)| it.records.rows as usize * output.fields.len().max(1));
-    ensure!(
-        values.sum::<usize>() <= max_result.0 / MIN_VALUE_BYTES,
-        "it has more rows than fit in `max_result` ({max_result})"
-    );
+    check_output_count(outcome.outputs.len(), declared)?;
+    let tables = outcome.outputs.iter().zip(declared);
+    let tables = tables.map(|(it, output)| (it.records.rows, output.fields.len()));
+    check_size(tables, max_result)?;
 
     let mut is_refused = vec![false; input_rows];
     let mut refused = Vec::new();
@@ -100,11 +96,31 @@ pub(crate) fn outcome(
     })
 }
 
+pub(super) fn check_output_count(found: usize, declared: &[Output]) -> Result<()> {
+    ensure!(
+        found == declared.len(),
+        "it has {found} outputs, and {} were declared",
+        declared.len()
+    );
+    Ok(())
+}
+
+/// `tables` has the number of rows and of fields of each part of a result.
+pub(super) fn check_size(
+    tables: impl Iterator<Item = (u32, usize)>,
+    max_result: Size,
+) -> Result<()> {
+    let values = tables.map(|(rows, fields)| rows as usize * fields.max(1));
+    ensure!(
+        values.sum::<usize>() <= max_result.0 / MIN_VALUE_BYTES,
+        "it has more rows than fit in `max_result` ({max_result})"
+    );
+    Ok(())
+}
+
 fn emitted(emitted: contract::Emitted, output: &Output, is_refused: &[bool]) -> Result<Emitted> {
-    let contract::Emitted { records, origins } = emitted;
-    let rows = records.rows as usize;
-    if let Some(origins) = &origins {
-        check_count(origins.len(), rows, "origins")?;
+    if let Some(origins) = &emitted.origins {
+        check_count(origins.len(), emitted.records.rows as usize, "origins")?;
         for &row in origins {
             match is_refused.get(row as usize) {
                 Some(false) => {}
@@ -113,18 +129,26 @@ fn emitted(emitted: contract::Emitted, output: &Output, is_refused: &[bool]) -> 
             }
         }
     }
-    check_count(records.columns.len(), output.fields.len(), "columns")?;
-    let columns = records.columns.into_iter().zip(&output.fields);
-    let columns = columns.map(|(values, field)| {
-        column(values, field.kind, rows).with_context(|| format!("field `{}`", field.name))
-    });
     Ok(Emitted {
-        records: Records::new(rows, columns.collect::<Result<_>>()?),
-        origins,
+        records: records(emitted.records, &output.fields)?,
+        origins: emitted.origins,
     })
 }
 
-fn column(column: wit::Column, kind: FieldType, rows: usize) -> Result<Column> {
+pub(super) fn records(batch: wit::Batch, fields: &[Field]) -> Result<Records> {
+    let rows = batch.rows as usize;
+    check_count(batch.columns.len(), fields.len(), "columns")?;
+    let columns = batch
+        .columns
+        .into_iter()
+        .zip(fields)
+        .map(|(values, field)| {
+            column(values, field.kind, rows).with_context(|| format!("field `{}`", field.name))
+        });
+    Ok(Records::new(rows, columns.collect::<Result<_>>()?))
+}
+
+pub(super) fn column(column: wit::Column, kind: FieldType, rows: usize) -> Result<Column> {
     use FieldType::{Binary, Boolean, Decimal, Integer, Json, Number, Pairs, String, Timestamp};
 
     let nulls = nulls(column.present, rows)?;
@@ -218,7 +242,7 @@ fn bits(bytes: Vec<u8>, items: usize) -> Result<BooleanBuffer> {
     Ok(BooleanBuffer::new(Buffer::from_vec(bytes), 0, items))
 }
 
-fn check_count(found: usize, expected: usize, what: &str) -> Result<()> {
+pub(super) fn check_count(found: usize, expected: usize, what: &str) -> Result<()> {
     ensure!(found == expected, "it has {found} {what}, not {expected}");
     Ok(())
 }

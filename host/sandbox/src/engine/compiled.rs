@@ -1,30 +1,36 @@
-//! Compiles and links a component, and checks that it implements `wit/child.wit`.
+//! Compiles and links a component, and checks that it implements a contract in `wit`.
 
 use std::{path::Path, sync::Arc};
 
 use wasmtime::{
     GuestProfiler,
-    component::{Component, types::ComponentItem},
+    component::{Component, InstancePre, types::ComponentItem},
 };
 use weir_core::Folder;
 use weir_manifest::{Key, Problem, Size};
 
 use super::{component_file::ComponentFile, sandbox::Sandbox};
 use crate::{
-    abi::{bindings::ChildPre, text::printable},
+    abi::{
+        bindings::{contract, keyed},
+        exports::Contracts,
+        text::printable,
+    },
     instance::{InstanceState, TICK},
     replay::{ComponentSource, OfflineRun},
 };
 
-const INTERFACE: &str = "weir:child/child-transformation";
+const PLAIN: &str = "weir:child/child-transformation";
+const KEYED: &str = "weir:keyed/keyed-transformation";
 
-/// A component that implements `wit/child.wit`, linked and ready to instantiate.
+/// A component that implements one contract or both, linked and ready to instantiate.
 pub struct CompiledComponent {
     pub digest: String,
     pub size: Size,
     pub(crate) source: ComponentSource,
     pub(crate) sandbox: Arc<Sandbox>,
-    pub(crate) linked: ChildPre<InstanceState>,
+    pub(crate) linked: InstancePre<InstanceState>,
+    pub(crate) contracts: Contracts,
 }
 
 /// An interface that a component imports, with the functions that it imports from it.
@@ -43,7 +49,17 @@ impl Import {
 
 impl CompiledComponent {
     pub(crate) fn component(&self) -> &Component {
-        self.linked.instance_pre().component()
+        self.linked.component()
+    }
+
+    /// Whether it can run without `state`.
+    pub fn is_plain(&self) -> bool {
+        self.contracts.plain.is_some()
+    }
+
+    /// Whether it can run with `state`.
+    pub fn is_keyed(&self) -> bool {
+        self.contracts.keyed.is_some()
     }
 
     /// Starts sampling the instances of `run`, until [`OfflineRun::finish_profile`].
@@ -114,31 +130,40 @@ impl Sandbox {
             .exports(&self.engine)
             .map(|(name, _)| name)
             .collect();
-        let contract = "build it with Weir's SDK, or against `wit/child.wit`";
-        if !exports
-            .iter()
-            .any(|name| name.starts_with(&format!("{INTERFACE}@1.")))
-        {
+        let rebuild = |file: &str| format!("build it with Weir's SDK, or against `{file}`");
+        let has = |interface| {
+            let prefix = format!("{interface}@1.");
+            exports.iter().any(|name| name.starts_with(&prefix))
+        };
+        if !has(PLAIN) && !has(KEYED) {
             let exports = match exports.is_empty() {
                 true => "nothing".to_owned(),
                 false => format!("`{}`", exports.join("`, `")),
             };
-            let what = format!("does not export `{INTERFACE}@1.0.0`; it exports {exports}");
-            return Err(problem(&what).fix(contract));
+            let what =
+                format!("does not export `{PLAIN}@1.0.0` or `{KEYED}@1.0.0`; it exports {exports}");
+            return Err(problem(&what).fix(rebuild("wit/child.wit")));
         }
         let linked = self.linker.instantiate_pre(&component).map_err(|error| {
             problem(&format!("needs something that Weir does not give: {error}"))
                 .fix("a child may import only WASI 0.2")
         })?;
-        let linked = ChildPre::new(linked).map_err(|error| {
-            problem(&format!("does not fit `{INTERFACE}`: {error:#}")).fix(contract)
-        })?;
+        let misfit = |interface: &str, file: &str, error: wasmtime::Error| {
+            problem(&format!("does not fit `{interface}`: {error:#}")).fix(rebuild(file))
+        };
+        let plain = has(PLAIN).then(|| contract::GuestIndices::new(&linked));
+        let keyed = has(KEYED).then(|| keyed::GuestIndices::new(&linked));
+        let contracts = Contracts {
+            plain: (plain.transpose()).map_err(|it| misfit(PLAIN, "wit/child.wit", it))?,
+            keyed: (keyed.transpose()).map_err(|it| misfit(KEYED, "wit/keyed/keyed.wit", it))?,
+        };
         Ok(CompiledComponent {
             digest: file.digest.clone(),
             size: file.size,
             source,
             sandbox: self,
             linked,
+            contracts,
         })
     }
 }

@@ -14,12 +14,12 @@ use super::{
     memory::{MemoryPool, MemoryReservation},
     state::InstanceState,
 };
-use crate::abi::bindings;
+use crate::abi::exports::Exports;
 
 /// An instantiated component whose `init` has run.
 pub(crate) struct Instance {
     pub store: Store<InstanceState>,
-    pub exports: bindings::Child,
+    pub exports: Exports,
     /// Declared last, so that the slot is released only after the store that occupies it is dropped.
     pub _slot: OwnedSemaphorePermit,
 }

@@ -1,19 +1,26 @@
 //! The replay file: one failing batch. Users keep these, so every version must stay readable.
 
-use std::path::{Path, PathBuf};
+use std::{
+    borrow::Cow,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
-use weir_core::{
-    ChildFailure, Folder, Outcome,
-    records::{ColumnBuilder, Field, FieldType, Records, lossless},
-};
+use weir_core::{Folder, Outcome, records::Field};
 use weir_manifest::{Child, DirGrant, HttpGrant, Origin, Period, Size};
 
-use super::recording::Recording;
+use super::{
+    recording::Recording,
+    saved_call::SavedCall,
+    saved_rows::{SavedFields, SavedRows, load_fields, load_rows, save_fields, save_rows},
+};
+use crate::call_data::{CallInput, CallResult};
 
-const VERSION: u64 = 1;
+/// A plain child's files keep the first version, so that earlier releases can run them.
+const PLAIN_VERSION: u64 = 1;
+const KEYED_VERSION: u64 = 2;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ReplayFile {
@@ -24,7 +31,7 @@ pub struct ReplayFile {
     pub time: jiff::Timestamp,
     /// The result of [`failure_text`].
     pub failure: String,
-    /// Each row that was refused, and why.
+    /// Each row that was refused, or the event of a keyed call, and why.
     #[serde(default)]
     pub refused: Vec<(u32, String)>,
     /// Whether the instance had run other batches before this one.
@@ -32,8 +39,10 @@ pub struct ReplayFile {
     pub parameters: Map<String, Json>,
     limits: SavedLimits,
     allow: SavedGrants,
-    fields: Vec<(String, FieldType)>,
-    pub(super) rows: Vec<Vec<Json>>,
+    fields: SavedFields,
+    pub(super) rows: SavedRows,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keyed: Option<SavedCall>,
     #[serde(rename = "tape")]
     pub recording: Recording,
 }
@@ -55,9 +64,9 @@ struct SavedGrants {
 }
 
 /// What went wrong with a batch, in the words of the log, or `None` if nothing did.
-pub fn failure_text(result: &Result<Outcome, ChildFailure>) -> Option<String> {
+pub fn failure_text(input: &CallInput, result: &CallResult) -> Option<String> {
     let refused = match result {
-        Ok(outcome) => &outcome.refused,
+        Ok(it) => &it.outcome.refused,
         Err(failure) => return Some(failure.to_string()),
     };
     let first = refused.iter().min_by_key(|it| it.row)?;
@@ -65,8 +74,9 @@ pub fn failure_text(result: &Result<Outcome, ChildFailure>) -> Option<String> {
         0 => String::new(),
         more => format!(" and {more} more"),
     };
+    let what = input.keyed().map_or("row", |_| "event");
     Some(format!(
-        "refused row {}{others}: {}",
+        "refused {what} {}{others}: {}",
         first.row, first.reason
     ))
 }
@@ -88,6 +98,10 @@ pub fn component_path(folder: &Path, digest: &str) -> PathBuf {
     folder.join(format!("{name}.wasm"))
 }
 
+fn version(keyed: Option<&SavedCall>) -> u64 {
+    keyed.map_or(PLAIN_VERSION, |_| KEYED_VERSION)
+}
+
 impl ReplayFile {
     /// A file with only the parts that are the same for every batch of a child.
     pub(crate) fn template(
@@ -96,6 +110,7 @@ impl ReplayFile {
         folder: &Folder,
         digest: &str,
         fields: &[Field],
+        keyed: Option<SavedCall>,
     ) -> Self {
         let absolute_grant = |grant: &DirGrant| {
             let path = folder.name(&grant.path);
@@ -106,7 +121,7 @@ impl ReplayFile {
             }
         };
         Self {
-            weir_replay: VERSION,
+            weir_replay: version(keyed.as_ref()),
             step: step.to_owned(),
             child: config.name(),
             digest: digest.to_owned(),
@@ -136,20 +151,18 @@ impl ReplayFile {
                     .collect(),
                 env: config.allow.env.keys().cloned().collect(),
             },
-            fields: fields.iter().map(|it| (it.name.clone(), it.kind)).collect(),
+            fields: save_fields(fields),
             rows: Vec::new(),
+            keyed,
             recording: Recording::default(),
         }
     }
 
-    pub(super) fn set_input(&mut self, input: &Records) {
-        let row = |row| {
-            input
-                .columns()
-                .iter()
-                .map(move |it| lossless::to_json(it.value(row)))
-        };
-        self.rows = (0..input.rows()).map(|at| row(at).collect()).collect();
+    pub(super) fn set_input(&mut self, input: &CallInput) {
+        self.rows = save_rows(input.rows());
+        if let Some((saved, call)) = self.keyed.as_mut().zip(input.keyed()) {
+            saved.set_call(call);
+        }
     }
 
     pub fn parse(text: &str) -> anyhow::Result<Self> {
@@ -160,41 +173,32 @@ impl ReplayFile {
 
         let header: Header =
             serde_json::from_str(text).context("it is not a replay file of Weir's")?;
-        if header.weir_replay != VERSION {
+        if header.weir_replay > KEYED_VERSION {
             bail!(
                 "it is a replay file of version {}, from a newer Weir",
                 header.weir_replay
             );
         }
-        serde_json::from_str(text).context("it is damaged")
+        let file: Self = serde_json::from_str(text).context("it is damaged")?;
+        ensure!(
+            file.weir_replay == version(file.keyed.as_ref()),
+            "it is damaged: its members are not those of version {}",
+            file.weir_replay
+        );
+        Ok(file)
     }
 
     pub fn fields(&self) -> Vec<Field> {
-        (self
-            .fields
-            .iter()
-            .map(|(name, kind)| Field::new(name, *kind)))
-        .collect()
+        load_fields(&self.fields)
     }
 
-    pub fn input(&self) -> anyhow::Result<Records> {
-        let is_complete = self.rows.iter().all(|row| row.len() == self.fields.len());
-        ensure!(
-            is_complete && !self.rows.is_empty(),
-            "its `rows` do not fit its `fields`"
-        );
-        let columns = self.fields.iter().enumerate().map(|(at, (name, kind))| {
-            let mut column = ColumnBuilder::new(*kind, self.rows.len());
-            for (index, row) in self.rows.iter().enumerate() {
-                lossless::push(&row[at], *kind, &mut column)
-                    .with_context(|| format!("`{name}` of row {index} is not {kind}"))?;
-            }
-            Ok(column.finish())
-        });
-        Ok(Records::new(
-            self.rows.len(),
-            columns.collect::<anyhow::Result<_>>()?,
-        ))
+    pub fn input(&self) -> anyhow::Result<CallInput<'static>> {
+        let rows = load_rows(&self.rows, &self.fields, ["rows", "fields"])?;
+        if let Some(keyed) = &self.keyed {
+            return Ok(CallInput::Keyed(Cow::Owned(keyed.call(rows)?)));
+        }
+        ensure!(rows.rows() > 0, "it has no `rows`");
+        Ok(CallInput::Batch(Cow::Owned(rows)))
     }
 
     /// Rebuilds the child's limits and grants. `variable` supplies the value of each environment

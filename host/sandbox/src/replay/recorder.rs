@@ -13,15 +13,12 @@ use weir_core::lock;
 
 use super::{
     exchange::{Exchange, RequestKey},
-    recording::Recording,
+    recording::{DEFAULT_TIME, Recording},
 };
 
 // A child that spins on its clock must not fill the host's memory.
 const MAX_READINGS: usize = 100_000;
 const MAX_RANDOM_BYTES: usize = 4 << 20;
-
-/// The time in playback if the recording has no clock reading: 2025-01-01T00:00:00Z.
-const DEFAULT_TIME: Timestamp = Timestamp::constant(1_735_689_600, 0);
 
 /// Records or plays back for one instance. Clones share their state.
 #[derive(Clone)]

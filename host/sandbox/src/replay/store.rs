@@ -8,13 +8,14 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
-use weir_core::{ChildFailure, Folder, Outcome, lock, records::Records};
+use weir_core::{Folder, lock};
 use weir_manifest::Size;
 
 use super::{
     file::{ReplayFile, component_path, failure_text, sorted_refusals},
     recording::Recording,
 };
+use crate::call_data::{CallInput, CallResult};
 
 /// How long saving pauses after it fails. A failing step may produce many batches to save.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(10);
@@ -46,7 +47,7 @@ impl ReplayStore {
     }
 
     /// Blocks. An error is only logged, because it must not fail the step.
-    fn save(&self, mut replay: ReplayFile, input: &Records, component: &ComponentSource) {
+    fn save(&self, mut replay: ReplayFile, input: &CallInput, component: &ComponentSource) {
         let mut state = lock(&self.state);
         if state
             .failed_at
@@ -92,10 +93,11 @@ impl ReplayStore {
             &replay.parameters,
             &replay.rows,
         );
-        let name = format!(
-            "{:.16x}.json",
-            Sha256::digest(serde_json::to_vec(&identity)?)
-        );
+        let mut hasher = Sha256::new_with_prefix(serde_json::to_vec(&identity)?);
+        if let Some(keyed) = &replay.keyed {
+            hasher.update(serde_json::to_vec(keyed)?);
+        }
+        let name = format!("{:.16x}.json", hasher.finalize());
         let path = self.folder.join(name);
         let exists = |path: &PathBuf| self.base.metadata(path).is_ok();
         if exists(&path) {
@@ -155,19 +157,24 @@ impl ReplayWriter {
     /// Does nothing if the batch succeeded.
     pub async fn save_if_failed(
         &self,
-        result: &Result<Outcome, ChildFailure>,
-        input: &Records,
+        result: &CallResult,
+        input: &CallInput<'_>,
         recording: Recording,
         reused: bool,
     ) {
-        let Some(failure) = failure_text(result) else {
+        let Some(failure) = failure_text(input, result) else {
             return;
         };
         let mut replay = self.template.clone();
         (replay.time, replay.failure) = (jiff::Timestamp::now(), failure);
-        replay.refused = result.as_ref().map(sorted_refusals).unwrap_or_default();
+        replay.refused =
+            (result.as_ref().map(|it| sorted_refusals(&it.outcome))).unwrap_or_default();
         (replay.recording, replay.reused) = (recording, reused);
-        let (store, input, component) = (self.store.clone(), input.clone(), self.component.clone());
+        let (store, input, component) = (
+            self.store.clone(),
+            input.to_static(),
+            self.component.clone(),
+        );
         let span = tracing::Span::current();
         let save = move || span.in_scope(|| store.save(replay, &input, &component));
         tokio::task::spawn_blocking(save).await.ok();

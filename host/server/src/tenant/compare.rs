@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use weir_core::{Child, ChildFailure, Emitted, Outcome, Output};
+use weir_core::{
+    Child, Emitted, Outcome, Output, States,
+    records::{Field, Value},
+};
 use weir_runtime::StartedChild;
-use weir_sandbox::RecordedBatch;
+use weir_sandbox::{CallResult, RecordedBatch, event_json, row_json};
 
-use super::tap::row_json;
 use crate::{
     status::{Difference, ShadowReport},
     text::truncate,
@@ -14,31 +16,40 @@ use crate::{
 
 const MAX_PLACES: usize = 100;
 const MAX_EXAMPLE_BYTES: usize = 1000;
+const NO_FIELD: &str = "no such field";
 
 pub(super) fn compare(
     batch: &RecordedBatch,
     (live, shadow): (&StartedChild, &StartedChild),
-    result: &Result<Outcome, ChildFailure>,
+    result: &CallResult,
     report: &mut ShadowReport,
 ) {
     report.batches += 1;
-    report.rows += batch.input.rows() as u64;
+    report.rows += batch.input.rows().rows() as u64;
     let mut comparison = Comparison {
         batch,
         live,
         report,
     };
     match (&batch.result, result) {
-        (Ok(old), Ok(new)) => comparison.outcomes([(live, old), (shadow, new)]),
+        (Ok(old), Ok(new)) => {
+            let outcomes = [(live, &old.outcome), (shadow, &new.outcome)];
+            let refused = comparison.refusals(outcomes.map(|(_, it)| it));
+            // A keyed call that refuses an event returns nothing else.
+            if live.keyed.is_none() || refused.is_empty() {
+                comparison.outcomes(outcomes, &refused);
+                comparison.states([(live, &old.states), (shadow, &new.states)]);
+            }
+        }
         (Err(old), Err(new)) if std::mem::discriminant(old) == std::mem::discriminant(new) => {}
         (old, new) => {
-            let describe = |it: &Result<_, ChildFailure>| {
+            let describe = |it: &CallResult| {
                 it.as_ref()
                     .map_or_else(ToString::to_string, |_| "worked".to_owned())
             };
             comparison.add(
                 "the whole batch".to_owned(),
-                None,
+                Subject::Batch,
                 [describe(old), describe(new)],
             );
         }
@@ -51,7 +62,34 @@ struct Comparison<'a> {
     report: &'a mut ShadowReport,
 }
 
-/// One version's records of one output, by the input row that they came from.
+/// What a difference is about.
+#[derive(Clone, Copy)]
+enum Subject {
+    Batch,
+    /// An input row, or an event of a keyed call.
+    Origin(u32),
+    Slot(u32),
+}
+
+impl Subject {
+    fn json(self, batch: &RecordedBatch, live: &StartedChild) -> Option<String> {
+        let keyed = batch.input.keyed().zip(live.keyed.as_ref());
+        match (self, keyed) {
+            (Self::Origin(row), None) => {
+                Some(row_json(batch.input.rows(), &live.input, row as usize))
+            }
+            (Self::Origin(event), Some((call, setup))) => {
+                Some(event_json(call, event, &live.input, setup))
+            }
+            (Self::Slot(slot), Some((call, setup))) => {
+                Some(row_json(&call.keys, &setup.key, slot as usize))
+            }
+            (Self::Batch | Self::Slot(_), _) => None,
+        }
+    }
+}
+
+/// One version's records of one output, by their origin.
 #[derive(Default)]
 struct Side<'a> {
     output: Option<(&'a Output, &'a Emitted)>,
@@ -91,25 +129,36 @@ impl<'a> Side<'a> {
 
     fn value(&self, column: Option<usize>, row: usize) -> String {
         let Some(((_, emitted), column)) = self.output.zip(column) else {
-            return "no such field".to_owned();
+            return NO_FIELD.to_owned();
         };
-        let mut json = Vec::new();
-        emitted.records.value(column, row).write_json(&mut json);
-        String::from_utf8_lossy(&json).into_owned()
+        json(emitted.records.value(column, row))
     }
 }
 
+fn json(value: Value<'_>) -> String {
+    let mut json = Vec::new();
+    value.write_json(&mut json);
+    String::from_utf8_lossy(&json).into_owned()
+}
+
+fn state_fields(started: &StartedChild) -> &[Field] {
+    started.child.keyed().map_or(&[], |it| &it.state().fields)
+}
+
 impl Comparison<'_> {
-    /// The reasons for refusals are not compared, because they contain line numbers.
-    fn outcomes(&mut self, both: [(&StartedChild, &Outcome); 2]) {
-        let refusals = both.map(|(_, it)| {
+    /// Returns what either version refused. The reasons are not compared, because they contain line
+    /// numbers.
+    fn refusals(&mut self, both: [&Outcome; 2]) -> BTreeSet<u32> {
+        let refusals = both.map(|it| {
             it.refused
                 .iter()
                 .map(|it| (it.row, it))
                 .collect::<BTreeMap<_, _>>()
         });
         let refused: BTreeSet<u32> = refusals.iter().flat_map(BTreeMap::keys).copied().collect();
-        for row in &refused {
+        // A keyed child stops at its first refusal, so it may never have reached the other's.
+        let compared = self.live.keyed.as_ref().map_or(refused.len(), |_| 1);
+        for row in refused.iter().take(compared) {
             let [old, new] = refusals.each_ref().map(|it| it.get(row));
             if old.map(|it| it.retry) != new.map(|it| it.retry) {
                 let descriptions = [old, new].map(|refusal| match refusal {
@@ -117,9 +166,13 @@ impl Comparison<'_> {
                     Some(it) => format!("refused it: {}", it.reason),
                     None => "took it".to_owned(),
                 });
-                self.add("refusals".to_owned(), Some(*row), descriptions);
+                self.add("refusals".to_owned(), Subject::Origin(*row), descriptions);
             }
         }
+        refused
+    }
+
+    fn outcomes(&mut self, both: [(&StartedChild, &Outcome); 2], refused: &BTreeSet<u32>) {
         let stops = both.map(|(_, it)| {
             if it.stop.is_some() {
                 "stopped"
@@ -130,13 +183,13 @@ impl Comparison<'_> {
         if stops[0] != stops[1] {
             self.add(
                 "stopping the step".to_owned(),
-                None,
+                Subject::Batch,
                 stops.map(str::to_owned),
             );
         }
         let outputs = both.iter().flat_map(|(started, _)| started.child.outputs());
         for name in outputs.map(|it| &it.name).collect::<BTreeSet<_>>() {
-            self.output(name, &both.map(|it| Side::new(it, name)), &refused);
+            self.output(name, &both.map(|it| Side::new(it, name)), refused);
         }
     }
 
@@ -159,6 +212,7 @@ impl Comparison<'_> {
             .filter(|it| !it.is_some_and(|row| refused.contains(&row)))
         {
             let [old, new] = sides.each_ref().map(|it| it.records(origin));
+            let origin = origin.map_or(Subject::Batch, Subject::Origin);
             if old.len() != new.len() {
                 let counts = [old, new].map(|it| it.len().to_string());
                 self.add(
@@ -179,7 +233,41 @@ impl Comparison<'_> {
         }
     }
 
-    fn add(&mut self, place: String, row: Option<u32>, [live, shadow]: [String; 2]) {
+    fn states(&mut self, both: [(&StartedChild, &States); 2]) {
+        let fields = both.map(|(started, _)| state_fields(started));
+        let states = both.map(|(_, it)| it);
+        // The shadow has every field of the live version.
+        let in_old = |field: &Field| fields[0].iter().position(|it| it == field);
+        let old_columns: Vec<_> = fields[1].iter().map(in_old).collect();
+        let slots: BTreeSet<u32> = states.iter().flat_map(|it| &it.slots).copied().collect();
+        for slot in slots {
+            let subject = Subject::Slot(slot);
+            let rows = states.map(|it| it.slots.binary_search(&slot).ok());
+            let [Some(old), Some(new)] = rows else {
+                let descriptions = rows.map(|it| it.map_or("has none", |_| "has one").to_owned());
+                self.add("whether there is state".to_owned(), subject, descriptions);
+                continue;
+            };
+            for (column, (field, in_old)) in fields[1].iter().zip(&old_columns).enumerate() {
+                let values = [
+                    in_old.map_or(NO_FIELD.to_owned(), |at| {
+                        json(states[0].values.value(at, old))
+                    }),
+                    json(states[1].values.value(column, new)),
+                ];
+                if values[0] != values[1] {
+                    self.add(format!("state, field `{}`", field.name), subject, values);
+                }
+            }
+            let timers = [states[0].timers[old], states[1].timers[new]];
+            if timers[0] != timers[1] {
+                let times = timers.map(|it| json(it.map_or(Value::Null, Value::Timestamp)));
+                self.add("the timer".to_owned(), subject, times);
+            }
+        }
+    }
+
+    fn add(&mut self, place: String, subject: Subject, [live, shadow]: [String; 2]) {
         let (child, all) = (&self.live.name, &mut self.report.differences);
         let has_room = all.len() < MAX_PLACES;
         match all
@@ -188,8 +276,7 @@ impl Comparison<'_> {
         {
             Some(known) => known.count += 1,
             None if has_room => {
-                let input =
-                    row.map(|row| row_json(&self.batch.input, &self.live.input, row as usize));
+                let input = subject.json(self.batch, self.live);
                 all.push(Difference {
                     child: child.clone(),
                     place,

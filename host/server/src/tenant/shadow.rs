@@ -2,14 +2,17 @@
 //!
 //! They get the clock readings, random numbers and HTTP responses that the live child got. So they
 //! send nothing, and differ only where their code does. A batch that arrives while they are busy is
-//! skipped, so the live step never waits.
+//! skipped, so the live step never waits. A keyed child gets the live state with each call, and the
+//! state that it returns is only compared.
 
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
-use weir_sandbox::OfflineRun;
+use weir_core::Child;
+use weir_runtime::StartedChild;
+use weir_sandbox::{OfflineRun, StateMapping};
 
 use super::{compare::compare, step_set::StepSet};
 use crate::{error::ApiError, protocol::Upload, status::ShadowReport};
@@ -41,6 +44,8 @@ pub(super) async fn run(
     let shadows = version
         .start_shadows(&steps.tenant, live.clone(), offline.clone())
         .await?;
+    let mappings = live.iter().zip(&shadows).map(state_mapping);
+    let mappings = mappings.collect::<Result<Vec<_>, _>>()?;
 
     let subscriptions = live.iter().enumerate().map(|(index, started)| {
         let mut receiver = started.child.subscribe();
@@ -54,10 +59,10 @@ pub(super) async fn run(
                 && let Some((index, batch)) = recorded.next().await
             {
                 let shadow = &shadows[index];
-                let result = shadow
-                    .child
-                    .replay(&batch.input, batch.recording.clone())
-                    .await;
+                let mapped = mappings[index].as_ref().zip(batch.input.keyed());
+                let mapped = mapped.map(|(mapping, call)| mapping.apply(call));
+                let input = mapped.as_ref().unwrap_or(&batch.input);
+                let result = shadow.child.replay(input, batch.recording.clone()).await;
                 offline.clear_log();
                 compare(&batch, (&live[index], shadow), &result, &mut report);
             }
@@ -67,4 +72,21 @@ pub(super) async fn run(
     };
     let compared = AbortOnDropHandle::new(steps.tenant.workers.spawn(comparing)).await;
     compared.map_err(|panic| ApiError::unavailable(panic.to_string()))
+}
+
+/// `None` for plain children.
+fn state_mapping(
+    (live, shadow): (&StartedChild, &StartedChild),
+) -> Result<Option<StateMapping>, ApiError> {
+    let Some((old, new)) = live.child.keyed().zip(shadow.child.keyed()) else {
+        return Ok(None);
+    };
+    let mapping = StateMapping::new(&old.state().fields, old.state().has_timers, new.state());
+    mapping.map(Some).map_err(|change| {
+        ApiError::conflict(format!(
+            "child `{}` {change}, so it cannot run on the live state; a shadow may only add state \
+             fields, so run this version as a step of its own",
+            shadow.name
+        ))
+    })
 }

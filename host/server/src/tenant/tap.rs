@@ -2,11 +2,9 @@
 
 use serde_json::value::RawValue;
 use tokio::{sync::broadcast::error::RecvError, time::timeout};
-use weir_core::{
-    Child,
-    records::{Field, Records, write_json_object},
-};
+use weir_core::Child;
 use weir_manifest::suggest;
+use weir_sandbox::row_json;
 
 use super::step_supervisor::StepSupervisor;
 use crate::{error::ApiError, protocol::TapRequest, status::TappedRecord};
@@ -70,14 +68,4 @@ fn check_output(supervisor: &StepSupervisor, tap: &TapRequest) -> Result<(), Api
             suggest(from, names)
         ))),
     }
-}
-
-pub(super) fn row_json(records: &Records, fields: &[Field], row: usize) -> String {
-    let mut json = Vec::new();
-    let members = fields.iter().zip(records.columns());
-    write_json_object(
-        members.map(|(field, column)| (field.name.as_str(), column.value(row))),
-        &mut json,
-    );
-    String::from_utf8_lossy(&json).into_owned()
 }
