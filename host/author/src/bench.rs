@@ -1,6 +1,7 @@
 //! `weir bench`: one child's speed and memory, on one core.
 
 use std::{
+    borrow::Cow,
     fs::File,
     io::{BufWriter, Write},
     path::PathBuf,
@@ -8,11 +9,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use weir_core::{CallKind, Child};
+use weir_core::{CallKind, EventKind, KeyedCall, KeyedEvent, records::Records};
 use weir_manifest::Size;
-use weir_sandbox::OfflineRun;
+use weir_sandbox::CallInput;
 
-use crate::{case::TestCase, runner::ChildUnderTest};
+use crate::{
+    case::{CaseInput, TestCase},
+    runner::ChildUnderTest,
+};
 
 const MAX_BATCH_SIZE: Size = Size::mebibytes(1024);
 
@@ -26,16 +30,7 @@ pub struct Bench {
 impl Bench {
     /// Returns the report.
     pub async fn run(&self, under_test: &ChildUnderTest, case: &TestCase) -> Result<String> {
-        let run_input = case.run_input(under_test)?;
-        let case_rows = run_input.records.rows();
-        let bytes = (run_input.records.bytes() / case_rows + 1).saturating_mul(self.rows);
-        ensure!(
-            bytes <= MAX_BATCH_SIZE.0,
-            "a batch would be larger than {MAX_BATCH_SIZE}; lower `--rows`"
-        );
-        let rows: Vec<u32> = (0..case_rows as u32).cycle().take(self.rows).collect();
-        let batch = run_input.records.take(&rows);
-
+        let (setup, input) = case.prepare(under_test)?;
         let name = under_test.config.name();
         let failed = |cause: String| {
             anyhow!(
@@ -43,19 +38,40 @@ impl Bench {
                 case.path.display()
             )
         };
-        let offline = OfflineRun::new(run_input.recording);
-        let child = under_test
-            .start(&run_input.parameters, &run_input.fields, &offline)
-            .await?;
+        let (child, offline) = under_test.start(&setup).await?;
         let child = child.map_err(failed)?;
+        let batch = match input {
+            CaseInput::Batch(rows) => {
+                self.check_size(&rows)?;
+                let order: Vec<u32> = (0..rows.rows() as u32).cycle().take(self.rows).collect();
+                CallInput::Batch(Cow::Owned(rows.take(&order)))
+            }
+            CaseInput::Keyed(keyed) => {
+                // The host's first call has the case's rows, with their keys, windows and state.
+                let mut calls = child.subscribe();
+                let (result, _) = keyed.run(&child, &setup.fields).await?;
+                result.failure.map_or(Ok(()), |cause| Err(failed(cause)))?;
+                let first = calls.try_recv().ok();
+                let call = first.as_ref().and_then(|it| it.input.keyed());
+                let call = call.filter(|it| it.rows.rows() > 0);
+                let call = call.ok_or_else(|| failed("gets no rows".to_owned()))?;
+                self.check_size(&call.rows)?;
+                CallInput::Keyed(Cow::Owned(repeat_rows(call, self.rows)))
+            }
+        };
+        let rows = batch.rows().rows();
         let run = async || {
             let started = Instant::now();
-            let outcome = child.transform(&batch, CallKind::Live).await;
-            let outcome = outcome.map_err(|failure| failed(failure.to_string()))?;
-            anyhow::Ok((started.elapsed(), outcome))
+            let returned = child.call(&batch, CallKind::Live).await;
+            let returned = returned.map_err(|failure| failed(failure.to_string()))?;
+            anyhow::Ok((started.elapsed(), returned.outcome))
         };
         // A warm-up batch, which takes the page faults that later batches avoid.
         let (_, outcome) = run().await?;
+        if let Some(refusal) = outcome.refused.first().filter(|_| batch.keyed().is_some()) {
+            let cause = format!("refused an event, which ends its call: {}", refusal.reason);
+            return Err(failed(cause));
+        }
         if self.profile.is_some() {
             under_test.compiled.start_profile(&offline, &name)?;
         }
@@ -76,10 +92,10 @@ impl Bench {
              time per batch    {:.2?} (median), {:.2?} (99th percentile)\n  \
              peak memory       {} of {}\n",
             times.len(),
-            self.rows,
+            rows,
             case.path.display(),
             outcome.refused.len(),
-            (times.len() * self.rows) as f64 / total.as_secs_f64(),
+            (times.len() * rows) as f64 / total.as_secs_f64(),
             percentile(50),
             percentile(99),
             Size(offline.peak_memory()),
@@ -98,5 +114,33 @@ impl Bench {
             );
         }
         Ok(report)
+    }
+
+    fn check_size(&self, case_rows: &Records) -> Result<()> {
+        let bytes = (case_rows.bytes() / case_rows.rows() + 1).saturating_mul(self.rows);
+        ensure!(
+            bytes <= MAX_BATCH_SIZE.0,
+            "a batch would be larger than {MAX_BATCH_SIZE}; lower `--rows`"
+        );
+        Ok(())
+    }
+}
+
+/// Repeats each row in its place, to make at least `rows`. Cycling through them would turn time back.
+fn repeat_rows(call: &KeyedCall, rows: usize) -> KeyedCall {
+    let (given, rows) = (call.rows.rows(), rows.max(call.rows.rows()));
+    let copies = |row: usize| (row * rows / given) as u32..((row + 1) * rows / given) as u32;
+    let events = call.events.iter().flat_map(|&event| {
+        let operands = match event.kind {
+            EventKind::Row => copies(event.operand as usize),
+            _ => event.operand..event.operand + 1,
+        };
+        operands.map(move |operand| KeyedEvent { operand, ..event })
+    });
+    let order = (0..given).flat_map(|row| copies(row).map(move |_| row as u32));
+    KeyedCall {
+        rows: call.rows.take(&Vec::from_iter(order)),
+        events: events.collect(),
+        ..call.clone()
     }
 }

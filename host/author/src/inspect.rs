@@ -1,11 +1,11 @@
-//! `weir inspect`: what a component imports, may need to be granted, reads and emits.
+//! `weir inspect`: what a component imports, may need to be granted, reads, keeps and emits.
 
 use anyhow::Result;
-use weir_core::{Child, records::Field};
-use weir_manifest::Allow;
-use weir_sandbox::{Import, OfflineRun};
+use weir_core::{Child, StateDeclaration, records::Field};
+use weir_manifest::{Allow, State};
+use weir_sandbox::{Import, row_json};
 
-use crate::runner::ChildUnderTest;
+use crate::runner::{ChildUnderTest, RunSetup};
 
 /// Returns the report. `has_step` is false for a bare component, which has default settings.
 pub async fn inspect(under_test: &ChildUnderTest, has_step: bool) -> Result<String> {
@@ -24,6 +24,12 @@ pub async fn inspect(under_test: &ChildUnderTest, has_step: bool) -> Result<Stri
     };
     section("size", vec![compiled.size.to_string()]);
     section("digest", vec![compiled.digest.clone()]);
+    let kind = match (compiled.is_plain(), compiled.is_keyed()) {
+        (true, true) => "plain, or keyed with `state`",
+        (true, false) => "plain",
+        (false, _) => "keyed",
+    };
+    section("kind", vec![kind.to_owned()]);
     let imports = compiled.imports();
     section(
         "imports",
@@ -41,13 +47,23 @@ pub async fn inspect(under_test: &ChildUnderTest, has_step: bool) -> Result<Stri
     };
     section("reads", vec![declared]);
 
-    let offline = OfflineRun::new(Default::default());
-    match under_test
-        .start(&config.parameters_json(), fields, &offline)
-        .await?
-    {
+    let is_bare_keyed = !has_step && !compiled.is_plain();
+    let state = (config.state.clone()).or_else(|| is_bare_keyed.then(State::default));
+    let setup = RunSetup {
+        parameters: config.parameters_json(),
+        fields: fields.clone(),
+        keyed: state.map(|it| under_test.keyed_setup(&it, fields)),
+        recording: Default::default(),
+    };
+    match under_test.start(&setup).await?.0 {
         Ok(child) => {
             section("input", vec![Field::list(fields)]);
+            if let Some(keyed) = setup.keyed.filter(|it| !it.key.is_empty()) {
+                section("key", vec![Field::list(&keyed.key)]);
+            }
+            if let Some(keyed) = child.keyed() {
+                section("state", state_lines(keyed.state()));
+            }
             let outputs = child.outputs().iter();
             section(
                 "outputs",
@@ -69,6 +85,20 @@ pub async fn inspect(under_test: &ChildUnderTest, has_step: bool) -> Result<Stri
         }
     }
     Ok(text)
+}
+
+fn state_lines(state: &StateDeclaration) -> Vec<String> {
+    let mut lines = Vec::new();
+    if !state.fields.is_empty() {
+        lines.push(Field::list(&state.fields));
+        let defaults = row_json(&state.defaults, &state.fields, 0);
+        lines.push(format!(
+            "defaults {}",
+            defaults.replace(char::is_control, " ")
+        ));
+    }
+    lines.extend(state.has_timers.then(|| "a timer".to_owned()));
+    lines
 }
 
 /// The grants that the imports suggest. Files and variables are only "may use", because an

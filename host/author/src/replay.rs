@@ -6,12 +6,15 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
-use weir_core::Folder;
+use weir_core::{Child, Folder};
 use weir_manifest::Key;
-use weir_sandbox::{ReplayFile, Sandbox, component_path, sorted_refusals};
+use weir_sandbox::{
+    CallInput, ReplayFile, Sandbox, SavedCall, StateMapping, WasmChild, component_path, event_json,
+    row_json, sorted_refusals,
+};
 
 use crate::{
     case::{
@@ -20,7 +23,7 @@ use crate::{
     },
     files,
     json::{self, Members},
-    runner::{ChildUnderTest, RunInput, RunResult},
+    runner::{ChildUnderTest, RunResult, RunSetup},
 };
 
 const SHOWN_REFUSALS: usize = 20;
@@ -31,7 +34,8 @@ pub struct ReplayRun {
     pub warnings: Vec<String>,
     replay: ReplayFile,
     digest: String,
-    run_input: RunInput,
+    setup: RunSetup,
+    input: CallInput<'static>,
     result: RunResult,
 }
 
@@ -44,10 +48,11 @@ impl ReplayRun {
     ) -> Result<Self> {
         let cannot_replay = || format!("cannot replay `{}`", file.display());
         let replay = ReplayFile::parse(&files::read(file)?).with_context(cannot_replay)?;
-        let run_input = RunInput {
+        let input = replay.input().with_context(cannot_replay)?;
+        let setup = RunSetup {
             parameters: replay.parameters.clone(),
             fields: replay.fields(),
-            records: replay.input().with_context(cannot_replay)?,
+            keyed: replay.keyed.as_ref().map(SavedCall::setup),
             recording: replay.recording.clone(),
         };
         let saved = component_path(file.parent().unwrap_or(Path::new("")), &replay.digest);
@@ -91,13 +96,29 @@ impl ReplayRun {
             folder: PathBuf::new(),
             step: replay.step.clone(),
             fields: replay.fields(),
+            source_key: Vec::new(),
         };
+        let (has_contract, kind) = match replay.keyed {
+            Some(_) => (under_test.compiled.is_keyed(), "keyed"),
+            None => (under_test.compiled.is_plain(), "plain"),
+        };
+        ensure!(
+            has_contract,
+            "{}: it is from a {kind} child, and this build is not one",
+            cannot_replay()
+        );
+        let running = under_test.run(&setup, async |child| {
+            let mapped = map_state(&replay, &input, child).with_context(cannot_replay)?;
+            Ok(RunResult::of_call(child, mapped.as_ref().unwrap_or(&input)).await)
+        });
+        let result = running.await?;
         Ok(Self {
             warnings,
-            result: under_test.run(&run_input).await?,
+            result,
             digest: under_test.compiled.digest,
             replay,
-            run_input,
+            setup,
+            input,
         })
     }
 
@@ -114,14 +135,21 @@ impl ReplayRun {
             digest,
             ..
         } = &self.replay;
-        let rows = self.run_input.records.rows();
+        let rows = self.input.rows().rows();
+        let events = self
+            .input
+            .keyed()
+            .map(|it| format!(" and {} events", it.events.len()));
+        let events = events.unwrap_or_default();
         let build = if *digest == self.digest {
             "the same build"
         } else {
             "another build"
         };
         let mut lines = vec![
-            format!("step `{step}`, child `{child}`: {rows} rows from {time:.0}, on {build}"),
+            format!(
+                "step `{step}`, child `{child}`: {rows} rows{events} from {time:.0}, on {build}"
+            ),
             format!("then: {failure}"),
         ];
         lines.extend(self.result.log.iter().map(|line| format!("log:  {line}")));
@@ -146,18 +174,36 @@ impl ReplayRun {
                 emitted.sum::<usize>()
             ),
         });
-        let input = rows::write_exactly(&self.run_input.records, &self.run_input.fields);
         for refusal in self.result.outcome.refused.iter().take(SHOWN_REFUSALS) {
-            lines.push(format!(
-                "row {}: {}",
-                refusal.row, input[refusal.row as usize]
-            ));
+            lines.extend(self.describe(refusal.row));
             lines.push(format!("  {}", refusal.reason));
         }
         lines
             .iter()
             .map(|line| line.replace(char::is_control, " ") + "\n")
             .collect()
+    }
+
+    /// Shows a refused row, or a refused event and the state that its slot had before the call.
+    fn describe(&self, origin: u32) -> Vec<String> {
+        let fields = &self.setup.fields;
+        let Some((call, saved)) = self.input.keyed().zip(self.replay.keyed.as_ref()) else {
+            let row = self.input.rows().slice(origin as usize, 1);
+            return vec![format!(
+                "row {origin}: {}",
+                rows::write_exactly(&row, fields).concat()
+            )];
+        };
+        let event = event_json(call, origin, fields, &saved.setup());
+        let row = (call.states.slots).binary_search(&call.events[origin as usize].slot);
+        let state = row.map(|row| row_json(&call.states.values, &saved.state_fields(), row));
+        vec![
+            format!("event {origin}: {event}"),
+            format!(
+                "  its state before the call: {}",
+                state.as_deref().unwrap_or("none")
+            ),
+        ]
     }
 
     /// Writes the batch as a test case that expects the result of this run. If the run failed, the
@@ -168,12 +214,19 @@ impl ReplayRun {
             "`{}` exists already; name a new file",
             path.display()
         );
-        let RunInput {
+        let CallInput::Batch(records) = &self.input else {
+            bail!(
+                "a keyed call cannot be saved as a case, since the file lacks the step's windows \
+                 and event time; keep the file to replay it, or write a case with the `state` and \
+                 the rows that matter"
+            );
+        };
+        let RunSetup {
             parameters,
             fields,
-            records,
             recording,
-        } = &self.run_input;
+            ..
+        } = &self.setup;
         let types: Map<String, Json> = fields
             .iter()
             .map(|it| (it.name.clone(), json!(it.kind)))
@@ -202,6 +255,22 @@ impl ReplayRun {
         }
         files::write_private(path, &json::document(&members))
     }
+}
+
+/// The saved call with the state fields of the build that runs it. `None` for a plain child.
+fn map_state(
+    replay: &ReplayFile,
+    input: &CallInput,
+    child: &WasmChild,
+) -> Result<Option<CallInput<'static>>> {
+    let (Some(saved), Some(call), Some(keyed)) = (&replay.keyed, input.keyed(), child.keyed())
+    else {
+        return Ok(None);
+    };
+    let mapping = StateMapping::new(&saved.state_fields(), saved.has_timers, keyed.state());
+    let mapping = mapping
+        .map_err(|change| anyhow!("this build {change}; name one that only adds state fields"))?;
+    Ok(Some(mapping.apply(call)))
 }
 
 fn one_line(value: &impl Serialize) -> String {

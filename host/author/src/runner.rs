@@ -5,14 +5,15 @@ use std::{path::PathBuf, sync::Arc};
 use anyhow::{Result, bail};
 use serde_json::{Map, Value as Json};
 use weir_core::{
-    CallKind, Child, Folder, Outcome, Output,
-    records::{Field, Records},
+    CallKind, Child, Folder, KeyedSetup, Outcome, Output,
+    records::{Field, FieldType},
 };
 use weir_manifest::{self as manifest, Key};
 use weir_sandbox::{
-    ChildEnvironment, CompiledComponent, OfflineRun, Recording, StartError, StartOptions,
-    WasmChild, failure_text,
+    CallInput, ChildEnvironment, CompiledComponent, OfflineRun, Recording, StartError,
+    StartOptions, WasmChild, failure_text,
 };
+use weir_state::Operator;
 
 /// A compiled child, with the settings and input fields that its step gives it.
 pub struct ChildUnderTest {
@@ -22,13 +23,15 @@ pub struct ChildUnderTest {
     pub folder: PathBuf,
     pub step: String,
     pub fields: Vec<Field>,
+    /// The types that the source gives the fields of the state's key, where it is known offline.
+    pub source_key: Vec<Field>,
 }
 
-/// One batch, and everything else that the child sees while it runs the batch.
-pub(crate) struct RunInput {
+/// Everything that the child sees beside its calls.
+pub(crate) struct RunSetup {
     pub parameters: Map<String, Json>,
     pub fields: Vec<Field>,
-    pub records: Records,
+    pub keyed: Option<KeyedSetup>,
     pub recording: Recording,
 }
 
@@ -44,51 +47,85 @@ pub(crate) struct RunResult {
     pub log: Vec<String>,
 }
 
+impl RunResult {
+    pub async fn of_call(child: &WasmChild, input: &CallInput<'_>) -> Self {
+        let result = child.call(input, CallKind::Live).await;
+        let failure_summary = failure_text(input, &result);
+        match result {
+            Ok(returned) => Self {
+                outcome: returned.outcome,
+                failure_summary,
+                ..Self::default()
+            },
+            Err(failure) => Self::failed(failure.to_string()),
+        }
+    }
+
+    pub fn failed(cause: String) -> Self {
+        Self {
+            failure_summary: Some(cause.clone()),
+            failure: Some(cause),
+            ..Self::default()
+        }
+    }
+}
+
 impl ChildUnderTest {
-    /// The outer error is a grant that cannot be given. The inner one is a failure of `init`.
+    /// A key field that is neither among `input` nor known from the source is text.
+    pub(crate) fn keyed_setup(&self, state: &manifest::State, input: &[Field]) -> KeyedSetup {
+        let field = |name: &str| {
+            let known = input
+                .iter()
+                .chain(&self.source_key)
+                .find(|it| it.name == name);
+            Field::new(name, known.map_or(FieldType::String, |it| it.kind))
+        };
+        Operator::setup(state, state.key_fields().into_iter().map(field).collect())
+    }
+
+    /// The outer error is a setting that does not fit. The inner one is a failure of `init`.
     pub(crate) async fn start(
         &self,
-        parameters: &Map<String, Json>,
-        fields: &[Field],
-        offline: &Arc<OfflineRun>,
-    ) -> Result<Result<WasmChild, String>> {
+        setup: &RunSetup,
+    ) -> Result<(Result<WasmChild, String>, Arc<OfflineRun>)> {
+        let offline = OfflineRun::new(setup.recording.clone());
         let options = StartOptions {
             config: &self.config,
             key: &Key::new("child"),
             folder: &Folder::unconfined(&self.folder),
             step: &self.step,
-            parameters: parameters.clone(),
-            input: fields,
+            parameters: setup.parameters.clone(),
+            input: &setup.fields,
+            keyed: setup.keyed.as_ref(),
             environment: ChildEnvironment::Offline(offline.clone()),
         };
-        match WasmChild::start(&self.compiled, options).await {
-            Ok(child) => Ok(Ok(child)),
-            Err(StartError::Init(cause)) => Ok(Err(format!("cannot start: {cause}"))),
-            Err(StartError::Grant(problem)) => bail!(problem),
-        }
+        let child = match WasmChild::start(&self.compiled, options).await {
+            Ok(child) => Ok(child),
+            Err(StartError::Init(cause)) => Err(format!("cannot start: {cause}")),
+            Err(StartError::Config(problem)) => bail!(problem),
+        };
+        Ok((child, offline))
     }
 
-    pub(crate) async fn run(&self, run_input: &RunInput) -> Result<RunResult> {
-        let offline = OfflineRun::new(run_input.recording.clone());
-        let mut run = RunResult::default();
-        match self
-            .start(&run_input.parameters, &run_input.fields, &offline)
-            .await?
-        {
+    /// Starts the child and has `work` run it. Adds the outputs and the log to the result.
+    pub(crate) async fn run(
+        &self,
+        setup: &RunSetup,
+        work: impl AsyncFnOnce(&WasmChild) -> Result<RunResult>,
+    ) -> Result<RunResult> {
+        let (child, offline) = self.start(setup).await?;
+        let mut result = match child {
             Ok(child) => {
                 // The instance for the batch runs `init` again, and would duplicate its output.
                 offline.clear_child_output();
-                let result = child.transform(&run_input.records, CallKind::Live).await;
-                run.failure_summary = failure_text(&result);
-                run.outputs = child.outputs().to_vec();
-                match result {
-                    Ok(outcome) => run.outcome = outcome,
-                    Err(failure) => run.failure = Some(failure.to_string()),
+                RunResult {
+                    outputs: child.outputs().to_vec(),
+                    ..work(&child).await?
                 }
             }
-            Err(cause) => (run.failure_summary, run.failure) = (Some(cause.clone()), Some(cause)),
-        }
-        run.log = offline.log();
-        Ok(run)
+            Err(cause) => RunResult::failed(cause),
+        };
+        result.log = offline.log();
+        Ok(result)
     }
 }

@@ -84,7 +84,7 @@ impl State {
         self.key.as_ref().map(Names::each).unwrap_or_default()
     }
 
-    pub(crate) fn validate(&self, key: &Key) -> Result<(), Problem> {
+    pub fn validate(&self, key: &Key) -> Result<(), Problem> {
         (self.key.iter()).try_for_each(|names| key_fields(names, key))?;
         let Some(window) = &self.window else {
             return Ok(());

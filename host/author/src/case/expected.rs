@@ -7,14 +7,19 @@ use serde::Deserialize;
 use serde_json::json;
 use weir_core::Output;
 
-use super::rows::{self, Row};
+use super::{
+    entries::{Entry, EntryFields},
+    keyed::FinalState,
+    rows::{self, Row},
+};
 use crate::{
     json::{Members, block, object, quoted},
     runner::RunResult,
 };
 
-/// The keys of a case that say what is expected.
+/// The keys of a case that say what is expected, beside [`STATE_KEY`].
 pub(crate) const KEYS: [&str; 6] = ["outputs", "origins", "refused", "stop", "log", "failure"];
+pub(crate) const STATE_KEY: &str = "expect_state";
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -36,6 +41,7 @@ pub(crate) struct Expected {
     stop: Option<String>,
     log: Vec<String>,
     failure: Option<String>,
+    expect_state: Option<Vec<Entry>>,
 }
 
 /// An expected or an actual result, with its rows already written as JSON.
@@ -49,6 +55,23 @@ struct Rendered {
 }
 
 impl Expected {
+    pub fn has_state(&self) -> bool {
+        self.expect_state.is_some()
+    }
+
+    pub fn has_origins(&self) -> bool {
+        !self.origins.is_empty()
+    }
+
+    /// Renders the expected state. An omitted one is empty.
+    pub fn render_state(&self, actual: Option<&FinalState>) -> (String, String) {
+        let entries = self.expect_state.as_deref().unwrap_or_default();
+        state_member(EntryFields::write_expected(
+            actual.map(|it| &it.fields),
+            entries,
+        ))
+    }
+
     /// Renders the expected result, with its outputs in the order that the child declared them.
     pub fn render(&self, declared: &[Output]) -> Members {
         let position = |name: &str| declared.iter().position(|it| it.name == name);
@@ -117,6 +140,20 @@ impl Expected {
         };
         rendered.into_members()
     }
+}
+
+/// `None` if the child failed.
+pub(crate) fn render_actual_state(actual: Option<&FinalState>) -> Option<(String, String)> {
+    let FinalState { fields, entries } = actual?;
+    Some(state_member(fields.write(entries.as_ref()?)))
+}
+
+fn state_member(entries: Vec<String>) -> (String, String) {
+    let text = match entries.is_empty() {
+        true => "[]".to_owned(),
+        false => block('[', entries, 1),
+    };
+    (STATE_KEY.to_owned(), text)
 }
 
 /// Writes an expected row canonically. A row that does not fit the output's fields stays as

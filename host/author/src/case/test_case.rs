@@ -1,35 +1,40 @@
 //! Reads a test case, runs it, and compares or updates its expected result.
 
 use std::{
+    borrow::Cow,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, value::RawValue};
 use similar::TextDiff;
-use weir_core::records::{Field, FieldType};
+use weir_core::records::{Field, FieldType, Records};
 use weir_manifest::suggest;
-use weir_sandbox::Recording;
+use weir_sandbox::{CallInput, Recording};
 
 use super::{
     expected::{self, Expected},
+    keyed::{KeyedGiven, KeyedInput},
     rows::{self, Row},
 };
 use crate::{
     files,
     json::{self, Members},
-    runner::{ChildUnderTest, RunInput},
+    runner::{ChildUnderTest, RunResult, RunSetup},
 };
 
 /// The keys of a case that its author writes, and that `--accept` leaves alone.
-const GIVEN_KEYS: [&str; 8] = [
+const GIVEN_KEYS: [&str; 11] = [
     "about",
     "parameters",
     "fields",
+    "keyed",
+    "state",
     "input",
+    "time",
     "http",
     "clock",
     "monotonic",
@@ -43,6 +48,7 @@ const SHOWN_LOG_LINES: usize = 20;
 pub struct TestCase {
     pub path: PathBuf,
     given: Given,
+    keyed: KeyedGiven,
     recording: Recording,
     expected: Expected,
     /// The members under [`GIVEN_KEYS`], exactly as written.
@@ -53,7 +59,13 @@ pub struct TestCase {
 struct Given {
     parameters: Option<Map<String, Json>>,
     fields: Option<IndexMap<String, FieldType>>,
+    #[serde(default)]
     input: Vec<Row>,
+}
+
+pub(crate) enum CaseInput<'a> {
+    Batch(Records),
+    Keyed(KeyedInput<'a>),
 }
 
 pub enum CaseResult {
@@ -96,53 +108,101 @@ impl TestCase {
 
     fn parse(path: &Path, text: &str) -> Result<Self> {
         let members: IndexMap<String, &RawValue> = serde_json::from_str(text)?;
-        let known = [&GIVEN_KEYS[..], &expected::KEYS].concat();
+        let known = [&GIVEN_KEYS[..], &expected::KEYS, &[expected::STATE_KEY]].concat();
         if let Some(key) = members.keys().find(|key| !known.contains(&key.as_str())) {
             bail!("unknown key `{key}`; {}", suggest(key, known));
         }
         let given_members = members
             .into_iter()
             .filter(|(key, _)| GIVEN_KEYS.contains(&key.as_str()));
-        let case = Self {
+        Ok(Self {
             path: path.to_owned(),
             given: serde_json::from_str(text)?,
+            keyed: serde_json::from_str(text)?,
             recording: serde_json::from_str(text)?,
             expected: serde_json::from_str(text)?,
             given_members: given_members
                 .map(|(key, it)| (key, it.get().replace('\r', "")))
                 .collect(),
-        };
-        ensure!(
-            !case.given.input.is_empty(),
-            "its `input` needs at least one row"
-        );
-        Ok(case)
+        })
     }
 
-    pub(crate) fn run_input(&self, under_test: &ChildUnderTest) -> Result<RunInput> {
-        let fields = match &self.given.fields {
+    pub(crate) fn prepare<'a>(
+        &'a self,
+        under_test: &'a ChildUnderTest,
+    ) -> Result<(RunSetup, CaseInput<'a>)> {
+        let fields: Vec<Field> = match &self.given.fields {
             Some(declared) => declared
                 .iter()
                 .map(|(name, kind)| Field::new(name, *kind))
                 .collect(),
             None => under_test.fields.clone(),
         };
-        let records = rows::read(&self.given.input, &fields)
-            .with_context(|| format!("cannot use the `input` of `{}`", self.path.display()))?;
+        let state = self
+            .keyed
+            .keyed
+            .as_ref()
+            .or(under_test.config.state.as_ref());
         let parameters = self.given.parameters.clone();
-        Ok(RunInput {
+        let setup = RunSetup {
             parameters: parameters.unwrap_or_else(|| under_test.config.parameters_json()),
+            keyed: state.map(|it| under_test.keyed_setup(it, &fields)),
             fields,
-            records,
             recording: self.recording.clone(),
-        })
+        };
+        let input = match state.zip(setup.keyed.as_ref()) {
+            Some(_) if self.expected.has_origins() => Err(anyhow!(
+                "a keyed child's records have no `origins`; remove that key"
+            )),
+            Some((state, keyed)) => {
+                (self.keyed.input(&self.given.input, state, (&setup, keyed))).map(CaseInput::Keyed)
+            }
+            None => self.batch(&setup.fields).map(CaseInput::Batch),
+        };
+        Ok((setup, input.with_context(|| self.cannot_run())?))
+    }
+
+    fn batch(&self, fields: &[Field]) -> Result<Records> {
+        ensure!(
+            self.keyed.is_empty() && !self.expected.has_state(),
+            "`state`, `time` and `expect_state` are for a keyed child; add `[child.state]` to the \
+             manifest, or `keyed` to the case"
+        );
+        ensure!(
+            !self.given.input.is_empty(),
+            "its `input` needs at least one row"
+        );
+        rows::read(&self.given.input, fields).context("cannot use its `input`")
+    }
+
+    fn cannot_run(&self) -> String {
+        format!("cannot run `{}`", self.path.display())
     }
 
     /// With `accept`, a failing case is rewritten to expect the actual result.
     pub async fn run(&self, under_test: &ChildUnderTest, accept: bool) -> Result<CaseResult> {
-        let result = under_test.run(&self.run_input(under_test)?).await?;
-        let expected = json::document(&self.expected.render(&result.outputs));
-        let found = json::document(&self.expected.render_actual(&result, |reason| reason));
+        let (setup, input) = self.prepare(under_test)?;
+        let mut state = None;
+        let running = under_test.run(&setup, async |child| match &input {
+            CaseInput::Batch(rows) => {
+                Ok(RunResult::of_call(child, &CallInput::Batch(Cow::Borrowed(rows))).await)
+            }
+            CaseInput::Keyed(keyed) => {
+                let (result, left) = keyed.run(child, &setup.fields).await?;
+                state = Some(left);
+                Ok(result)
+            }
+        });
+        let result = running.await.with_context(|| self.cannot_run())?;
+        let actual_state = expected::render_actual_state(state.as_ref());
+        let mut expected = self.expected.render(&result.outputs);
+        let mut found = self.expected.render_actual(&result, |reason| reason);
+        // A new case expects nothing yet, and would pass although its rows have only changed state.
+        if self.expected.has_state() || (expected.is_empty() && actual_state.is_some()) {
+            expected.push(self.expected.render_state(state.as_ref()));
+            found.extend(actual_state.clone());
+        }
+        let [expected, found] = [expected, found].map(|it| json::document(&it));
         if expected == found {
             return Ok(CaseResult::Passed);
         }
@@ -160,9 +220,10 @@ impl TestCase {
             );
         }
         if accept {
-            let actual = self
+            let mut actual = self
                 .expected
                 .render_actual(&result, expected::without_location);
+            actual.extend(actual_state);
             files::write(
                 &self.path,
                 &json::document(&[self.given_members.clone(), actual].concat()),

@@ -10,7 +10,10 @@ pub(crate) fn quoted(text: &str) -> String {
 
 /// An object on one line, without its null members.
 pub(crate) fn object<'a>(members: impl Iterator<Item = (&'a str, String)>) -> String {
-    let members = members.filter(|(_, text)| text != "null");
+    object_with_nulls(members.filter(|(_, text)| text != "null"))
+}
+
+pub(crate) fn object_with_nulls<'a>(members: impl Iterator<Item = (&'a str, String)>) -> String {
     let members: Vec<String> = members
         .map(|(name, text)| format!("{}: {text}", quoted(name)))
         .collect();

@@ -4,4 +4,4 @@ mod canonical;
 mod layout;
 
 pub(crate) use canonical::canonical;
-pub(crate) use layout::{Members, block, document, object, quoted};
+pub(crate) use layout::{Members, block, document, object, object_with_nulls, quoted};

@@ -13,8 +13,8 @@ use weir_core::{
     Folder,
     records::{Field, FieldType},
 };
-use weir_formats::input_fields;
-use weir_manifest::{Child, Document, Key, Manifest, Problem, Severity};
+use weir_formats::{FieldDecoder, input_fields};
+use weir_manifest::{Child, Document, Key, Lookup, Manifest, Problem, Severity};
 use weir_runtime::{find_manifests, unreadable_report};
 use weir_sandbox::CompiledComponent;
 
@@ -75,6 +75,7 @@ impl ChildArgs {
                 folder,
                 step,
                 fields,
+                source_key: offline.source_key(),
             },
             offline.manifest,
         ))
@@ -104,6 +105,7 @@ impl ChildArgs {
             config,
             folder: PathBuf::new(),
             fields: declared.unwrap_or_else(|| vec![Field::new("message", FieldType::String)]),
+            source_key: Vec::new(),
         }))
     }
 }
@@ -142,9 +144,31 @@ impl OfflineStep {
         let parsed = document.parse_offline::<Connectors>(&|name| env::var(name).ok());
         let mut manifest = parsed.map_err(|problem| report(&document, &problem))?;
         let folder = Folder::unconfined(document.folder());
-        (manifest.load_descriptor_set(|path| folder.open_file(path)))
+        (manifest.load_descriptor_sets(|path| folder.open_file(path)))
             .map_err(|it| report(&document, &it))?;
         Ok(Self { document, manifest })
+    }
+
+    /// The fields of the state's key, as a child that does not read them gets them. Those that are
+    /// not known offline are left out.
+    fn source_key(&self) -> Vec<Field> {
+        let Self { document, manifest } = self;
+        let Some(state) = &manifest.child.state else {
+            return Vec::new();
+        };
+        let (name, folder) = (document.step_name(), Folder::unconfined(document.folder()));
+        let context = BuildContext {
+            will_read_source: false,
+            ..BuildContext::new(&name, &folder, manifest)
+        };
+        let planned = (context.source_fields())
+            .and_then(|it| Ok((FieldDecoder::plan(manifest, &it, None, &[])?, it)));
+        let Ok((mut decoder, source)) = planned else {
+            return Vec::new();
+        };
+        let field = |name| decoder.column_for(name, None, &source, &Key::default());
+        let found = state.key_fields().into_iter().flat_map(field);
+        found.map(|(_, field)| field).collect()
     }
 
     /// The input fields of the step's own child, whose component is `compiled`.
@@ -161,14 +185,40 @@ impl OfflineStep {
             declared: declared.as_deref(),
             ..BuildContext::new(&name, &folder, manifest)
         };
+        let looked_up = looked_up_fields(context).map_err(|problem| report(document, &problem))?;
         match (context.source_fields(), declared) {
-            (Ok(source), declared) => input_fields(manifest, &source, declared.as_deref()),
+            (Ok(source), declared) => input_fields(manifest, &source, declared.as_deref(), &looked_up),
             // A table's columns are not known offline, nor are those of a CSV file that is elsewhere.
-            (Err(_), Some(declared)) => Ok(declared),
+            (Err(_), Some(mut declared)) => {
+                declared.retain(|it| !manifest.is_looked_up(&it.name));
+                Ok([declared, looked_up].concat())
+            }
             (Err(problem), None) => Err(problem),
         }
         .map_err(|problem| report(document, &problem))
     }
+}
+
+/// The fields that the step's lookups add. Only a field without a `type` depends on its table.
+fn looked_up_fields(step: BuildContext<'_>) -> Result<Vec<Field>, Problem> {
+    let mut fields = Vec::new();
+    for (index, lookup) in step.manifest.lookup.iter().enumerate() {
+        let rules = lookup.fields.iter();
+        let typed = rules.map(|(name, rule)| Some(Field::new(name, rule.kind?)));
+        if let Some(typed) = typed.collect::<Option<Vec<_>>>() {
+            fields.extend(typed);
+            continue;
+        }
+        let manifest = &lookup.table_manifest(step.manifest);
+        let table = BuildContext {
+            manifest,
+            declared: None,
+            ..step
+        };
+        let found = (table.source_fields()).and_then(|it| input_fields(manifest, &it, None, &[]));
+        fields.extend(found.map_err(|it| it.under(&Lookup::key(index)))?);
+    }
+    Ok(fields)
 }
 
 fn report(document: &Document, problem: &Problem) -> UsageError {
