@@ -132,7 +132,7 @@ fn name(attributes: &[Attribute], mut name: String) -> Result<String> {
     Ok(name)
 }
 
-fn snake_case(ident: &Ident) -> String {
+pub fn snake_case(ident: &Ident) -> String {
     let mut name = String::new();
     for letter in ident.unraw().to_string().chars() {
         if letter.is_uppercase() && !name.is_empty() {

@@ -32,6 +32,11 @@ pub(crate) fn enter(row: Row) -> Row {
     ROW.replace(row)
 }
 
+#[inline]
+pub(crate) fn are_noted() -> bool {
+    !NOTED.with_borrow(BTreeMap::is_empty)
+}
+
 pub(crate) fn forget() {
     NOTED.take();
 }
@@ -39,7 +44,7 @@ pub(crate) fn forget() {
 /// An aggregate mixes rows, so a number with no recorded digits must not get another row's.
 /// If any digits were recorded, `read_all` reads the rows again to find such numbers.
 pub(crate) fn compare_rows(read_all: impl FnOnce()) {
-    if !NOTED.with_borrow(BTreeMap::is_empty) {
+    if are_noted() {
         IS_COMPARING.set(true);
         read_all();
         IS_COMPARING.set(false);

@@ -147,7 +147,7 @@ impl<E: Emit> Emitter<E> {
     }
 }
 
-fn to_json(cell: Cell<'_>, kind: FieldType) -> Value {
+pub(crate) fn to_json(cell: Cell<'_>, kind: FieldType) -> Value {
     match cell {
         Cell::Null => Value::Null,
         Cell::Bit(flag) => json!(flag),

@@ -44,14 +44,7 @@ thread_local! {
 
 impl<C: Child> declaration::Guest for C {
     fn input_fields() -> Option<Vec<Field>> {
-        let mut fields: Vec<Field> = Vec::new();
-        for field in C::signature().wanted.iter().map(Wanted::field) {
-            // Through `rename`, two members of a row may read one field.
-            if fields.iter().all(|it| it.name != field.name) {
-                fields.push(field);
-            }
-        }
-        Some(fields)
+        Some(declared(&C::signature().wanted))
     }
 }
 
@@ -85,7 +78,18 @@ impl<C: Child> Guest for C {
     }
 }
 
-fn parameters<P: DeserializeOwned>(json: &str) -> Result<P, String> {
+pub(crate) fn declared(wanted: &[Wanted]) -> Vec<Field> {
+    let mut fields: Vec<Field> = Vec::new();
+    for field in wanted.iter().map(Wanted::field) {
+        // Through `rename`, two members of a row may read one field.
+        if fields.iter().all(|it| it.name != field.name) {
+            fields.push(field);
+        }
+    }
+    fields
+}
+
+pub(crate) fn parameters<P: DeserializeOwned>(json: &str) -> Result<P, String> {
     let mut parser = serde_json::Deserializer::from_str(json);
     serde_path_to_error::deserialize(&mut parser).map_err(|error| {
         // The error's position refers to JSON that the operator never saw.

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use crate::{
     Error, FromValue, Json, Result,
     bindings::records::{Batch, Field, FieldType},
-    column::Reader,
+    column::{Cell, Reader},
     error::SourceLocation,
     mask::Mask,
 };
@@ -23,9 +23,9 @@ pub struct Wanted {
 
 /// Where a wanted field is in every batch.
 pub(crate) struct Found {
-    name: &'static str,
-    column: usize,
-    kind: FieldType,
+    pub name: &'static str,
+    pub column: usize,
+    pub kind: FieldType,
 }
 
 impl Wanted {
@@ -80,7 +80,7 @@ fn toml_key(name: &str) -> String {
     }
 }
 
-fn type_name(kind: FieldType) -> String {
+pub(crate) fn type_name(kind: FieldType) -> String {
     format!("{kind:?}")
         .replace("FieldType::", "")
         .to_lowercase()
@@ -112,11 +112,20 @@ impl<'a> Input<'a> {
         };
         let mut mask = Mask::over(error.reason());
         for row in rows {
-            for (column, field) in self.columns.iter().zip(self.found) {
-                mask.hide(field.name, column.get(row));
-            }
+            self.hide(row, &mut mask);
         }
         format!("{} ({})", mask.finish(), location.or(self.function))
+    }
+
+    pub(crate) fn hide(&self, row: usize, mask: &mut Mask<'_>) {
+        for (field, cell) in self.cells(row) {
+            mask.hide(field.name, cell);
+        }
+    }
+
+    pub(crate) fn cells(&self, row: usize) -> impl Iterator<Item = (&'a Found, Cell<'a>)> {
+        let cells = self.columns.iter().map(move |column| column.get(row));
+        self.found.iter().zip(cells)
     }
 
     #[inline]

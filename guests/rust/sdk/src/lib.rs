@@ -20,7 +20,7 @@
 //!
 //! [`Emit`] lists what the function may return, [`FromValue`] and [`ToValue`] what a field may
 //! be, and [`Emitter`] shows the form that gets a whole batch. [`env()`], [`http`] and
-//! `std::fs` reach what the step grants.
+//! `std::fs` reach what the step grants. [`macro@keyed`] makes a child that has state.
 
 mod column;
 mod digits;
@@ -31,6 +31,7 @@ mod error;
 mod guest;
 pub mod http;
 mod input;
+mod keyed;
 mod mask;
 mod results;
 mod value;
@@ -39,8 +40,9 @@ pub use emit::{Emit, Flow};
 pub use emitter::Emitter;
 pub use environment::env;
 pub use error::{Error, ErrorKind, Result};
+pub use keyed::{Context, Key};
 pub use value::{Decimal, FromValue, Json, Pairs, Timestamp, ToValue};
-pub use weir_macros::{Outputs, Record, child};
+pub use weir_macros::{Outputs, Record, child, keyed};
 
 /// The contract itself, for a child that works on the columns.
 pub mod bindings {
@@ -70,6 +72,18 @@ pub mod bindings {
 
         pub use exports::weir::child::input_declaration::Guest;
     }
+
+    /// The contract of a child with keyed state.
+    pub mod keyed {
+        wit_bindgen::generate!({
+            path: ["../../../wit", "../../../wit/keyed"],
+            world: "weir:keyed/keyed-child@1.0.0",
+            with: { "weir:child/records@1.0.0": crate::bindings::records },
+            pub_export_macro: true,
+        });
+
+        pub use exports::weir::keyed::keyed_transformation as contract;
+    }
 }
 
 /// What the macros expand to. It may change with any version of the SDK.
@@ -86,6 +100,7 @@ pub mod glue {
         error::SourceLocation,
         guest::{Child, Signature, batch, rows},
         input::{FromRow, Input, Wanted},
+        keyed::glue as keyed,
         results::{Results, RowWriter},
     };
 }

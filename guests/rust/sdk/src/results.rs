@@ -33,6 +33,14 @@ pub struct RowWriter<'a> {
 }
 
 impl RowWriter<'_> {
+    #[inline]
+    pub(crate) fn write(columns: &mut [Writer], record: &impl ToRow) -> Result<()> {
+        let result = Ok(());
+        let mut row = RowWriter { columns, result };
+        record.write(&mut row);
+        row.result
+    }
+
     /// Continues after a failure, so that all columns keep the same length.
     #[inline]
     pub fn put(&mut self, column: usize, name: &str, value: &impl ToValue) {
@@ -62,12 +70,7 @@ impl Results {
     pub fn write(&mut self, output: usize, origin: Option<u32>, record: &impl ToRow) -> Result<()> {
         let output = &mut self.outputs[output];
         output.origins.push(origin);
-        let mut row = RowWriter {
-            columns: &mut output.columns,
-            result: Ok(()),
-        };
-        record.write(&mut row);
-        row.result
+        RowWriter::write(&mut output.columns, record)
     }
 
     pub(crate) fn fail(&mut self, origin: Option<u32>, error: Error) {

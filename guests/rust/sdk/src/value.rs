@@ -1,6 +1,10 @@
 //! The Rust types that a record's fields may have.
 
-use std::{borrow::Cow, time::SystemTime};
+use std::{
+    borrow::Cow,
+    ops::{Add, Sub},
+    time::{Duration, SystemTime},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +60,31 @@ impl Timestamp {
             Err(before) => -(before.duration().as_micros() as i64),
         })
     }
+}
+
+/// Saturates, and drops what is less than a microsecond.
+impl Add<Duration> for Timestamp {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add_unsigned(micros(duration)))
+    }
+}
+
+/// Saturates, and drops what is less than a microsecond.
+impl Sub<Duration> for Timestamp {
+    type Output = Self;
+
+    #[inline]
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub_unsigned(micros(duration)))
+    }
+}
+
+#[inline]
+fn micros(duration: Duration) -> u64 {
+    duration.as_micros().try_into().unwrap_or(u64::MAX)
 }
 
 /// An exact number in plain decimal notation, such as `-12.50`.
