@@ -18,6 +18,7 @@ pub mod records;
 mod sink;
 mod source;
 mod sync;
+mod table;
 mod time;
 
 pub use backoff::{STALL_AFTER, exponential_backoff};
@@ -36,11 +37,12 @@ pub use keyed::{
     StateDeclaration, States, WindowKind,
 };
 pub use messages::{Messages, Position};
-pub use position::{PositionStore, StoredPosition};
+pub use position::{PositionSnapshot, PositionStore, StoredPosition};
 pub use sink::{Backpressure, Deferred, Layout, Sink, SinkWriter, SourceOverlap, WriteOutcome};
 pub use source::{
     Closed, DiscoveryError, Disposition, ReadOptions, Source, SourceBacklog, SourceEvent,
     SourceReader,
 };
 pub use sync::{blocking, lock};
+pub use table::{Compaction, TableEvent, TableInfo, TableReader, TableSource};
 pub use time::{EPOCH, time_zone};

@@ -30,7 +30,7 @@ pub use self::{
     charset::Charset,
     csv::CsvEncoder,
     encoder::Encoder,
-    fields::{Decoded, FieldDecoder, input_fields},
+    fields::{Decoded, FieldDecoder, convert_column, input_fields},
     framing::LineEncoder,
     text::{TextEncoder, TextFormat, TextOptions},
     xml::parse_xml,

@@ -9,7 +9,7 @@ use std::{
 use serde::Deserialize;
 use toml::{
     Spanned,
-    de::{DeTable, DeValue, ValueDeserializer},
+    de::{DeArray, DeTable, DeValue, ValueDeserializer},
 };
 
 use crate::{
@@ -97,6 +97,7 @@ impl Document {
             match path[..] {
                 ["child", "allow", "env", ..] => Some("unset"),
                 ["child" | "decode" | "fields", ..] => None,
+                ["lookup", _, "decode" | "fields" | "on", ..] => None,
                 // It reads as text, a count, a time and a size.
                 _ => Some("0"),
             }
@@ -156,15 +157,17 @@ fn nest_connectors(root: &mut Spanned<DeValue<'_>>) -> Result<(), Problem> {
     for name in ["source", "dead_letter"] {
         root.get_mut(name).map_or(Ok(()), nest_under_type)?;
     }
+    if let Some(lookups) = root.get_mut("lookup") {
+        for lookup in entries_of("lookup", lookups)?.iter_mut() {
+            if let DeValue::Table(lookup) = lookup.get_mut() {
+                lookup.get_mut("source").map_or(Ok(()), nest_under_type)?;
+            }
+        }
+    }
     let Some(downstream) = root.get_mut("downstream") else {
         return Ok(());
     };
-    let span = downstream.span();
-    let DeValue::Array(entries) = downstream.get_mut() else {
-        return Err(Problem::at(span, "`downstream` is a list")
-            .fix("write `[[downstream]]`, with double brackets"));
-    };
-    for entry in entries.iter_mut() {
+    for entry in entries_of("downstream", downstream)?.iter_mut() {
         let mut routing = DeTable::new();
         if let DeValue::Table(table) = entry.get_mut() {
             routing.extend(
@@ -178,6 +181,18 @@ fn nest_connectors(root: &mut Spanned<DeValue<'_>>) -> Result<(), Problem> {
         *entry.get_mut() = DeValue::Table(routing);
     }
     Ok(())
+}
+
+fn entries_of<'a, 'i>(
+    name: &str,
+    section: &'a mut Spanned<DeValue<'i>>,
+) -> Result<&'a mut DeArray<'i>, Problem> {
+    let span = section.span();
+    match section.get_mut() {
+        DeValue::Array(entries) => Ok(entries),
+        _ => Err(Problem::at(span, format!("`{name}` is a list"))
+            .fix(format!("write `[[{name}]]`, with double brackets"))),
+    }
 }
 
 fn nest_under_type(value: &mut Spanned<DeValue<'_>>) -> Result<(), Problem> {

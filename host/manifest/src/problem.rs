@@ -61,6 +61,14 @@ impl Problem {
         }
     }
 
+    /// Moves a problem whose key is relative to `section` into that section.
+    pub fn under(mut self, section: &Key) -> Self {
+        if let Place::Key(key) = &mut self.place {
+            key.0.splice(..0, section.0.iter().cloned());
+        }
+        self
+    }
+
     pub fn fix(mut self, fix: impl Into<String>) -> Self {
         self.fix = Some(fix.into());
         self

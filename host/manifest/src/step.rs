@@ -11,8 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Allow, ConnectorConfig, Count, Decode, Dedupe, FieldRule, FieldType, Key, Period, Problem,
-    Rate, Shorthand, Size, State,
+    Allow, ConnectorConfig, Count, Decode, Dedupe, FieldRule, FieldType, Key, Lookup, Period,
+    Problem, Rate, Shorthand, Size, State,
 };
 
 /// One Weir step: a source, a child transformation, and where its results go.
@@ -29,6 +29,9 @@ pub struct Manifest<S = ConnectorConfig, T = Target> {
     /// says it reads, or else `message = "string"` or the source's columns.
     #[serde(default)]
     pub fields: IndexMap<String, Shorthand<FieldType, FieldRule>>,
+    /// Tables whose values are added to the child's fields, in up to 16 sections.
+    #[serde(default = "Vec::<Lookup<S>>::new")]
+    pub lookup: Vec<Lookup<S>>,
     pub dedupe: Option<Dedupe>,
     #[serde(default)]
     pub batch: Batch,
@@ -59,6 +62,7 @@ impl<S: Into<ConnectorConfig>, T: Into<Target>> Manifest<S, T> {
             source: self.source.into(),
             decode: self.decode,
             fields: self.fields,
+            lookup: Vec::from_iter(self.lookup.into_iter().map(Lookup::erase_connector)),
             dedupe: self.dedupe,
             batch: self.batch,
             child: self.child,
@@ -82,22 +86,36 @@ impl Manifest {
         targets.chain(&self.dead_letter).filter_map(Target::sink)
     }
 
-    /// Reads `decode.descriptor_set`, without which the step's fields cannot be planned.
-    pub fn load_descriptor_set(
+    /// Reads each `decode.descriptor_set`, without which the step's fields cannot be planned.
+    pub fn load_descriptor_sets(
         &mut self,
-        open: impl FnOnce(&Path) -> io::Result<File>,
+        open: impl Fn(&Path) -> io::Result<File>,
     ) -> Result<(), Problem> {
-        self.decode.as_mut().map_or(Ok(()), |it| it.load(open))
+        self.decode.iter_mut().try_for_each(|it| it.load(&open))?;
+        for (index, lookup) in self.lookup.iter_mut().enumerate() {
+            let loaded = lookup.decode.iter_mut().try_for_each(|it| it.load(&open));
+            loaded.map_err(|it| it.under(&Lookup::key(index)))?;
+        }
+        Ok(())
     }
 
-    pub fn descriptor_set(&self) -> Option<&Path> {
-        self.decode.as_ref()?.descriptor_set.as_deref()
+    /// The step's `[decode]` and those of its lookups, each with its key.
+    pub fn decodes(&self) -> impl Iterator<Item = (Key, &Decode)> {
+        let own = self.decode.iter().map(|it| (Key::new("decode"), it));
+        let lookups = self.lookup.iter().enumerate();
+        own.chain(lookups.filter_map(|(index, lookup)| {
+            Some((Lookup::key(index).join("decode"), lookup.decode.as_ref()?))
+        }))
+    }
+
+    pub fn descriptor_sets(&self) -> impl Iterator<Item = &Path> {
+        (self.decodes()).filter_map(|(_, it)| it.descriptor_set.as_deref())
     }
 
     /// The files that are read when the step is loaded, and that travel with it.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         let components = self.children().map(|it| &*it.component);
-        components.chain(self.descriptor_set())
+        components.chain(self.descriptor_sets())
     }
 
     /// Whether the step keeps keyed state, for a child or for `[dedupe]`.

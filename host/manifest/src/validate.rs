@@ -29,6 +29,7 @@ pub(crate) fn validate(manifest: &Manifest) -> Result<(), Problem> {
         )));
     }
     manifest.decode.iter().try_for_each(Decode::validate)?;
+    crate::lookup::validate(manifest)?;
     batch(&manifest.batch)?;
     manifest.dedupe.iter().try_for_each(Dedupe::validate)?;
     if manifest.has_state() {

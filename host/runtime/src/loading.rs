@@ -48,7 +48,7 @@ fn load(file: &Path, earlier: &[(Document, Manifest)]) -> Result<(Document, Mani
     let parsed = document.parse::<Connectors>(&|name| env::var(name).ok());
     let checked = parsed.and_then(|mut manifest| {
         let folder = Folder::unconfined(document.folder());
-        manifest.load_descriptor_set(|path| folder.open_file(path))?;
+        manifest.load_descriptor_sets(|path| folder.open_file(path))?;
         check_conflicts(&document, manifest, earlier)
     });
     let manifest = checked.map_err(|problem| document.report(Severity::Error, &problem))?;

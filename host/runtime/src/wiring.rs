@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use weir_connectors::BuildContext;
 use weir_core::{
-    Checkpoint, Child, KeyedSetup, Layout, Sink, Source, SourceOverlap, TableSource, lock, records::Field,
+    Checkpoint, Child, KeyedSetup, Layout, Sink, Source, SourceOverlap, TableSource, lock,
+    records::Field,
 };
 use weir_manifest::{self as manifest, ConnectorConfig, Key, Lookup, Manifest, Problem};
 use weir_pipeline::{Step, StepFactory};

@@ -35,7 +35,7 @@ static STEP: LazyLock<(FieldDecoder, Body)> = LazyLock::new(|| {
     }
     let manifest = Document::new("step.toml", text).parse::<Connector>(&|_| None);
     let source = SourceDescriptor::of_messages(vec![Field::new("message", FieldType::Binary)]);
-    let decoder = FieldDecoder::plan(&manifest.unwrap(), &source, None).unwrap();
+    let decoder = FieldDecoder::plan(&manifest.unwrap(), &source, None, &[]).unwrap();
     let layout = Layout {
         fields: decoder.fields(),
         ..Layout::default()

@@ -30,6 +30,20 @@ fn describe(name: &str, step: &Step) -> String {
     if step.manifest.fields.is_empty() {
         origins(step).iter().for_each(|it| line("", it));
     }
+    for (info, lookup) in step.lookups.infos.iter().zip(&step.manifest.lookup) {
+        let on = info.on.iter();
+        let on =
+            Vec::from_iter(on.map(|(it, other)| format!("{} = {other} ({})", it.name, it.kind)));
+        line(
+            "lookup",
+            &format!("{}, on {}", info.source, on.join(" and ")),
+        );
+        line("", &Field::list(&info.fields));
+        line(
+            "",
+            &format!("It is {}, and may take {}.", info.refresh, lookup.max_size),
+        );
+    }
     line("batches", &batches(step));
     if step.manifest.batch.rate.count > 0 {
         line("rate", &format!("{} at most", step.manifest.batch.rate));
@@ -62,6 +76,7 @@ fn origins(step: &Step) -> Vec<String> {
                 .any(|it| it.eq_ignore_ascii_case(name))
     };
     let names = step.input.iter().map(|it| it.name.as_str());
+    let names = names.filter(|it| !step.manifest.is_looked_up(it));
     let (of_source, of_body): (Vec<_>, Vec<_>) = names.partition(is_of_source);
     let body = match step.manifest.decode {
         Some(_) => "the decoded record",

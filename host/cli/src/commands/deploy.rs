@@ -1,6 +1,7 @@
 //! `weir deploy`: sends a manifest, and the components and descriptor set that it names, to a host.
 
 use std::{
+    collections::BTreeSet,
     fs,
     io::ErrorKind,
     path::{Path, PathBuf},
@@ -111,8 +112,14 @@ fn build_form(path: &Path) -> anyhow::Result<(String, Form)> {
     let components = components
         .into_iter()
         .map(|it| ("component", it, ComponentFile::MAX_SIZE));
-    let descriptors = manifest["decode"]["descriptor_set"].as_str();
-    let descriptors = descriptors.map(|it| ("descriptor_set", it, Decode::MAX_DESCRIPTOR_SET));
+    let lookups = manifest["lookup"].as_array().into_iter().flatten();
+    let decodes = lookups.chain([&manifest]).map(|it| &it["decode"]);
+    let descriptors: BTreeSet<&str> = decodes
+        .filter_map(|it| it["descriptor_set"].as_str())
+        .collect();
+    let descriptors = descriptors
+        .into_iter()
+        .map(|it| ("descriptor_set", it, Decode::MAX_DESCRIPTOR_SET));
     for (part, named, limit) in components.chain(descriptors) {
         let file = document.folder().join(named);
         match file.metadata().map(|it| it.len() as usize) {

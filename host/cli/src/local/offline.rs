@@ -187,7 +187,9 @@ impl OfflineStep {
         };
         let looked_up = looked_up_fields(context).map_err(|problem| report(document, &problem))?;
         match (context.source_fields(), declared) {
-            (Ok(source), declared) => input_fields(manifest, &source, declared.as_deref(), &looked_up),
+            (Ok(source), declared) => {
+                input_fields(manifest, &source, declared.as_deref(), &looked_up)
+            }
             // A table's columns are not known offline, nor are those of a CSV file that is elsewhere.
             (Err(_), Some(mut declared)) => {
                 declared.retain(|it| !manifest.is_looked_up(&it.name));

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use weir_core::{Layout, Sink, Source, SourceDescriptor, SourceOverlap};
+use weir_core::{Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource};
 use weir_manifest::{Key, Problem};
 
 use super::context::BuildContext;
@@ -17,6 +17,14 @@ pub(crate) trait SourceConfig: Any + Send + Sync {
     /// A descriptor with only the source's fields. `weir test` needs those even where the address
     /// and the secrets are not set.
     fn offline_descriptor(&self, context: BuildContext<'_>) -> Result<SourceDescriptor, Problem>;
+
+    /// Makes the table of a `[[lookup]]`. Reading it must not consume anything.
+    fn table(&self, key: &Key, _: BuildContext<'_>) -> Result<Box<dyn TableSource>, Problem> {
+        Err(key
+            .join("type")
+            .problem("a lookup cannot read this type of source")
+            .fix("use a file, an SQL table or a compacted Kafka topic, which can be read whole again and again"))
+    }
 
     fn reads_stdin(&self) -> bool {
         false

@@ -50,16 +50,14 @@ impl<'a> BuildContext<'a> {
         self.tenant.is_some() || self.connect.is_some() || self.folder.is_confined()
     }
 
-    /// The names of the source's fields that the child's input may come from.
+    /// The names of the source's fields that the child's input and the step's keys may come from.
     pub(crate) fn input_origins(self) -> impl Iterator<Item = &'a str> {
         let rules = self.manifest.fields.iter();
         let origins = rules.map(|(name, rule)| rule.origin(name, self.manifest.body()));
-        origins.chain(
-            self.declared
-                .into_iter()
-                .flatten()
-                .map(|it| it.name.as_str()),
-        )
+        let declared = self.declared.into_iter().flatten();
+        let declared = declared.map(|it| it.name.as_str());
+        let declared = declared.filter(|name| !self.manifest.is_looked_up(name));
+        origins.chain(declared).chain(self.manifest.key_fields())
     }
 
     /// The step's name at a broker. It includes the tenant, since two may use the same name.

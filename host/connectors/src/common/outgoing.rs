@@ -5,9 +5,10 @@ use weir_manifest::{Manifest, Problem};
 
 use super::BuildContext;
 
-/// Whether `[fields]` gives this name to something other than the source's own field of that name.
+/// Whether the manifest gives this name to something other than the source's own field of that name.
 pub(crate) fn is_redefined(manifest: &Manifest, name: &str) -> bool {
-    (manifest.fields.get(name)).is_some_and(|rule| rule.origin(name, "message") != name)
+    manifest.is_looked_up(name)
+        || (manifest.fields.get(name)).is_some_and(|rule| rule.origin(name, "message") != name)
 }
 
 /// Returns a function that finds the column of a kept field, if that is metadata of a queue broker.

@@ -2,8 +2,10 @@
 
 use std::any::Any;
 
-use weir_core::{Layout, Sink, Source, SourceDescriptor, SourceOverlap};
-use weir_manifest::{ConnectorConfig, Key, Manifest, Problem};
+use weir_core::{
+    Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource, records::Field,
+};
+use weir_manifest::{ConnectorConfig, FieldType, Key, Lookup, Manifest, Problem};
 
 use super::{
     connector::{SinkConfig, SourceConfig},
@@ -65,6 +67,21 @@ impl BuildContext<'_> {
         let key = Key::new("source");
         self.admit::<dyn SourceConfig>(&self.manifest.source, &key)?
             .build(&key, self)
+    }
+
+    /// The table of `lookup`. This context's manifest must be its [`Lookup::table_manifest`].
+    pub fn table(self, lookup: &Lookup) -> Result<Box<dyn TableSource>, Problem> {
+        let keys = (lookup.on.values()).filter(|name| !lookup.fields.contains_key(*name));
+        let keys = Vec::from_iter(keys.map(|name| Field::new(name, FieldType::String)));
+        let context = BuildContext {
+            declared: Some(&keys),
+            has_checkpoint: false,
+            will_read_source: true,
+            ..self
+        };
+        let key = Key::new("source");
+        self.admit::<dyn SourceConfig>(&self.manifest.source, &key)?
+            .table(&key, context)
     }
 
     /// The source's fields, whether or not its address is usable.

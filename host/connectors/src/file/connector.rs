@@ -1,6 +1,6 @@
 //! Builds the source and the sinks from their manifest keys.
 
-use weir_core::{Layout, MetadataExt, Sink, Source, SourceDescriptor, SourceOverlap};
+use weir_core::{Layout, MetadataExt, Sink, Source, SourceDescriptor, SourceOverlap, TableSource};
 use weir_formats::TextEncoder;
 use weir_manifest::{Key, Problem};
 
@@ -9,7 +9,7 @@ use super::{
     dead_letter,
     location::{Location, is_standard},
     sink::FileSink,
-    source,
+    source, table,
 };
 use crate::common::{BuildContext, SinkConfig, SourceConfig, source_keys};
 
@@ -22,6 +22,10 @@ impl SourceConfig for FileSourceConfig {
     fn offline_descriptor(&self, context: BuildContext<'_>) -> Result<SourceDescriptor, Problem> {
         let source = self.build(&Key::new("source"), context)?;
         Ok(source.descriptor().clone())
+    }
+
+    fn table(&self, key: &Key, context: BuildContext<'_>) -> Result<Box<dyn TableSource>, Problem> {
+        table::build(self, key, context)
     }
 
     fn reads_stdin(&self) -> bool {

@@ -96,7 +96,8 @@ fn wanted_columns(context: BuildContext<'_>) -> Vec<String> {
     let manifest = context.manifest;
     let origins = context.input_origins().chain([manifest.body()]);
     let kept = manifest.downstream.iter().flat_map(|to| &to.keep);
-    let kept = kept.filter(|name| !manifest.fields.contains_key(*name));
+    let kept =
+        kept.filter(|name| !manifest.fields.contains_key(*name) && !manifest.is_looked_up(name));
     let mut wanted: Vec<String> = (origins.chain(kept.map(String::as_str)))
         .filter(|name| ![MESSAGE, LINE_NUMBER].contains(name))
         .map(str::to_owned)

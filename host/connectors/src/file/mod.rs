@@ -23,5 +23,6 @@ mod resume;
 mod sink;
 mod source;
 mod stream;
+mod table;
 
 pub(crate) use config::{FileSinkConfig, FileSourceConfig};

@@ -1,6 +1,6 @@
 //! Builds the source and the sink from their manifest keys.
 
-use weir_core::{Layout, Sink, Source, SourceDescriptor, SourceOverlap};
+use weir_core::{Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource};
 use weir_formats::body::Body;
 use weir_manifest::{Key, Problem, Setting};
 
@@ -11,6 +11,7 @@ use super::{
     dead_letter, fields,
     sink::KafkaSink,
     source::{ConsumerOptions, KafkaSource},
+    table::TopicTable,
 };
 use crate::common::{BuildContext, SinkConfig, SourceConfig, setting::constant_value, source_keys};
 
@@ -29,6 +30,10 @@ impl SourceConfig for KafkaSourceConfig {
             key,
             context,
         )?))
+    }
+
+    fn table(&self, key: &Key, context: BuildContext<'_>) -> Result<Box<dyn TableSource>, Problem> {
+        Ok(Box::new(TopicTable::plan(self, key, context)?))
     }
 
     fn offline_descriptor(&self, _: BuildContext<'_>) -> Result<SourceDescriptor, Problem> {

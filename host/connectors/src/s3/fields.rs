@@ -52,12 +52,15 @@ pub(super) fn dead_letter_fields(config: &S3SourceConfig, manifest: &Manifest) -
         descriptor
             .fields
             .retain(|it| !names.contains(&it.name.as_str()));
-        let mut kept = manifest.downstream.iter().flat_map(|it| &it.keep);
-        let is_known = |name: &String| {
+        let kept = manifest.downstream.iter().flat_map(|it| &it.keep);
+        let mut kept = kept.map(String::as_str).chain(manifest.key_fields());
+        let is_known = |name: &str| {
             manifest.fields.contains_key(name)
-                || descriptor.fields.iter().any(|it| it.name == *name)
+                || manifest.is_looked_up(name)
+                || descriptor.fields.iter().any(|it| it.name == name)
         };
-        let is_enough = input_fields(manifest, &descriptor, None).is_ok() && kept.all(is_known);
+        let is_enough =
+            input_fields(manifest, &descriptor, None, &[]).is_ok() && kept.all(is_known);
         (is_enough && config.format == SourceFormat::Whole).then_some(descriptor.fields)
     };
     let fewest = without(&[&[MESSAGE][..], &FROM_HEADERS].concat()).or_else(|| without(&[MESSAGE]));

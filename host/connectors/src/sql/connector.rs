@@ -2,10 +2,12 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weir_core::{Source, SourceDescriptor};
+use weir_core::{Source, SourceDescriptor, TableSource};
 use weir_manifest::{Key, Problem};
 
-use super::{config::SqlSourceConfig, fields::declared_fields, source::SqlSource};
+use super::{
+    config::SqlSourceConfig, fields::declared_fields, lookup::SqlTable, source::SqlSource,
+};
 use crate::common::{BuildContext, SourceConfig};
 
 macro_rules! sql_sources {
@@ -23,6 +25,14 @@ macro_rules! sql_sources {
                 self.0.refuse_keys_of_others($kind, key)?;
                 let database = $plan_database(&self.0, key, context)?;
                 Ok(Box::new(SqlSource::plan(database, &self.0, key, context)?))
+            }
+
+            fn table(&self, key: &Key, context: BuildContext<'_>) -> Result<Box<dyn TableSource>, Problem> {
+                self.0.refuse_keys_of_others($kind, key)?;
+                let plan_source = |config: &SqlSourceConfig| {
+                    SqlSource::plan($plan_database(config, key, context)?, config, key, context)
+                };
+                Ok(Box::new(SqlTable::plan(&self.0, key, context, plan_source)?))
             }
 
             fn offline_descriptor(&self, context: BuildContext<'_>) -> Result<SourceDescriptor, Problem> {

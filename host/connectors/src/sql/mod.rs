@@ -18,6 +18,7 @@ mod dialect;
 mod fields;
 mod identifier;
 mod identity;
+mod lookup;
 #[cfg(feature = "mssql")]
 mod mssql;
 #[cfg(feature = "oracle")]

@@ -91,6 +91,36 @@ impl SqlSource {
             unsaved_positions: config.cursor.is_none().then(PositionStore::default),
         })
     }
+
+    /// For a lookup: reads from the first row, whatever has become of the table's other columns.
+    pub async fn read_from_start(
+        &mut self,
+        fields: &[Field],
+    ) -> Result<Box<dyn SourceReader>, ConnectorError> {
+        let unusable = |problem: Problem| ConnectorError::Permanent(problem.to_string());
+        let table = &mut self.inner.pollable;
+        let query = Query::plan(&self.config, table.database.dialect(), &self.key);
+        table.query = query.map_err(unusable)?;
+        table.watermark = Arc::new(Watermark::new(table.late).into());
+        self.discover_fields().await.map_err(|error| match error {
+            DiscoveryError::Connector(error) => error,
+            DiscoveryError::Manifest(problem) => unusable(problem),
+        })?;
+        let found = &self.inner.descriptor.fields;
+        if let Some(Field { name, .. }) = fields.iter().find(|it| !found.contains(it)) {
+            return Err(ConnectorError::Permanent(format!(
+                "column `{name}` has gone, or has another type; start the step again"
+            )));
+        }
+        let options = ReadOptions {
+            fields: fields.to_vec(),
+            prefetch: usize::MAX,
+            prefetch_bytes: None,
+            gaps: GapReporter::default(),
+            positions: PositionStore::default(),
+        };
+        self.inner.connect(&options).await
+    }
 }
 
 /// Returns the table's columns, and the names of those in its primary key.

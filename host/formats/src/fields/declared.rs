@@ -79,6 +79,27 @@ pub(super) fn plan(
     })
 }
 
+/// The `declared` fields that are not among `given`.
+pub(super) fn without(declared: &[Field], given: &[Field]) -> Vec<Field> {
+    let given = Names::of(given.iter().map(|it| it.name.as_str()));
+    let others = declared.iter().filter(|it| given.like(&it.name).is_empty());
+    others.cloned().collect()
+}
+
+/// Where [`plan`] would find the field `name`. If nowhere, the rule names a missing source field.
+pub(super) fn rule_for(name: &str, is_decoded: bool, descriptor: &SourceDescriptor) -> FieldRule {
+    let columns = Names::of(descriptor.defaults.iter().map(String::as_str));
+    let has_body = is_decoded || descriptor.defaults == [MESSAGE];
+    let mut rule = FieldRule::default();
+    match columns.like(name) {
+        _ if descriptor.fields.iter().any(|it| it.name == name) => {}
+        &[at] => rule.from = Some(descriptor.defaults[at].clone()),
+        [] if has_body => rule.pointer = Some(pointer_to(name)),
+        _ => {}
+    }
+    rule
+}
+
 fn not_found(name: &str, similar: &[usize], descriptor: &SourceDescriptor) -> Problem {
     let key = Key::new("child").join("component");
     let choose = format!("list the child's fields in `[fields]`, and give `{name}` a `from`");

@@ -26,8 +26,9 @@ pub fn input_fields(
     manifest: &Manifest,
     descriptor: &SourceDescriptor,
     declared: Option<&[Field]>,
+    looked_up: &[Field],
 ) -> Result<Vec<Field>, Problem> {
-    Ok(FieldDecoder::plan(manifest, descriptor, declared)?.fields())
+    Ok(FieldDecoder::plan(manifest, descriptor, declared, looked_up)?.fields())
 }
 
 /// Converts a source's columns to the fields that the manifest asks for.
@@ -37,6 +38,8 @@ pub struct FieldDecoder {
     extractions: Vec<Extraction>,
     rules: Vec<Rule>,
     document_decoder: Option<DocumentDecoder>,
+    /// The rules that [`Self::column_for`] added, each with the type that was asked for.
+    hidden: Vec<(usize, Option<FieldType>)>,
     // Indices into the descriptor's fields, `source_fields` and `extractions`. A linear search
     // would be too slow for a table with thousands of columns.
     descriptor_indices: HashMap<String, usize>,
@@ -93,7 +96,22 @@ impl Extraction {
 impl FieldDecoder {
     /// `declared` are the fields that the child says it reads. They count only if the manifest has
     /// no `[fields]`, and the child cannot read the source's default fields.
+    ///
+    /// The `looked_up` fields come last, and replace others of the same names. [`Self::decode`]
+    /// leaves them null.
     pub fn plan(
+        manifest: &Manifest,
+        descriptor: &SourceDescriptor,
+        declared: Option<&[Field]>,
+        looked_up: &[Field],
+    ) -> Result<Self, Problem> {
+        let declared = declared.map(|it| declared::without(it, looked_up));
+        let mut decoder = Self::plan_own(manifest, descriptor, declared.as_deref())?;
+        (decoder.rules).extend(looked_up.iter().cloned().map(Rule::plain));
+        Ok(decoder)
+    }
+
+    fn plan_own(
         manifest: &Manifest,
         descriptor: &SourceDescriptor,
         declared: Option<&[Field]>,
@@ -116,7 +134,8 @@ impl FieldDecoder {
         if manifest.fields.is_empty() {
             let body = manifest.decode.as_ref().map(|it| &it.from);
             let body = body.filter(|it| !descriptor.defaults.contains(it));
-            for name in descriptor.defaults.iter().chain(body) {
+            let names = descriptor.defaults.iter().chain(body);
+            for name in names.filter(|it| !manifest.is_looked_up(it)) {
                 decoder.add(name, &FieldRule::default(), descriptor, &key)?;
             }
             if let Some(fields) = declared.filter(|it| !declared::can_read(it, &decoder.fields())) {
@@ -176,9 +195,8 @@ impl FieldDecoder {
         descriptor: &SourceDescriptor,
         key: &Key,
     ) -> Result<(usize, Field), Problem> {
-        let known = self.rules.iter().position(|rule| rule.field.name == name);
         let index = match (
-            known,
+            self.visible(name),
             descriptor.fields.iter().find(|field| field.name == name),
         ) {
             (Some(index), _) => index,
@@ -194,6 +212,42 @@ impl FieldDecoder {
         Ok((index, self.rules[index].field.clone()))
     }
 
+    /// Returns the column of a field that the child need not read. Unless there is one of that name,
+    /// it is found as a declared field would be, and converted to `kind` or else to its default type.
+    /// Such a column does not change what `keep` gives.
+    pub fn column_for(
+        &mut self,
+        name: &str,
+        kind: Option<FieldType>,
+        descriptor: &SourceDescriptor,
+        key: &Key,
+    ) -> Result<(usize, Field), Problem> {
+        let is_same = |it: &&(usize, _)| it.1 == kind && self.rules[it.0].field.name == name;
+        let index = match (self.visible(name)).or(self.hidden.iter().find(is_same).map(|it| it.0)) {
+            Some(index) => index,
+            None => {
+                let rule = declared::rule_for(name, self.document_decoder.is_some(), descriptor);
+                let index = self.add(name, &FieldRule { kind, ..rule }, descriptor, key)?;
+                self.hidden.push((index, kind));
+                index
+            }
+        };
+        Ok((index, self.rules[index].field.clone()))
+    }
+
+    /// Whether `column` is the whole value of the source's field `name`, in whichever type.
+    pub fn is_copy_of(&self, column: usize, name: &str) -> bool {
+        self.extractions.iter().any(|it| {
+            let is_whole = it.whole.contains(&column) && it.header.is_none() && !it.is_decoded;
+            is_whole && self.source_fields[it.column].name == name
+        })
+    }
+
+    fn visible(&self, name: &str) -> Option<usize> {
+        let is_hidden = |index| self.hidden.iter().any(|it| it.0 == index);
+        (0..self.rules.len()).find(|&at| self.rules[at].field.name == name && !is_hidden(at))
+    }
+
     /// Adds `field` to [`Self::source_fields`] if it is missing, and returns its index there.
     pub fn require(&mut self, field: &Field) -> usize {
         *self.source_indices.entry(field.clone()).or_insert_with(|| {
@@ -206,12 +260,7 @@ impl FieldDecoder {
     pub fn pass_through(&mut self, field: Field) -> usize {
         let index = self.rules.len();
         self.extraction(&field, false, None, None).whole.push(index);
-        self.rules.push(Rule {
-            conversion: Conversion::to(field.kind),
-            field,
-            required: false,
-            unwrapper: None,
-        });
+        self.rules.push(Rule::plain(field));
         index
     }
 
@@ -383,7 +432,9 @@ impl FieldDecoder {
                 }
             }
         }
-        let records = Records::new(rows, columns.into_iter().flatten().collect());
+        let columns = columns.into_iter().zip(&self.rules);
+        let columns = columns.map(|(it, rule)| it.unwrap_or_else(|| rule.nulls(rows)));
+        let records = Records::new(rows, columns.collect());
         for (rule, column) in self.rules.iter().zip(records.columns()) {
             if rule.required && column.array().null_count() > 0 {
                 let missing = (0..column.rows()).filter(|&row| column.array().is_null(row));

@@ -18,3 +18,4 @@ mod rule;
 mod time;
 
 pub use decoder::{Decoded, FieldDecoder, input_fields};
+pub use rule::convert_column;

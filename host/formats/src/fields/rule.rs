@@ -16,7 +16,26 @@ pub(super) struct Rule {
     pub unwrapper: Option<Unwrapper>,
 }
 
+/// Converts text, JSON or bytes to `field`'s type, as `[fields]` would. A value that fails is null.
+pub fn convert_column(column: &Column, field: &Field, failures: &mut Vec<RowFailure>) -> Column {
+    Rule::plain(field.clone()).convert_all(column, failures)
+}
+
 impl Rule {
+    /// A rule with no options.
+    pub fn plain(field: Field) -> Self {
+        Self {
+            conversion: Conversion::to(field.kind),
+            field,
+            required: false,
+            unwrapper: None,
+        }
+    }
+
+    pub fn nulls(&self, rows: usize) -> Column {
+        ColumnBuilder::collect(self.field.kind, std::iter::repeat_n(Value::Null, rows))
+    }
+
     pub fn convert_all(&self, column: &Column, failures: &mut Vec<RowFailure>) -> Column {
         if column.kind() == self.field.kind {
             return column.clone();

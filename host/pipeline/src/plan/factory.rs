@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use weir_core::{
-    Checkpoint, Child, KeyedSetup, Layout, Sink, Source, SourceOverlap, records::Field,
+    Checkpoint, Child, KeyedSetup, Layout, Sink, Source, SourceOverlap, TableSource, records::Field,
 };
-use weir_manifest::{self as manifest, ConnectorConfig, Key, Problem};
+use weir_manifest::{self as manifest, ConnectorConfig, Key, Lookup, Manifest, Problem};
 
 /// Makes the parts of one step. `key` is the part's section of the manifest, for errors to point at.
 #[async_trait]
 pub trait StepFactory: Sync {
     fn source(&self) -> Result<Box<dyn Source>, Problem>;
+
+    /// The table of `lookup`, whose [`Lookup::table_manifest`] is `manifest`.
+    fn table(&self, lookup: &Lookup, manifest: &Manifest) -> Result<Box<dyn TableSource>, Problem>;
 
     /// The fields that the step's own child says it reads, if it was asked and does say.
     fn declared_fields(&self) -> Option<&[Field]>;

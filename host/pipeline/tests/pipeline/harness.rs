@@ -170,7 +170,7 @@ impl Harness {
         let text = format!("[source]\ntype = 'file'\n[child]\ncomponent = 'own'\n{sections}");
         let mut manifest =
             Document::new("step.toml", text).parse::<crate::registry::Fakes>(&|_| None)?;
-        manifest.load_descriptor_set(|path| Folder::unconfined(FIXTURES).open_file(path))?;
+        manifest.load_descriptor_sets(|path| Folder::unconfined(FIXTURES).open_file(path))?;
         self.plan_manifest(manifest).await
     }
 
@@ -226,6 +226,14 @@ impl StepFactory for Harness {
             ..SourceDescriptor::default()
         };
         Ok(Box::new(FakeSource(self.clone(), descriptor)))
+    }
+
+    fn table(
+        &self,
+        _: &manifest::Lookup,
+        _: &manifest::Manifest,
+    ) -> Result<Box<dyn weir_core::TableSource>, Problem> {
+        unreachable!("lookups are tested end to end")
     }
 
     fn declared_fields(&self) -> Option<&[Field]> {

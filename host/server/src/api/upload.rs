@@ -64,7 +64,7 @@ async fn read(mut form: Multipart, scope: &TenantScope, folder: &Path) -> Result
             }
             _ => {
                 return Err(ApiError::bad_request(format!(
-                    "the form takes one `manifest`, and a `descriptor_set` and up to {MAX_COMPONENTS} `component`s with their paths as file names"
+                    "the form takes one `manifest`, and up to {MAX_COMPONENTS} `component`s and `descriptor_set`s with their paths as file names"
                 )));
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::{runtime::Handle, sync::Notify};
 use tokio_util::sync::CancellationToken;
 use weir_core::Folder;
-use weir_pipeline::MemoryBudget;
+use weir_pipeline::{LookupBudget, MemoryBudget};
 
 use super::{compiler::Compiler, disk::DiskUsage, log::TenantLog, step_store::StepStore};
 use crate::{protocol::TenantConfig, status::StepState};
@@ -24,6 +24,7 @@ pub(super) struct TenantContext {
     /// not get a tenant more CPU.
     pub workers: Handle,
     pub message_budget: Arc<MemoryBudget>,
+    pub lookup_budget: Arc<LookupBudget>,
     /// Notified when there is something new to report to the host.
     pub changed: Arc<Notify>,
     /// Cancelled when the process begins to shut down.
@@ -38,5 +39,10 @@ impl TenantConfig {
     /// Half of the remaining quarter, since a message is held a second time as fields and results.
     pub(super) fn memory_for_messages(&self) -> usize {
         self.memory / 8
+    }
+
+    /// This overlaps the instances' share, so that a tenant without lookups loses nothing to it.
+    pub(super) fn memory_for_lookups(&self) -> usize {
+        self.memory / 4
     }
 }

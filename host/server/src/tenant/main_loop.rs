@@ -19,7 +19,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use weir_core::Folder;
-use weir_pipeline::MemoryBudget;
+use weir_pipeline::{LookupBudget, MemoryBudget};
 use weir_sandbox::Sandbox;
 
 use super::{
@@ -94,6 +94,7 @@ fn serve(config: TenantConfig, log: Arc<TenantLog>, changed: Arc<Notify>) -> any
         halts: StepStore::load(&config.state, "halts.json")?,
         workers: workers.handle().clone(),
         message_budget: Arc::new(MemoryBudget::new(config.memory_for_messages())),
+        lookup_budget: Arc::new(LookupBudget::new(config.memory_for_lookups())),
         config,
         log,
         changed,

@@ -44,10 +44,10 @@ impl ParsedVersion {
                     .folder
                     .admit(&it.dir, &Key::new("replay").join("dir"))
             })?;
-            if let Some(path) = manifest.descriptor_set() {
-                tenant
-                    .folder
-                    .admit(path, &Key::new("decode").join("descriptor_set"))?;
+            for (key, decode) in manifest.decodes() {
+                if let Some(path) = &decode.descriptor_set {
+                    tenant.folder.admit(path, &key.join("descriptor_set"))?;
+                }
             }
             for (key, child) in manifest.children_mut() {
                 tenant
@@ -73,7 +73,7 @@ impl ParsedVersion {
             Some((_, upload)) => File::open(upload),
             None => tenant.folder.open_file(path),
         };
-        (self.manifest.load_descriptor_set(open))
+        (self.manifest.load_descriptor_sets(open))
             .map_err(|it| VersionError::new(&self.document, &it))?;
         let mut compiled = Vec::new();
         let children = self.manifest.children_mut();

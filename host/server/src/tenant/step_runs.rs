@@ -196,6 +196,7 @@ impl StepSupervisor {
         planned.warnings().for_each(|it| tracing::info!("{it}"));
         let PlannedStep { mut step, children } = planned;
         (step.stats, step.budget) = (self.stats.clone(), tenant.message_budget.clone());
+        step.lookups.budget = tenant.lookup_budget.clone();
         tracing::info!("reading {}", step.descriptor().description);
         self.update(|inner| {
             let status = &mut inner.status;

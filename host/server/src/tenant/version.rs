@@ -47,8 +47,9 @@ impl Version {
             && self.descriptors() == other.descriptors()
     }
 
-    fn descriptors(&self) -> Option<&[u8]> {
-        self.manifest.decode.as_ref()?.descriptors.as_deref()
+    fn descriptors(&self) -> Vec<Option<&[u8]>> {
+        let decodes = self.manifest.decodes();
+        decodes.map(|(_, it)| it.descriptors.as_deref()).collect()
     }
 
     /// Whether the versions differ only in their components and in the keys of `SWAPPED_IN_PLACE`.

@@ -1,0 +1,144 @@
+//! A file as the table of a lookup. It is read again whenever it changes or is replaced.
+
+use std::{fs::File, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use tokio::time::sleep;
+use weir_core::{
+    ConnectorError, Folder, OpenOptions, SourceDescriptor, TableEvent, TableInfo, TableReader,
+    TableSource, blocking, records::Field,
+};
+use weir_formats::framing::{MessageReader, unreadable};
+use weir_manifest::{Key, Problem};
+
+use super::{
+    config::FileSourceConfig, format::ReadFormat, location::Location, regular_file::RegularFile,
+    source,
+};
+use crate::common::BuildContext;
+
+/// How often the file is looked at. A change counts once the file has stayed the same for this long.
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The device, inode, length and time of the last change, which no program can set back.
+type Stamp = (u64, u64, u64, (i64, i64));
+
+struct FileTable {
+    descriptor: SourceDescriptor,
+    format: ReadFormat,
+    folder: Folder,
+    path: PathBuf,
+    /// Of the file that was last opened. `None` if there was none.
+    opened: Option<Stamp>,
+}
+
+pub(super) fn build(
+    config: &FileSourceConfig,
+    key: &Key,
+    context: BuildContext<'_>,
+) -> Result<Box<dyn TableSource>, Problem> {
+    if Location::new(&config.path, key, context)?.is_pipe(key)? {
+        let problem = "a lookup cannot read a pipe, which gives its data only once";
+        return Err(key.join("path").problem(problem).fix("name a regular file"));
+    }
+    Ok(Box::new(FileTable {
+        descriptor: source::build(config, key, context)?.descriptor().clone(),
+        format: ReadFormat::plan(config, key, context)?,
+        folder: context.folder.clone(),
+        path: config.path.clone(),
+        opened: None,
+    }))
+}
+
+/// `None` for anything but a regular file.
+fn stamp(file: &File) -> Option<Stamp> {
+    let it = file.metadata().ok().filter(|it| it.is_file())?;
+    Some((it.dev(), it.ino(), it.len(), (it.ctime(), it.ctime_nsec())))
+}
+
+impl FileTable {
+    /// Opening the file, unlike asking for its metadata, gets past a network file system's cache.
+    async fn open_file(&self) -> Result<(File, Stamp), ConnectorError> {
+        let (folder, path) = (self.folder.clone(), self.path.clone());
+        blocking(move || {
+            let file = folder.nonblocking(&path, OpenOptions::new().read(true));
+            let file = file.map_err(unreadable)?;
+            let stamp = stamp(&file).ok_or("it is no longer a regular file")?;
+            Ok((file, stamp))
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl TableSource for FileTable {
+    fn descriptor(&self) -> &SourceDescriptor {
+        &self.descriptor
+    }
+
+    fn info(&self) -> TableInfo {
+        TableInfo {
+            refresh: "read again whenever the file changes".to_owned(),
+            is_log: false,
+            compaction: None,
+        }
+    }
+
+    async fn open(&mut self, fields: &[Field]) -> Result<Box<dyn TableReader>, ConnectorError> {
+        self.opened = None;
+        let (file, stamp) = self.open_file().await?;
+        self.opened = Some(stamp);
+        let (file, format) = (Arc::new(file), self.format.clone());
+        let bytes = Box::new(RegularFile::new(file.clone(), None));
+        let no_header = || "it is empty; a table without rows still needs its header".to_owned();
+        let reader = blocking(move || format.open(bytes)?.ok_or_else(no_header)).await?;
+        Ok(Box::new(FileRows {
+            reader: Some(reader),
+            fields: fields.into(),
+            file,
+            stamp,
+        }))
+    }
+
+    async fn changed(&mut self) {
+        let mut previous = self.opened;
+        loop {
+            sleep(CHECK_INTERVAL).await;
+            let current = self.open_file().await.ok().map(|(_, stamp)| stamp);
+            if current != self.opened && current == previous {
+                return;
+            }
+            previous = current;
+        }
+    }
+}
+
+struct FileRows {
+    /// `None` after the last row.
+    reader: Option<Box<dyn MessageReader>>,
+    fields: Arc<[Field]>,
+    file: Arc<File>,
+    stamp: Stamp,
+}
+
+#[async_trait]
+impl TableReader for FileRows {
+    async fn next(&mut self) -> Result<TableEvent, ConnectorError> {
+        let Some(mut reader) = self.reader.take() else {
+            return Ok(TableEvent::End);
+        };
+        let (fields, file) = (self.fields.clone(), self.file.clone());
+        let read = move || Ok((reader.next(&fields), stamp(&file), reader));
+        let (messages, stamp, reader) = blocking(read).await?;
+        // The rows could be of two versions, or end where the writer has got to.
+        if stamp != Some(self.stamp) {
+            let cause = "it changed while it was being read".to_owned();
+            return Err(ConnectorError::Transient(cause));
+        }
+        let Some(messages) = messages.map_err(ConnectorError::Permanent)? else {
+            return Ok(TableEvent::Loaded);
+        };
+        self.reader = Some(reader);
+        Ok(TableEvent::Rows(messages))
+    }
+}

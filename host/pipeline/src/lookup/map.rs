@@ -1,0 +1,129 @@
+//! A hash map from bytes to bytes that keeps its entries in one buffer.
+//!
+//! An entry costs its bytes, their two lengths, and 6 to 12 bytes of index.
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
+use super::codec::{Reader, write_bytes};
+
+/// Less garbage than this is not worth a compaction.
+const MIN_GARBAGE: usize = 4096;
+
+/// Its user must keep [`Self::size`] under 3 GiB, so that offsets fit their 32 bits.
+#[derive(Default)]
+pub(super) struct ByteMap {
+    /// Each key and then its value, both after their lengths.
+    entries: Vec<u8>,
+    /// The offset of each live entry.
+    index: HashTable<u32>,
+    /// The bytes of the entries that were replaced or removed.
+    garbage: usize,
+    hasher: RandomState,
+}
+
+#[inline]
+fn key_at(entries: &[u8], offset: u32) -> &[u8] {
+    Reader(&entries[offset as usize..]).bytes()
+}
+
+/// The value of the entry at `offset`, and the entry's length.
+#[inline]
+fn value_at(entries: &[u8], offset: u32) -> (&[u8], usize) {
+    let rest = &entries[offset as usize..];
+    let mut reader = Reader(rest);
+    reader.bytes();
+    (reader.bytes(), rest.len() - reader.0.len())
+}
+
+impl ByteMap {
+    pub fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    /// The memory of the live entries. Garbage adds at most a quarter.
+    pub fn size(&self) -> usize {
+        self.entries.len() - self.garbage + self.index.allocation_size()
+    }
+
+    #[inline]
+    pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
+        let is_match = |&at: &u32| key_at(&self.entries, at) == key;
+        let offset = self.index.find(self.hasher.hash_one(key), is_match)?;
+        Some(value_at(&self.entries, *offset).0)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &[u8]> {
+        self.index.iter().map(|&at| value_at(&self.entries, at).0)
+    }
+
+    pub fn insert(&mut self, key: &[u8], value: &[u8]) {
+        let Self {
+            entries, hasher, ..
+        } = self;
+        let (hash, offset) = (hasher.hash_one(key), entries.len() as u32);
+        match self.index.find_mut(hash, |&at| key_at(entries, at) == key) {
+            Some(at) if value_at(entries, *at).0 == value => return,
+            Some(at) => self.garbage += value_at(entries, std::mem::replace(at, offset)).1,
+            None => {
+                let rehash = |&at: &u32| hasher.hash_one(key_at(entries, at));
+                self.index.insert_unique(hash, offset, rehash);
+            }
+        }
+        write_bytes(key, entries);
+        write_bytes(value, entries);
+        self.compact_if_due();
+    }
+
+    pub fn remove(&mut self, key: &[u8]) {
+        let is_match = |&at: &u32| key_at(&self.entries, at) == key;
+        if let Ok(entry) = self.index.find_entry(self.hasher.hash_one(key), is_match) {
+            self.garbage += value_at(&self.entries, entry.remove().0).1;
+            self.compact_if_due();
+        }
+    }
+
+    /// Moves the live entries to the front, in place, so that the map is never held twice.
+    fn compact_if_due(&mut self) {
+        if self.garbage < MIN_GARBAGE.max(self.entries.len() / 5) {
+            return;
+        }
+        let (mut read, mut written) = (0, 0);
+        while read < self.entries.len() {
+            let length = value_at(&self.entries, read as u32).1;
+            let hash = self.hasher.hash_one(key_at(&self.entries, read as u32));
+            if let Some(at) = self.index.find_mut(hash, |&at| at as usize == read) {
+                *at = written as u32;
+                self.entries.copy_within(read..read + length, written);
+                written += length;
+            }
+            read += length;
+        }
+        self.entries.truncate(written);
+        self.entries.shrink_to(2 * written);
+        self.garbage = 0;
+    }
+}
+
+#[test]
+fn it_agrees_with_a_plain_map_and_its_garbage_stays_bounded() {
+    let (mut random, mut map) = (fastrand::Rng::with_seed(16), ByteMap::default());
+    let mut plain = std::collections::HashMap::new();
+    for _ in 0..50_000 {
+        let key = random.u16(..500).to_string().into_bytes();
+        if random.u8(..4) == 0 {
+            map.remove(&key);
+            plain.remove(&key);
+        } else {
+            let value = vec![random.u8(..2); random.usize(..200)];
+            map.insert(&key, &value);
+            plain.insert(key, value);
+        }
+        let key = random.u16(..500).to_string().into_bytes();
+        assert_eq!(map.get(&key), plain.get(&key).map(Vec::as_slice));
+        assert_eq!(map.len(), plain.len());
+        assert!(map.entries.len() <= map.size() / 4 * 5 + MIN_GARBAGE);
+    }
+}

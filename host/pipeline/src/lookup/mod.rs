@@ -1,0 +1,20 @@
+//! `[[lookup]]`: holds tables in memory, and adds their values to each decoded batch.
+//!
+//! `plan` makes a `Join` and a `Follower` for each lookup, which share a `Table`. The follower
+//! reads the table's source, and has a `loader` turn its messages into rows. The join runs on the
+//! worker threads, and only reads. `codec` gives keys and rows their bytes, and `map` stores those.
+
+mod budget;
+mod codec;
+mod follower;
+mod join;
+mod loader;
+mod map;
+mod plan;
+mod set;
+mod table;
+
+pub use budget::LookupBudget;
+pub(crate) use join::Join;
+pub(crate) use plan::PlannedTables;
+pub use set::{LookupInfo, Lookups};
