@@ -42,7 +42,7 @@ pub use plan::{Finished, Lane, Plan, Staged};
 pub use position::{SourcePosition, StorePosition};
 pub use schedule::Cause;
 pub use shard::Shard;
-pub use store::{DiskStore, DiskStore, Entry, MemoryStore, Store};
+pub use store::{DiskStore, Entry, MemoryStore, Store};
 pub use ticket::{Ticket, TicketStatus};
 pub use time::{BatchTime, Completed, Partition, Progress};
 pub use windows::{Due, Windows};

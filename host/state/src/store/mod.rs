@@ -1,10 +1,8 @@
 //! Where committed state is kept: an ordered map from bytes to bytes for each shard.
 
 mod disk;
-mod disk;
 mod memory;
 
-pub use disk::DiskStore;
 pub use disk::DiskStore;
 pub use memory::MemoryStore;
 use weir_core::{Bytes, ShardChanges, ShardId};
