@@ -104,6 +104,19 @@ impl Emitted {
         Self { records, origins }
     }
 
+    /// Keeps the records whose origin `is_kept`, and all of an aggregate.
+    pub fn retain(&mut self, is_kept: impl Fn(u32) -> bool) {
+        let Some(origins) = &mut self.origins else {
+            return;
+        };
+        let kept = (0..)
+            .zip(origins.iter())
+            .filter(|(_, origin)| is_kept(**origin));
+        let (records, kept): (Vec<u32>, Vec<u32>) = kept.unzip();
+        self.records = self.records.take(&records);
+        *origins = kept;
+    }
+
     /// Maps each origin through the origins of the input, one step further back.
     pub fn map_origins(self, input_origins: Option<&[u32]>) -> Self {
         let origins = self.origins.zip(input_origins).map(|(mut rows, earlier)| {

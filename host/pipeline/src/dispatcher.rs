@@ -29,8 +29,8 @@ pub(crate) struct Dispatcher<'a> {
     settlements: UnboundedSender<Settlement>,
     /// In-flight batches cannot go back to the source, so even a stop must finish them all.
     must_finish_all: bool,
-    /// The batches that have started and are not delivered, and when each got its first message.
-    undelivered: BTreeMap<u64, Instant>,
+    /// The batches that have started and are not delivered, and when each got its first message, if any.
+    undelivered: BTreeMap<u64, Option<Instant>>,
     /// The latest batch that was handed to the sinks.
     latest_routed: u64,
     /// The last batch to deliver, once the step is ending early.
@@ -86,7 +86,7 @@ impl<'a> Dispatcher<'a> {
                 batch = batches.recv(), if is_accepting && has_room => match batch {
                     Some(batch) => {
                         self.undelivered.insert(batch.receipt.sequence(), batch.opened);
-                        self.transform.start(batch.messages, batch.receipt);
+                        self.transform.start(batch.messages, batch.receipt, batch.turn);
                     }
                     None => expects_more = false,
                 },
@@ -137,7 +137,7 @@ impl<'a> Dispatcher<'a> {
 
     fn delivered(&mut self, batch: Delivered) {
         let sequence = batch.settlement.sequence();
-        if let Some(opened) = self.undelivered.remove(&sequence) {
+        if let Some(Some(opened)) = self.undelivered.remove(&sequence) {
             self.stats.finish_batch(batch.processed, opened.elapsed());
         }
         self.undelivered_bytes -= batch.output_bytes;
@@ -147,7 +147,9 @@ impl<'a> Dispatcher<'a> {
         self.stats
             .repeated_failures
             .expect_again(batch.failed_and_left);
-        self.stats.add(batch.totals);
+        if batch.totals != Totals::default() {
+            self.stats.add(batch.totals);
+        }
         self.settlements.send(batch.settlement).ok();
     }
 

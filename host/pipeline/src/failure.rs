@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use weir_core::RowFailure;
+use weir_state::Ticket;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
@@ -10,20 +11,23 @@ pub(crate) struct Failure {
     pub attempts: usize,
     /// The graph node of the child that failed it. For any other failure 0, the step's own child.
     pub node: usize,
+    /// For its dead letter, in a step with state.
+    pub ticket: Option<Ticket>,
 }
 
 impl Failure {
     /// A failure outside any child, which is never retried.
     pub fn once(RowFailure { row, reason }: RowFailure) -> (usize, Self) {
-        let (attempts, node) = (1, 0);
-        (
-            row,
-            Self {
-                reason,
-                attempts,
-                node,
-            },
-        )
+        (row, Self::of_child(0, reason, 1))
+    }
+
+    pub fn of_child(node: usize, reason: String, attempts: usize) -> Self {
+        Self {
+            reason,
+            attempts,
+            node,
+            ticket: None,
+        }
     }
 }
 

@@ -4,9 +4,10 @@
 //!
 //! 1. `plan` checks a manifest against its source, children and sinks, and makes a [`Step`].
 //! 2. `source` reads messages and cuts them into batches.
-//! 3. `transform` decodes each batch and runs the children on it.
+//! 3. `transform` decodes each batch, adds the values from `lookup`, and runs the children on it.
 //! 4. `sink` delivers the output records, and sends failed messages to `dead_letter`.
-//! 5. `commit` acknowledges the finished messages, and saves the source's position.
+//! 5. `commit` acknowledges the finished messages, and saves the source's position. In a step with
+//!    keyed state, `state` commits the two together.
 //!
 //! [`Step::run`] starts these stages, `dispatcher` passes batches between them, and `lifecycle` is
 //! the state machine that they all follow.
@@ -17,10 +18,12 @@ mod dispatcher;
 mod failure;
 mod lifecycle;
 mod limits;
+mod lookup;
 mod plan;
 mod reconnect;
 mod sink;
 mod source;
+mod state;
 mod stats;
 mod step;
 #[cfg(test)]
@@ -30,10 +33,15 @@ mod transform;
 
 pub use lifecycle::StepOutcome;
 pub use limits::BatchLimits;
+pub use lookup::{LookupBudget, LookupInfo, Lookups};
 pub use plan::StepFactory;
 pub use reconnect::{LOGIN_BACKOFF, MAX_LOGIN_BACKOFF, Restart};
 pub use sink::RouteInfo;
 pub use source::MemoryBudget;
-pub use stats::{LATENCY_BOUNDS, Sample, Stall, Stats, StatsSnapshot, TapSample, Totals};
+pub use state::{StateHome, StatePlan};
+pub use stats::{
+    LATENCY_BOUNDS, RestoreProgress, Sample, Stall, StateStats, Stats, StatsSnapshot, TapSample,
+    Totals,
+};
 pub use step::Step;
 pub use transform::ActiveGraph;

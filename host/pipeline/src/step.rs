@@ -5,8 +5,11 @@ use std::sync::Arc;
 use futures::future::join;
 use tokio::{runtime::Handle, sync::mpsc::unbounded_channel};
 use tokio_util::sync::CancellationToken;
-use weir_core::{GapReporter, ReadOptions, Sink, Source, SourceDescriptor, records::Field};
+use weir_core::{
+    GapReporter, PositionStore, ReadOptions, Sink, Source, SourceDescriptor, records::Field,
+};
 use weir_manifest::{Ack, Manifest, Problem};
+use weir_state::Store;
 
 use crate::{
     commit::{CommitStage, save_periodically},
@@ -14,11 +17,16 @@ use crate::{
     dispatcher::Dispatcher,
     lifecycle::{Event, Lifecycle, StepOutcome, StopTimer},
     limits::BatchLimits,
+    lookup::Lookups,
     sink::{Destination, ErrorPolicy, RouteInfo, Router, SinkTasks},
     source::{MemoryBudget, SourceTask},
+    state::{STATE, StateDriver, StatePlan},
     stats::Stats,
     transform::{ActiveGraph, TransformStage},
 };
+
+/// Enough for the windows of a million keys.
+pub(crate) const DEFAULT_STATE_MEMORY: usize = 192 << 20;
 
 pub struct Step {
     pub manifest: Manifest,
@@ -33,6 +41,14 @@ pub struct Step {
     /// The caller may replace this before the run, with one that several steps share.
     pub budget: Arc<MemoryBudget>,
     pub graph: Arc<ActiveGraph>,
+    pub lookups: Lookups,
+    /// The bytes of state to cache in memory. The caller may change this before the run.
+    pub state_memory: usize,
+    /// The caller may set this before the run, to keep the state there and not on disk.
+    pub store: Option<Arc<dyn Store>>,
+    pub(crate) state: Option<StatePlan>,
+    /// In a redrive with state: the step's own source, for its changelog.
+    pub(crate) own_source: Option<Box<dyn Source>>,
     pub(crate) source: Box<dyn Source>,
     pub(crate) read_options: ReadOptions,
     /// One for each leaf of the graph.
@@ -43,6 +59,11 @@ pub struct Step {
 impl Step {
     pub fn descriptor(&self) -> &SourceDescriptor {
         self.source.descriptor()
+    }
+
+    /// `None` for a step without keyed state.
+    pub fn state_plan(&self) -> Option<&StatePlan> {
+        self.state.as_ref()
     }
 
     /// The description of the sink for dead letters.
@@ -85,6 +106,7 @@ impl Step {
             dead_letter: (self.dead_letter).map(|(sink, encoder)| (sinks.spawn(sink), encoder)),
             errors: manifest.errors.clone(),
             position_unit: descriptor.position_unit,
+            is_listener: descriptor.is_listener,
         };
         let transform = TransformStage::new(
             self.graph,
@@ -102,17 +124,38 @@ impl Step {
             must_finish_all,
         );
         let positions = &read_options.positions;
-        let commit = CommitStage::new(manifest.batch.ack, settlement_receiver, positions.clone());
-        let source_task = SourceTask::new(
-            &lifecycle,
-            &stats,
-            &self.budget,
-            &manifest,
-            limits,
-            descriptor,
-            batches,
-            commit,
-        );
+        // A step with state saves its position only with that state.
+        let saved = if self.state.is_some() {
+            PositionStore::default()
+        } else {
+            positions.clone()
+        };
+        let mut commit = CommitStage::new(manifest.batch.ack, settlement_receiver, saved.clone());
+        let reading = async {
+            if let Some(plan) = self.state {
+                let (memory, stats) = (self.state_memory, stats.clone());
+                match StateDriver::open(plan, self.store, memory, self.own_source, positions, stats)
+                    .await
+                {
+                    Ok(state) => commit.state = Some(state),
+                    Err(error) => lifecycle.send(Event::ConnectorFailed(error.context(STATE))),
+                }
+            }
+            // The source connects only afterwards, so that it holds no message during the wait.
+            let first_connect = manifest.errors.first_connect.nonzero();
+            let _following = self.lookups.load(&lifecycle, &stats, first_connect).await;
+            let task = SourceTask::new(
+                &lifecycle,
+                &stats,
+                &self.budget,
+                &manifest,
+                limits,
+                descriptor,
+                batches,
+                commit,
+            );
+            task.run(&mut *source, &read_options).await;
+        };
 
         let dispatching = async {
             tokio::select! {
@@ -127,9 +170,9 @@ impl Step {
         // batches.
         tokio::select! {
             biased;
-            _ = join(sinks.connected(), source_task.run(&mut *source, &read_options)) => {}
+            _ = join(sinks.connected(), reading) => {}
             () = dispatching => {}
-            never = save_periodically(positions, &lifecycle) => match never {},
+            never = save_periodically(&saved, &lifecycle) => match never {},
             never = stats.stalls.log() => match never {},
         }
         lifecycle.send(Event::SourceClosed);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weir_core::{
     CallKind, Child, ChildFailure, Emitted, KeyedFailure, Outcome, Refusal,
-    records::{ColumnBuilder, Field, Records},
+    records::{Field, Records},
 };
 
 use crate::{
@@ -173,11 +173,7 @@ impl<'a> OfflineState<'a> {
             let stored = self.operator.event_time(shard).map_err(host_failure)?;
             stored.watermark = stored.watermark.max(Some(time));
         }
-        let columns = self
-            .input
-            .iter()
-            .map(|it| ColumnBuilder::new(it.kind, 0).finish());
-        let no_rows = Records::new(0, columns.collect());
+        let no_rows = Records::empty(self.input);
         loop {
             let due = self
                 .operator

@@ -53,6 +53,13 @@ impl Records {
         Self { rows, columns }
     }
 
+    pub fn empty(fields: &[Field]) -> Self {
+        let columns = fields
+            .iter()
+            .map(|it| ColumnBuilder::new(it.kind, 0).finish());
+        Self::new(0, columns.collect())
+    }
+
     pub fn rows(&self) -> usize {
         self.rows
     }

@@ -8,5 +8,5 @@ mod stage;
 mod tracker;
 
 pub(crate) use checkpoint::save_periodically;
-pub(crate) use stage::CommitStage;
+pub(crate) use stage::{CommitEvent, CommitStage};
 pub(crate) use tracker::{DispositionRun, Receipt, Settlement};

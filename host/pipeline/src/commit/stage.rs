@@ -6,9 +6,12 @@ use weir_manifest::Ack;
 
 use super::{
     checkpoint::save_finally,
-    tracker::{AckTracker, Receipt, Settlement},
+    tracker::{AckTracker, DispositionRun, Prefix, Receipt, Settlement},
 };
-use crate::timeouts::with_source_timeout;
+use crate::{
+    state::{STATE, StateDriver, StateEvent},
+    timeouts::with_source_timeout,
+};
 
 /// The source task drives this, because it owns the connection that acknowledgements go through.
 pub(crate) struct CommitStage {
@@ -18,6 +21,17 @@ pub(crate) struct CommitStage {
     positions: PositionStore,
     /// Messages that were read on the current connection and are not settled.
     unsettled: usize,
+    pub state: Option<StateDriver>,
+    /// Finished messages that are acknowledged once their state is committed: by the next commit, and
+    /// by the running one.
+    uncommitted: Vec<DispositionRun>,
+    committing: Vec<DispositionRun>,
+}
+
+pub(crate) enum CommitEvent {
+    Finished(Settlement),
+    DispatcherEnded,
+    State(Result<StateEvent, ConnectorError>),
 }
 
 impl CommitStage {
@@ -32,11 +46,23 @@ impl CommitStage {
             settlements,
             positions,
             unsettled: 0,
+            state: None,
+            uncommitted: Vec::new(),
+            committing: Vec::new(),
         }
     }
 
     pub fn unsettled(&self) -> usize {
         self.unsettled
+    }
+
+    /// The finished messages that wait for a commit of the state.
+    pub fn awaiting_commit(&self) -> usize {
+        self.uncommitted
+            .iter()
+            .chain(&self.committing)
+            .map(|run| run.count)
+            .sum()
     }
 
     /// The batches that are in flight.
@@ -62,9 +88,62 @@ impl CommitStage {
         self.tracker.track(batch.count(), batch.records.bytes())
     }
 
-    /// Waits for a batch to finish. `None` once the dispatcher has ended. Cancel-safe.
-    pub async fn next_settlement(&mut self) -> Option<Settlement> {
-        self.settlements.recv().await
+    /// `may_tick` says that no batch is open, and that one may be dispatched. Cancel-safe.
+    pub async fn next(&mut self, may_tick: bool) -> CommitEvent {
+        let finished =
+            |it: Option<_>| it.map_or(CommitEvent::DispatcherEnded, CommitEvent::Finished);
+        let Some(state) = &mut self.state else {
+            return finished(self.settlements.recv().await);
+        };
+        let may_tick = may_tick && self.tracker.batches() == 0;
+        if may_tick {
+            state.release_if_committed();
+        }
+        tokio::select! {
+            biased;
+            event = state.next(may_tick) => CommitEvent::State(event),
+            settlement = self.settlements.recv() => finished(settlement),
+        }
+    }
+
+    pub fn commit_started(&mut self) {
+        self.committing.append(&mut self.uncommitted);
+    }
+
+    pub async fn committed(&mut self, reader: &mut dyn SourceReader) -> Result<(), ConnectorError> {
+        let runs = std::mem::take(&mut self.committing);
+        self.settle_all(reader, runs).await
+    }
+
+    /// Commits the state of every finished message, before the source is closed.
+    pub async fn commit_all(
+        &mut self,
+        reader: &mut dyn SourceReader,
+    ) -> Result<(), ConnectorError> {
+        if let Some(state) = &mut self.state
+            && state.commit_all().await?
+        {
+            self.commit_started();
+            self.committed(reader).await?;
+        }
+        Ok(())
+    }
+
+    /// After a lost connection: waits for the batches in flight, and takes the state back to where the
+    /// next connection starts.
+    pub async fn roll_back_state(&mut self) -> Result<(), ConnectorError> {
+        while self.state.is_some() && self.tracker.batches() > 0 {
+            let Some(settlement) = self.settlements.recv().await else {
+                break;
+            };
+            self.tracker.record(settlement);
+            self.take_finished();
+        }
+        (self.uncommitted, self.committing) = Default::default();
+        match &mut self.state {
+            Some(state) => state.disconnected().await,
+            None => Ok(()),
+        }
     }
 
     /// Records `settlement` and any others that are waiting, and settles each finished message
@@ -78,11 +157,11 @@ impl CommitStage {
         while let Ok(settlement) = self.settlements.try_recv() {
             self.tracker.record(settlement);
         }
-        let prefix = self.tracker.take_finished_prefix();
-        if self.ack == Ack::Completed {
-            for run in prefix {
-                self.settle(reader, run.count, run.disposition).await?;
-            }
+        let runs = self.take_finished();
+        match &self.state {
+            Some(state) if state.plan.acknowledges_after_commit => self.uncommitted.extend(runs),
+            _ if self.ack == Ack::Completed => self.settle_all(reader, runs).await?,
+            _ => {}
         }
         Ok(())
     }
@@ -106,7 +185,37 @@ impl CommitStage {
                 self.tracker.messages()
             );
         }
-        save_finally(&self.positions).await;
+        match self.state.map(StateDriver::close) {
+            Some(closing) => closing
+                .await
+                .unwrap_or_else(|error| tracing::warn!("{STATE}: {error}")),
+            None => save_finally(&self.positions).await,
+        }
+    }
+
+    /// Hands the finished prefix's changes to the state, and returns its dispositions.
+    fn take_finished(&mut self) -> Vec<DispositionRun> {
+        let Prefix { runs, changes } = self.tracker.take_finished_prefix();
+        if let Some(state) = &mut self.state {
+            for (changes, is_live) in changes {
+                // The messages of a lost connection come again, unless the source is volatile.
+                if is_live || state.plan.is_volatile {
+                    state.settled(changes, !runs.is_empty());
+                }
+            }
+        }
+        runs
+    }
+
+    async fn settle_all(
+        &mut self,
+        reader: &mut dyn SourceReader,
+        runs: Vec<DispositionRun>,
+    ) -> Result<(), ConnectorError> {
+        for run in runs {
+            self.settle(reader, run.count, run.disposition).await?;
+        }
+        Ok(())
     }
 
     async fn settle(

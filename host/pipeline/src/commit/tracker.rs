@@ -7,6 +7,8 @@ use std::collections::VecDeque;
 
 use weir_core::Disposition;
 
+use crate::state::StateChanges;
+
 /// Travels with a batch. The batch's messages are acknowledged only if it comes back in a
 /// [`Settlement`], so dropping it leaves them in the source.
 #[derive(Debug)]
@@ -26,6 +28,8 @@ impl Receipt {
         Settlement {
             receipt: self,
             runs,
+            changes: None,
+            is_failed: false,
         }
     }
 }
@@ -35,6 +39,10 @@ impl Receipt {
 pub(crate) struct Settlement {
     receipt: Receipt,
     runs: Vec<DispositionRun>,
+    /// What the messages in `runs` did to the step's state.
+    pub changes: Option<StateChanges>,
+    /// The batch fails the step, so that even one without messages holds back those after it.
+    pub is_failed: bool,
 }
 
 impl Settlement {
@@ -76,6 +84,17 @@ struct Entry {
     count: usize,
     bytes: usize,
     runs: Vec<DispositionRun>,
+    changes: Option<StateChanges>,
+    is_finished: bool,
+}
+
+/// The finished batches that have no unfinished one before them.
+#[derive(Default)]
+pub(crate) struct Prefix {
+    /// Of those that were read on the current connection.
+    pub runs: Vec<DispositionRun>,
+    /// Of all of them, each with whether it was read on the current connection.
+    pub changes: Vec<(StateChanges, bool)>,
 }
 
 impl AckTracker {
@@ -97,6 +116,8 @@ impl AckTracker {
             count,
             bytes,
             runs: Vec::new(),
+            changes: None,
+            is_finished: false,
         });
         self.messages += count;
         self.bytes += bytes;
@@ -105,21 +126,24 @@ impl AckTracker {
 
     pub fn record(&mut self, settlement: Settlement) {
         let index = (settlement.receipt.sequence - self.first) as usize;
-        self.entries[index].runs = settlement.runs;
+        let entry = &mut self.entries[index];
+        (entry.runs, entry.changes) = (settlement.runs, settlement.changes);
+        entry.is_finished = !settlement.is_failed;
     }
 
-    /// Removes the finished prefix, and returns the part of it that was read on the current connection.
-    pub fn take_finished_prefix(&mut self) -> Vec<DispositionRun> {
-        let mut prefix = Vec::new();
+    pub fn take_finished_prefix(&mut self) -> Prefix {
+        let mut prefix = Prefix::default();
         while let Some(entry) = self.entries.front_mut() {
+            let is_live = self.first >= self.live_from;
+            (prefix.changes).extend(entry.changes.take().map(|it| (it, is_live)));
             for run in entry.runs.drain(..) {
                 entry.count -= run.count;
                 self.messages -= run.count;
-                if self.first >= self.live_from {
-                    DispositionRun::append(&mut prefix, run.count, run.disposition);
+                if is_live {
+                    DispositionRun::append(&mut prefix.runs, run.count, run.disposition);
                 }
             }
-            if entry.count > 0 {
+            if entry.count > 0 || !entry.is_finished {
                 break;
             }
             self.bytes -= entry.bytes;
@@ -196,7 +220,7 @@ mod tests {
                 while let Some((settlement, rows)) = running.next().await {
                     finished[rows].fill(true);
                     tracker.record(settlement);
-                    for run in tracker.take_finished_prefix() {
+                    for run in tracker.take_finished_prefix().runs {
                         told.extend(std::iter::repeat_n(run.disposition, run.count));
                     }
                     let prefix = finished.iter().take_while(|it| **it).count();

@@ -7,7 +7,10 @@ use weir_core::{
 use weir_formats::{FieldDecoder, dead_letter::DeadLetter};
 
 use super::source::dead_letter_field;
-use crate::{failure::Failures, transform::Node};
+use crate::{
+    failure::Failures,
+    transform::{Node, TransformGraph},
+};
 
 pub(crate) struct DeadLetterEncoder {
     step: String,
@@ -40,23 +43,50 @@ impl DeadLetterEncoder {
         }
     }
 
+    /// In a redrive: the source's column with each message's dead letter.
+    pub fn letter_column(&self) -> Option<usize> {
+        match self.content {
+            Content::DeadLetter(column) => Some(column),
+            Content::Fields(_) => None,
+        }
+    }
+
+    /// The dead letter of `record`, which the sink of `leaf` has refused in a step with state.
+    pub fn encode_record(
+        &self,
+        graph: &TransformGraph,
+        leaf: usize,
+        record: &Records,
+        position: Option<String>,
+        reason: &str,
+    ) -> Option<Vec<u8>> {
+        let target = graph.stateful.as_ref()?.targets[leaf].as_ref()?;
+        let (node, mut letter) = (
+            &graph.nodes[graph.leaves[leaf].node],
+            DeadLetter::new(&self.step),
+        );
+        (letter.source, letter.position) = (self.source.clone(), position.unwrap_or_default());
+        (letter.reason, letter.attempts) = (reason.to_owned(), 1);
+        (letter.child, letter.digest) = (node.name.clone(), node.child.digest());
+        letter.record = Some(target.describe(record, 0));
+        Some(letter.into_bytes())
+    }
+
     /// One record for each failure, in order.
     pub fn encode(&self, messages: &Messages, failures: &Failures, nodes: &[Node]) -> Records {
-        let mut column = ColumnBuilder::new(FieldType::Binary, failures.0.len());
-        for (&row, failure) in &failures.0 {
-            let bytes = match self.describe_message(messages, row) {
+        to_records(failures.0.iter().map(|(&row, failure)| {
+            match self.describe_message(messages, row) {
                 Ok(mut letter) => {
                     let node = &nodes[failure.node];
                     letter.reason = failure.reason.clone();
                     letter.attempts = letter.attempts.saturating_add(failure.attempts);
                     (letter.child, letter.digest) = (node.name.clone(), node.child.digest());
+                    letter.ticket = failure.ticket.map(|it| it.to_string()).or(letter.ticket);
                     letter.into_bytes()
                 }
                 Err(foreign) => foreign,
-            };
-            column.push(Value::Binary(&bytes));
-        }
-        Records::new(failures.0.len(), vec![column.finish()])
+            }
+        }))
     }
 
     /// A dead letter without its failure. The error holds the bytes of something that a redrive
@@ -79,8 +109,17 @@ impl DeadLetterEncoder {
                 let previous = previous.ok_or_else(|| bytes.into_owned())?;
                 (letter.source, letter.position) = (previous.source, previous.position);
                 (letter.attempts, letter.fields) = (previous.attempts, previous.fields);
+                (letter.ticket, letter.record) = (previous.ticket, previous.record);
             }
         }
         Ok(letter)
     }
+}
+
+/// The records that a sink for dead letters takes.
+pub(crate) fn to_records(letters: impl Iterator<Item = Vec<u8>>) -> Records {
+    let mut column = ColumnBuilder::new(FieldType::Binary, letters.size_hint().0);
+    letters.for_each(|it| column.push(Value::Binary(&it)));
+    let column = column.finish();
+    Records::new(column.rows(), vec![column])
 }

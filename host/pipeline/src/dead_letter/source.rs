@@ -165,6 +165,10 @@ impl Restorer {
         let fields = &fields[..fields.len() - 1];
         for (row, letter) in letters.iter().enumerate() {
             let checked = match letter {
+                // A step with state sends it on, whatever is said of it here.
+                Ok(it) if it.step == self.step && it.record.is_some() => {
+                    Err("holds a record from when the step kept state".to_owned())
+                }
                 Ok(it) if it.step == self.step => it.check_names(fields, stored_fields),
                 Ok(it) => Err(format!("belongs to step `{}`", it.step)),
                 Err(cause) => Err(cause.clone()),

@@ -1,12 +1,19 @@
 //! Builds the graph of children and sinks from a manifest's `[[downstream]]` sections.
 
-use weir_core::{Layout, Output, Sink, SourceDescriptor, records::Field};
-use weir_manifest::{self as manifest, ConnectorConfig, Downstream, Key, Problem, Target, suggest};
+use std::sync::Arc;
 
-use super::StepFactory;
+use weir_core::{
+    Layout, Output, Sink, SourceDescriptor,
+    records::{Field, Records},
+};
+use weir_manifest::{self as manifest, ConnectorConfig, Downstream, Key, Problem, Target, suggest};
+use weir_state::{Operator, layout::MAX_NAME_BYTES};
+
+use super::{StepFactory, state::StateFields};
 use crate::{
+    dead_letter::RecordTarget,
     sink::{Destination, RouteInfo},
-    transform::{Edge, Node, TransformGraph},
+    transform::{Edge, KeyedNode, Node, TransformGraph},
 };
 
 pub(super) struct GraphBuilder<'a> {
@@ -16,15 +23,17 @@ pub(super) struct GraphBuilder<'a> {
     pub routes: Vec<RouteInfo>,
     /// One for each leaf of the graph.
     pub destinations: Vec<Destination<Box<dyn Sink>>>,
+    /// Likewise. `None` for one that is not a sink.
+    pub targets: Vec<Option<RecordTarget>>,
 }
 
 impl GraphBuilder<'_> {
     pub async fn add_downstream(&mut self, to: &Downstream, key: &Key) -> Result<(), Problem> {
         let (mut edge, layout) = self.edge(to, key)?;
-        let from = edge.node;
+        let (from, mut target) = (edge.node, None);
         let (to, destination) = match &to.target {
             Target::Child(config) => {
-                self.add_node(config, key, &layout.fields, Some(edge))
+                self.add_node(config, key, &layout.fields, Some((edge, &layout)))
                     .await?;
                 let to = format!("child `{}`", config.name());
                 self.routes.push(RouteInfo { layout, to, from });
@@ -41,11 +50,17 @@ impl GraphBuilder<'_> {
                 for field in sink.native_fields() {
                     edge.kept.push(self.graph.decoder.pass_through(field));
                 }
+                target = Some(RecordTarget {
+                    output: layout.output.clone(),
+                    sink: sink.description(),
+                    fields: [layout.fields.clone(), sink.native_fields()].concat(),
+                });
                 (sink.description(), Destination::Sink(sink))
             }
         };
         self.graph.leaves.push(edge);
         self.destinations.push(destination);
+        self.targets.push(target);
         self.routes.push(RouteInfo { layout, to, from });
         Ok(())
     }
@@ -77,12 +92,13 @@ impl GraphBuilder<'_> {
         Err(problem.fix("give them a place of their own"))
     }
 
+    /// `edge` is the input of a further child, with the layout that its fields `input` are from.
     pub async fn add_node(
         &mut self,
         config: &manifest::Child,
         key: &Key,
         input: &[Field],
-        edge: Option<Edge>,
+        edge: Option<(Edge, &Layout)>,
     ) -> Result<(), Problem> {
         let name = config.name();
         if self
@@ -97,9 +113,48 @@ impl GraphBuilder<'_> {
                 .problem(format!("two further children are called `{name}`"))
                 .fix("give each its own `name`"));
         }
+        let mut state = None;
+        if let Some(config) = &config.state {
+            let mut fields = StateFields {
+                decoder: &mut self.graph.decoder,
+                source: self.source,
+            };
+            let further = edge.as_ref().map(|(edge, layout)| (edge, *layout));
+            let (columns, fields) = fields.of_child(config, &key.join("state"), further)?;
+            state = Some((config, columns, Operator::setup(config, fields)));
+        }
+        let child = self
+            .factory
+            .child(config, key, input, state.as_ref().map(|it| &it.2))
+            .await?;
+        let edge = edge.map(|it| it.0);
+        // The own child's component may be renamed without losing its state.
+        let stored_name = if edge.is_some() { &*name } else { "" };
+        if state.is_some() && edge.is_some() && !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+            let problem = key
+                .join("name")
+                .problem("this child's state is stored under its name");
+            return Err(problem.fix(format!("give it a `name` of 1 to {MAX_NAME_BYTES} bytes")));
+        }
+        let keyed = state
+            .zip(child.keyed())
+            .map(|((config, columns, setup), child)| {
+                let upstream = edge.as_ref().and_then(|it| self.graph.last_keyed(it.node));
+                let mut operator =
+                    Operator::new(stored_name, config, setup.key, child.state().clone());
+                operator.follows_clock = columns.time.or(columns.message_time).is_none();
+                Arc::new(KeyedNode {
+                    operator,
+                    columns,
+                    upstream,
+                    no_rows: Records::empty(input),
+                    nanos_per_event: 0.into(),
+                })
+            });
         self.graph.nodes.push(Node {
             name,
-            child: self.factory.child(config, key, input, None).await?,
+            child,
+            keyed,
             max_result: config.max_result,
             timeout: config.timeout,
             health: Default::default(),

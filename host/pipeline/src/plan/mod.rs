@@ -5,5 +5,7 @@ mod factory;
 mod graph_builder;
 mod planner;
 mod redrive;
+mod state;
 
+pub(crate) use discovery::Discovery;
 pub use factory::StepFactory;

@@ -2,17 +2,24 @@
 
 use std::{sync::Arc, time::Duration};
 
-use weir_core::{Checkpoint, PositionStore, ReadOptions, Source, SourceDescriptor};
+use weir_core::{PositionStore, ReadOptions, Source, SourceDescriptor};
 use weir_formats::FieldDecoder;
 use weir_manifest::{Ack, Batch, Count, Key, Manifest, Problem, Target, Then};
 
-use super::{StepFactory, discovery::discover_source, graph_builder::GraphBuilder};
+use super::{
+    StepFactory,
+    discovery::discover_source,
+    graph_builder::GraphBuilder,
+    state::{StateFields, describe_state},
+};
 use crate::{
     dead_letter::DeadLetterEncoder,
     limits::BatchLimits,
+    lookup::PlannedTables,
     source::MemoryBudget,
-    step::Step,
-    transform::{ActiveGraph, TransformGraph},
+    state::StatePlan,
+    step::{DEFAULT_STATE_MEMORY, Step},
+    transform::{ActiveGraph, Stateful, TransformGraph},
 };
 
 impl Step {
@@ -23,36 +30,48 @@ impl Step {
         factory: &dyn StepFactory,
     ) -> Result<Self, Problem> {
         let source = discover_source(&manifest, factory).await?;
-        plan(source, factory.checkpoint(), manifest, name, factory).await
+        plan(source, Reading::Source, manifest, name, factory).await
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reading {
+    Source,
+    DeadLetters,
+}
+
 pub(super) async fn plan(
-    source: Box<dyn Source>,
-    checkpoint: Option<Checkpoint>,
+    mut source: Box<dyn Source>,
+    reading: Reading,
     mut manifest: Manifest,
     name: &str,
     factory: &dyn StepFactory,
 ) -> Result<Step, Problem> {
-    let descriptor = source.descriptor();
+    let tables = PlannedTables::plan(&manifest, factory).await?;
+    let descriptor = &source.descriptor().clone();
     fit_error_policy(&mut manifest, descriptor)?;
     let mut warnings = Vec::new();
     let limits = BatchLimits::new(&manifest.batch, descriptor, &mut warnings);
-    let decoder = FieldDecoder::plan(&manifest, descriptor, factory.declared_fields())?;
+    let declared = factory.declared_fields();
+    let mut decoder = FieldDecoder::plan(&manifest, descriptor, declared, &tables.fields())?;
     let input = decoder.fields();
+    let (joins, lookups) = tables.join(&mut decoder, descriptor)?;
     let mut builder = GraphBuilder {
         source: descriptor,
         factory,
         graph: TransformGraph {
             decoder,
             input_width: input.len(),
+            joins,
             nodes: Vec::new(),
             leaves: Vec::new(),
             errors: manifest.errors.clone(),
             stops_at_failure: manifest.errors.then == Then::Stop && manifest.dead_letter.is_none(),
+            stateful: None,
         },
         routes: Vec::new(),
         destinations: Vec::new(),
+        targets: Vec::new(),
     };
     let key = Key::new("child");
     builder
@@ -68,11 +87,49 @@ pub(super) async fn plan(
     }
     builder.check_outputs_are_read()?;
 
+    let mut fields = StateFields {
+        decoder: &mut builder.graph.decoder,
+        source: descriptor,
+    };
+    let dedupe = manifest
+        .dedupe
+        .as_ref()
+        .map(|it| fields.of_dedupe(it))
+        .transpose()?;
+
     let mut dead_letter = None;
     if let Some(config) = manifest.dead_letter_sink() {
         let sink = builder.dead_letter_sink(config)?;
         let encoder = DeadLetterEncoder::new(name, descriptor, &mut builder.graph.decoder);
         dead_letter = Some((sink, encoder));
+    }
+
+    let (checkpoint, is_redrive) = (factory.checkpoint(), reading == Reading::DeadLetters);
+    let (mut state, mut own_source) = (None, None);
+    if manifest.has_state() {
+        let (metadata, follows_key) = describe_state(&builder.graph.nodes, dedupe.as_ref());
+        own_source = is_redrive.then(|| factory.source()).transpose()?;
+        let changelog = own_source
+            .as_mut()
+            .unwrap_or(&mut source)
+            .keep_state(follows_key)?;
+        let home = (changelog, follows_key);
+        state = Some(StatePlan::new(
+            &manifest,
+            descriptor,
+            checkpoint.as_ref(),
+            home,
+            metadata,
+            is_redrive,
+        )?);
+        builder.graph.stateful = Some(Arc::new(Stateful {
+            step: name.to_owned(),
+            dedupe,
+            targets: builder.targets,
+            has_dead_letters: dead_letter.is_some(),
+            letter_column: dead_letter.as_ref().and_then(|it| it.1.letter_column()),
+            max_lanes: limits.concurrency,
+        }));
     }
 
     let read_options = ReadOptions {
@@ -82,7 +139,8 @@ pub(super) async fn plan(
             .min(rate_limited_prefetch(&manifest.batch)),
         prefetch_bytes: (limits.held_bytes()).filter(|_| manifest.batch.prefetch.is_none()),
         gaps: Default::default(),
-        positions: PositionStore::new(checkpoint),
+        // The checkpoint belongs to the step's own source.
+        positions: PositionStore::new(checkpoint.filter(|_| !is_redrive)),
     };
     Ok(Step {
         manifest,
@@ -93,10 +151,15 @@ pub(super) async fn plan(
         stats: Arc::default(),
         budget: Arc::new(MemoryBudget::new(usize::MAX)),
         graph: Arc::new(ActiveGraph::new(builder.graph)),
+        lookups,
         read_options,
         destinations: builder.destinations,
         dead_letter,
         source,
+        state,
+        state_memory: DEFAULT_STATE_MEMORY,
+        store: None,
+        own_source,
     })
 }
 

@@ -2,7 +2,11 @@
 
 use weir_manifest::{Ack, Count, Key, Manifest, Period, Problem, Stop, Then};
 
-use super::{StepFactory, discovery::discover_source, planner::plan};
+use super::{
+    StepFactory,
+    discovery::discover_source,
+    planner::{Reading, plan},
+};
 use crate::{dead_letter::RedriveSource, step::Step};
 
 /// A redrive also ends after this long without a message, because another consumer may have taken
@@ -32,7 +36,6 @@ impl Step {
             ..Stop::default()
         };
         let source = Box::new(RedriveSource::new(name, original, dead_letters));
-        // The checkpoint belongs to the step's own source.
-        plan(source, None, manifest, name, factory).await
+        plan(source, Reading::DeadLetters, manifest, name, factory).await
     }
 }

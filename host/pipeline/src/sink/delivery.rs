@@ -4,19 +4,23 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use tokio::time::sleep;
-use weir_core::{Disposition, Emitted, Messages, RowFailure};
+use weir_core::{Disposition, Emitted, Messages, RowFailure, records::Records};
 use weir_manifest::Then;
 
-use super::{error_policy::ErrorPolicy, task::SinkHandle};
+use super::{
+    error_policy::ErrorPolicy,
+    refused::{self, RefusedOutput},
+    task::SinkHandle,
+};
 use crate::{
     commit::{DispositionRun, Receipt, Settlement},
     failure::{Failure, Failures},
     stats::Totals,
-    transform::TransformGraph,
+    transform::{NO_MESSAGE, StateOutput, TransformGraph},
 };
 
 /// Each batch logs this many of its failed messages, and counts the rest.
-const LOGGED_FAILURES: usize = 10;
+pub(super) const LOGGED_FAILURES: usize = 10;
 
 /// A sink has failed the step, so the batch stays in the source.
 pub(crate) struct SinkGaveUp;
@@ -35,10 +39,16 @@ pub(super) struct Delivery {
     already_counted: usize,
     /// An `abort` fails the step with this cause, and the whole batch stays in the source.
     pub abort: Option<String>,
+    pub state: Option<StateOutput>,
+    /// The number of records that sinks refused in a step with state.
+    refused_records: usize,
 }
 
 struct PendingWrite {
     refused: BoxFuture<'static, Option<Vec<RowFailure>>>,
+    leaf: usize,
+    /// Only in a step with state.
+    records: Option<Records>,
     origins: Option<Vec<u32>>,
     counts_as_emitted: bool,
 }
@@ -76,18 +86,24 @@ impl Delivery {
             writes: Vec::new(),
             already_counted,
             abort: None,
+            state: None,
+            refused_records: 0,
         }
     }
 
     /// Queues the records at `sink` at once, which keeps the batches in order.
-    pub fn add(&mut self, emitted: Emitted, sink: Option<&SinkHandle>, counts_as_emitted: bool) {
+    pub fn add(&mut self, leaf: usize, emitted: Emitted, sink: Option<&SinkHandle>) {
+        let counts_as_emitted = self.graph.is_first_leaf_of_its_output(leaf);
         let Emitted { records, origins } = emitted;
         match &origins {
-            Some(rows) => (rows.iter()).for_each(|&row| self.has_output[row as usize] = true),
+            Some(rows) => (rows.iter().filter(|&&row| row != NO_MESSAGE))
+                .for_each(|&row| self.has_output[row as usize] = true),
             None => self.has_output.fill(true),
         }
         self.emitted += if counts_as_emitted { records.rows() } else { 0 };
         self.writes.extend(sink.map(|sink| PendingWrite {
+            leaf,
+            records: self.state.is_some().then(|| records.clone()),
             refused: Box::pin(sink.write(records)),
             origins,
             counts_as_emitted,
@@ -96,8 +112,13 @@ impl Delivery {
 
     /// Waits for every sink, and applies `policy` to the failed messages.
     pub async fn finish(mut self, policy: &ErrorPolicy) -> Result<Delivered, SinkGaveUp> {
-        self.await_writes().await?;
+        let refused = self.await_writes().await?;
+        self.refused_records = refused.len();
+        if self.abort.is_none() {
+            self.abort = refused::dispose(refused, &self.messages, &self.graph, policy).await?;
+        }
         if let Some(cause) = self.abort.take() {
+            self.state = None;
             return Ok(self.fail_at(0, cause));
         }
         let failed = self.send_dead_letters(policy).await?;
@@ -125,16 +146,32 @@ impl Delivery {
         Ok(self.into_delivered(count, &failed, disposition))
     }
 
-    async fn await_writes(&mut self) -> Result<(), SinkGaveUp> {
+    /// Fails the messages of refused records or, in a step with state, returns those records.
+    async fn await_writes(&mut self) -> Result<Vec<RefusedOutput>, SinkGaveUp> {
+        let mut outputs = Vec::new();
         for write in std::mem::take(&mut self.writes) {
             let refused = write.refused.await.ok_or(SinkGaveUp)?;
             if write.counts_as_emitted {
                 self.emitted -= refused.len();
             }
+            if let Some(records) = write.records {
+                let origin = |row: usize| write.origins.as_ref().map(|it| it[row]);
+                outputs.extend(refused.into_iter().map(|RowFailure { row, reason }| {
+                    RefusedOutput {
+                        leaf: write.leaf,
+                        record: records.slice(row, 1),
+                        message: origin(row)
+                            .filter(|&it| it != NO_MESSAGE)
+                            .map(|it| it as usize),
+                        reason,
+                    }
+                }));
+                continue;
+            }
             let refused = refused.into_iter().map(Failure::once);
             (self.failures).add_by_origin(refused, write.origins.as_deref(), self.messages.count());
         }
-        Ok(())
+        Ok(outputs)
     }
 
     /// Returns the failed rows that are left without a stored dead letter.
@@ -168,11 +205,14 @@ impl Delivery {
     }
 
     /// Acknowledges the messages before `row`, leaves the rest in the source, and fails the step.
-    fn fail_at(self, row: usize, cause: String) -> Delivered {
-        Delivered {
-            failure: Some(cause),
-            ..self.into_delivered(row, &[], Disposition::Acknowledge)
+    fn fail_at(mut self, mut row: usize, cause: String) -> Delivered {
+        // The changes to the state cannot be divided.
+        if self.state.take_if(|it| it.covered != row).is_some() {
+            row = 0;
         }
+        let mut delivered = self.into_delivered(row, &[], Disposition::Acknowledge);
+        (delivered.failure, delivered.settlement.is_failed) = (Some(cause), true);
+        delivered
     }
 
     /// Gives the first `done` messages their dispositions: `rows` get `disposition`, and the others
@@ -187,20 +227,25 @@ impl Delivery {
         DispositionRun::append(&mut runs, done - next, Disposition::Acknowledge);
 
         let failures = &self.failures.0;
-        let filtered =
-            (0..done).filter(|row| !self.has_output[*row] && !failures.contains_key(row));
+        let is_counted = |row: usize| self.state.as_ref().is_some_and(|it| it.is_counted[row]);
+        let filtered = (0..done).filter(|&row| {
+            !self.has_output[row] && !is_counted(row) && !failures.contains_key(&row)
+        });
         // The message at `done` is the one that fails the step, and it counts as failed too.
         let failed = failures.range(..=done);
         let totals = Totals {
             read: 0,
             emitted: self.emitted as u64,
             filtered: filtered.count() as u64,
-            failed: failed
+            failed: (failed
                 .filter(|(row, _)| **row >= self.already_counted)
-                .count() as u64,
+                .count()
+                + self.refused_records) as u64,
         };
+        let mut settlement = self.receipt.into_settlement(runs);
+        settlement.changes = self.state.map(|it| it.changes);
         Delivered {
-            settlement: self.receipt.into_settlement(runs),
+            settlement,
             output_bytes: self.output_bytes,
             totals,
             processed: done - failures.range(..done).count(),

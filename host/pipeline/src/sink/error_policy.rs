@@ -11,6 +11,7 @@ pub(crate) struct ErrorPolicy {
     pub dead_letter: Option<(SinkHandle, DeadLetterEncoder)>,
     pub errors: Errors,
     pub position_unit: &'static str,
+    pub is_listener: bool,
 }
 
 impl ErrorPolicy {
@@ -18,7 +19,8 @@ impl ErrorPolicy {
     pub fn name_batch(&self, messages: &Messages) -> String {
         match &messages.positions[..] {
             [first, .., last] => format!("{}s {first} to {last}", self.position_unit),
-            _ => self.name(messages, 0),
+            [_] => self.name(messages, 0),
+            [] => "as event time went on".to_owned(),
         }
     }
 

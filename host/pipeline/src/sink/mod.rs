@@ -5,6 +5,7 @@
 
 mod delivery;
 mod error_policy;
+mod refused;
 mod router;
 mod task;
 mod task_set;

@@ -82,6 +82,7 @@ impl Router {
             batch.output_bytes,
             already_counted,
         );
+        delivery.state = output.state;
         for (leaf, emitted) in output.leaves.into_iter().enumerate() {
             let rows = emitted.records.rows();
             if rows == 0 {
@@ -105,7 +106,7 @@ impl Router {
                     None
                 }
             };
-            delivery.add(emitted, sink, graph.is_first_leaf_of_its_output(leaf));
+            delivery.add(leaf, emitted, sink);
         }
         let policy = self.policy.clone();
         let finishing = async move { delivery.finish(&policy).await };

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::mpsc::UnboundedSender, time::Instant};
 use weir_core::{
     Closed, ConnectorError, Messages, ReadOptions, Source, SourceDescriptor, SourceEvent,
-    SourceReader,
+    SourceReader, records::Records,
 };
 use weir_manifest::{Manifest, Period, Stop};
 
@@ -17,10 +17,11 @@ use super::{
     window::ReadWindow,
 };
 use crate::{
-    commit::{CommitStage, Receipt},
+    commit::{CommitEvent, CommitStage, Receipt},
     lifecycle::{Event, Lifecycle, Phase},
     limits::BatchLimits,
     reconnect::{Reconnect, SOURCE},
+    state::{STATE, StateEvent, Turn},
     stats::{Stats, Totals},
     timeouts::{close_in_time, until, with_source_timeout},
 };
@@ -31,8 +32,9 @@ const STABLE_AFTER: Duration = Duration::from_secs(5);
 pub(crate) struct Batch {
     pub messages: Messages,
     pub receipt: Receipt,
-    /// When its first message was read.
-    pub opened: Instant,
+    /// When its first message was read. `None` for a batch that only moves the state's time.
+    pub opened: Option<Instant>,
+    pub turn: Option<Turn>,
 }
 
 pub(crate) struct SourceTask<'a> {
@@ -55,6 +57,7 @@ pub(crate) struct SourceTask<'a> {
     /// Messages that count towards `stop.messages`.
     taken: usize,
     has_read: bool,
+    no_messages: Messages,
 }
 
 impl<'a> SourceTask<'a> {
@@ -86,12 +89,14 @@ impl<'a> SourceTask<'a> {
             commit,
             taken: 0,
             has_read: false,
+            no_messages: Messages::default(),
         }
     }
 
     /// Reconnects as often as needed, and returns once every batch is settled or dropped.
     pub async fn run(mut self, source: &mut dyn Source, options: &ReadOptions) {
         let (lifecycle, stats) = (self.lifecycle, self.stats);
+        self.no_messages.records = Records::empty(&options.fields);
         let (mut last_error, mut down_since) = (None, Instant::now());
         loop {
             let wait = stats.stalls.begin(SOURCE.into(), down_since);
@@ -117,6 +122,10 @@ impl<'a> SourceTask<'a> {
                 down_since = Instant::now();
             }
             self.connection_lost(&error);
+            let rolling_back = lifecycle.run_until(Phase::Overdue, self.commit.roll_back_state());
+            if let Some(Err(error)) = rolling_back.await {
+                self.state_failed(error).ok();
+            }
             last_error = Some(error);
         }
         self.batches = None;
@@ -160,6 +169,13 @@ impl<'a> SourceTask<'a> {
     /// messages may be read, and then handles one event.
     async fn consume(&mut self, mut reader: Box<dyn SourceReader>) -> Result<(), ConnectorError> {
         let lifecycle = self.lifecycle;
+        if let Some(state) = &mut self.commit.state {
+            let connecting = lifecycle.run_until(Phase::Draining, state.connected(&mut *reader));
+            connecting
+                .await
+                .unwrap_or(Ok(()))
+                .or_else(|error| self.state_failed(error))?;
+        }
         // Only time spent ready to read counts as idle.
         let mut idle_since = None;
         // The step is ending, and takes what has already reached its volatile source.
@@ -172,6 +188,15 @@ impl<'a> SourceTask<'a> {
                 && let Some(error) = deferred_error.take()
             {
                 return close_in_time(reader).await.and(Err(error));
+            }
+            if self.batches.is_some()
+                && self
+                    .commit
+                    .state
+                    .as_ref()
+                    .is_some_and(|it| it.has_closed_windows())
+            {
+                self.source_ended(&mut *reader).await?;
             }
             let (messages, bytes) = self.held();
             self.reservation.set(messages, bytes);
@@ -192,6 +217,7 @@ impl<'a> SourceTask<'a> {
             // Emptying goes on until the source ends, or until `stop.messages` is reached.
             let goes_on_emptying = is_emptying && self.remaining() > 0;
             let must_stop = self.batches.is_some() && !goes_on_emptying;
+            let may_tick = self.batches.is_some() && self.batcher.count() == 0 && self.has_run();
 
             tokio::select! {
                 biased;
@@ -206,14 +232,20 @@ impl<'a> SourceTask<'a> {
                 }
                 // There is no room until the sinks have connected, so work it out again then.
                 () = lifecycle.reached(Phase::Running), if !lifecycle.has_reached(Phase::Running) => {}
-                settlement = self.commit.next_settlement() => match settlement {
-                    Some(settlement) => {
+                event = self.commit.next(may_tick) => match event {
+                    CommitEvent::Finished(settlement) => {
                         let before = self.commit.tracker().messages();
                         self.commit.settle_finished(&mut *reader, settlement).await?;
                         self.window.finished(before - self.commit.tracker().messages());
                         self.check_message_limit();
                     }
-                    None => return close(reader, lifecycle).await,
+                    CommitEvent::DispatcherEnded => {
+                        let committing = self.commit.commit_all(&mut *reader);
+                        committing.await.or_else(|error| self.state_failed(error))?;
+                        return close(reader, lifecycle).await;
+                    }
+                    CommitEvent::State(Ok(event)) => self.on_state_event(&mut *reader, event, idle_since).await?,
+                    CommitEvent::State(Err(error)) => self.state_failed(error)?,
                 },
                 () = budget_freed, if is_over_budget => {}
                 () = until(next_allowed) => {}
@@ -222,13 +254,25 @@ impl<'a> SourceTask<'a> {
                     Ok(SourceEvent::Messages(messages)) => {
                         idle_since = None;
                         self.reconnect.reset_backoff();
+                        if let Some(state) = &mut self.commit.state {
+                            state.observe(&*reader, None, &messages);
+                        }
                         self.accept(&mut *reader, messages).await?;
                     }
-                    Ok(SourceEvent::Revoking | SourceEvent::Assigned(_) | SourceEvent::Releasing(_)) => self.end_batch(&mut *reader).await?,
-                    Ok(SourceEvent::End) => {
-                        lifecycle.send(Event::Exhausted("the source ended".to_owned()));
-                        self.end_reading(&mut *reader).await?;
+                    Ok(SourceEvent::Revoking) => self.end_batch(&mut *reader).await?,
+                    Ok(SourceEvent::Assigned(shards)) => {
+                        self.commit.state.iter_mut().for_each(|it| it.assigned(&shards));
                     }
+                    Ok(SourceEvent::Releasing(shards)) => {
+                        self.end_batch(&mut *reader).await?;
+                        self.commit.state.iter_mut().for_each(|it| it.releasing(&shards));
+                    }
+                    // A source that was told to stop has not ended, so its windows stay open.
+                    Ok(SourceEvent::End) if self.commit.state.is_some() && !is_emptying => {
+                        self.end_batch(&mut *reader).await?;
+                        self.commit.state.iter_mut().for_each(|it| it.source_ended());
+                    }
+                    Ok(SourceEvent::End) => self.source_ended(&mut *reader).await?,
                     // Keep the connection, since earlier messages can perhaps still be settled.
                     Err(error @ (ConnectorError::Permanent(_) | ConnectorError::NeedsOperator(_))) => {
                         lifecycle.send(Event::ConnectorFailed(error.context(SOURCE)));
@@ -252,6 +296,49 @@ impl<'a> SourceTask<'a> {
         }
     }
 
+    async fn on_state_event(
+        &mut self,
+        reader: &mut dyn SourceReader,
+        event: StateEvent,
+        idle_since: Option<Instant>,
+    ) -> Result<(), ConnectorError> {
+        match event {
+            StateEvent::Tick | StateEvent::Observe => {
+                let nothing = self.no_messages.clone();
+                self.commit
+                    .state
+                    .iter_mut()
+                    .for_each(|it| it.observe(reader, idle_since, &nothing));
+                if matches!(event, StateEvent::Tick) {
+                    self.dispatch(nothing);
+                }
+            }
+            StateEvent::CommitStarted => self.commit.commit_started(),
+            StateEvent::Committed => {
+                self.commit.committed(reader).await?;
+                self.check_message_limit();
+            }
+            StateEvent::ShardOpened => {}
+        }
+        Ok(())
+    }
+
+    /// Returns an error that reconnecting may fix. Any other fails the step.
+    fn state_failed(&self, error: ConnectorError) -> Result<(), ConnectorError> {
+        if let ConnectorError::Transient(_) | ConnectorError::LoginRefused(_) = error {
+            return Err(error);
+        }
+        self.lifecycle
+            .send(Event::ConnectorFailed(error.context(STATE)));
+        Ok(())
+    }
+
+    async fn source_ended(&mut self, reader: &mut dyn SourceReader) -> Result<(), ConnectorError> {
+        self.lifecycle
+            .send(Event::Exhausted("the source ended".to_owned()));
+        self.end_reading(reader).await
+    }
+
     fn has_run(&self) -> bool {
         self.lifecycle.get(|state| state.has_run)
     }
@@ -259,13 +346,16 @@ impl<'a> SourceTask<'a> {
     /// How many messages may be read while the step holds `messages` of `bytes` in all.
     fn room(&self, messages: usize, bytes: usize) -> usize {
         let is_full = self.limits.held_bytes().is_some_and(|max| bytes >= max);
-        if self.batches.is_none() || !self.has_run() || is_full {
+        let waits_for_state = self.commit.state.as_ref().is_some_and(|it| !it.may_read());
+        if self.batches.is_none() || !self.has_run() || is_full || waits_for_state {
             return 0;
         }
         let room = (self.window.size().saturating_sub(messages)).min(self.remaining());
         match (self.descriptor.transactional, self.batcher.count()) {
             (false, _) => room,
             (true, 0) if self.commit.tracker().batches() >= self.limits.held_batches() => 0,
+            // Each transaction that waits for a commit of the state keeps its connection too.
+            (true, 0) if self.commit.awaiting_commit() > 0 => 0,
             (true, batched) => room.min(self.limits.size - batched),
         }
     }
@@ -284,7 +374,7 @@ impl<'a> SourceTask<'a> {
     fn held(&self) -> (usize, usize) {
         let in_flight = self.commit.tracker();
         (
-            in_flight.messages() + self.batcher.count(),
+            in_flight.messages() + self.batcher.count() + self.commit.awaiting_commit(),
             in_flight.bytes() + self.batcher.bytes(),
         )
     }
@@ -371,8 +461,9 @@ impl<'a> SourceTask<'a> {
     fn dispatch(&mut self, messages: Messages) {
         let batch = Batch {
             receipt: self.commit.track(&messages),
+            opened: (messages.count() > 0).then_some(self.opened),
+            turn: self.commit.state.as_mut().map(|it| it.next_turn()),
             messages,
-            opened: self.opened,
         };
         // If the dispatcher has ended, the receipt is dropped and the batch stays in the source.
         if let Some(batches) = &self.batches {

@@ -3,7 +3,7 @@
 use std::{
     fmt, future,
     pin::pin,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
     time::{Duration, Instant},
 };
 
@@ -14,14 +14,16 @@ use tokio::{
     time::timeout,
 };
 use weir_core::{
-    SourceBacklog, lock,
+    ShardId, SourceBacklog, lock,
     records::{Field, Records},
 };
+use weir_state::Store;
 
 use super::{
     meter::{Meter, Sample},
     repeated::RepeatedFailures,
     stall::{Stall, StallDetector},
+    state::StateStats,
 };
 
 /// The upper bounds of [`StatsSnapshot::latency`], in seconds.
@@ -40,6 +42,7 @@ pub struct Stats {
     counters: Mutex<StatsSnapshot>,
     meter: Mutex<Meter>,
     source_backlog: Mutex<Option<Arc<dyn SourceBacklog>>>,
+    store: Mutex<Option<Weak<dyn Store>>>,
     tap: broadcast::Sender<Arc<TapSample>>,
     changed: Arc<Notify>,
     pub(crate) repeated_failures: RepeatedFailures,
@@ -66,6 +69,8 @@ pub struct StatsSnapshot {
     /// no upper bound.
     pub latency: [u64; LATENCY_BOUNDS.len() + 1],
     pub latency_sum: Duration,
+    /// `None` for a step without keyed state.
+    pub state: Option<StateStats>,
 }
 
 /// Records on their way into the step's child, or out of a child.
@@ -101,6 +106,7 @@ impl Stats {
             counters: Mutex::default(),
             meter: Mutex::default(),
             source_backlog: Mutex::default(),
+            store: Mutex::default(),
             tap: broadcast::Sender::new(TAP_BACKLOG),
             changed,
             repeated_failures: RepeatedFailures::default(),
@@ -134,6 +140,33 @@ impl Stats {
 
     pub fn stall(&self) -> Option<Stall> {
         self.stalls.stall()
+    }
+
+    /// The committed state of a running step. The step cannot start again while this is held.
+    pub fn store(&self) -> Option<Arc<dyn Store>> {
+        lock(&self.store).as_ref()?.upgrade()
+    }
+
+    pub(crate) fn set_store(&self, store: &Arc<dyn Store>) {
+        *lock(&self.store) = Some(Arc::downgrade(store));
+        self.update_state(|it| it.restores.clear());
+    }
+
+    pub(crate) fn update_state(&self, update: impl FnOnce(&mut StateStats)) {
+        let mut counters = lock(&self.counters);
+        let state = counters.state.get_or_insert_default();
+        let before = state.clone();
+        update(state);
+        if *state != before {
+            self.changed.notify_one();
+        }
+    }
+
+    pub(crate) fn add_restored(&self, shard: ShardId, done: u64, remaining: u64) {
+        self.update_state(|state| {
+            let progress = state.restores.entry(shard).or_default();
+            (progress.done, progress.remaining) = (progress.done + done, remaining);
+        });
     }
 
     pub(crate) fn add_gap(&self, missed: u64) {

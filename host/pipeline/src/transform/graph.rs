@@ -2,6 +2,8 @@
 //!
 //! Nothing is delivered until all children are done, so a batch that fails here leaves no trace.
 
+use std::sync::Arc;
+
 use arrow_array::UInt32Array;
 use tokio::time::Instant;
 use weir_core::{
@@ -14,9 +16,12 @@ use weir_manifest::Errors;
 use super::{
     node::{Edge, Node},
     retry::run_with_retries,
+    state_config::Stateful,
 };
 use crate::{
     failure::{Failure, Failures},
+    lookup::Join,
+    state::StateChanges,
     stats::{Stats, TapSample},
 };
 
@@ -25,6 +30,8 @@ pub(crate) struct TransformGraph {
     /// Its first `input_width` columns are the input of the step's own child. The rest are for `keep`.
     pub decoder: FieldDecoder,
     pub input_width: usize,
+    /// One for each `[[lookup]]`, in order.
+    pub joins: Vec<Join>,
     /// The step's own child first. Each node comes after the one that feeds it.
     pub nodes: Vec<Node>,
     /// One for each downstream that is not a child.
@@ -32,6 +39,7 @@ pub(crate) struct TransformGraph {
     pub errors: Errors,
     /// A failed message ends the step, so no later message may be delivered.
     pub stops_at_failure: bool,
+    pub stateful: Option<Arc<Stateful>>,
 }
 
 #[derive(Debug, Default)]
@@ -40,12 +48,26 @@ pub(crate) struct GraphOutput {
     pub leaves: Vec<Emitted>,
     pub failures: Failures,
     pub stop: Option<String>,
+    pub state: Option<StateOutput>,
+}
+
+/// What a batch of a step with state has, beside its records.
+#[derive(Debug)]
+pub(crate) struct StateOutput {
+    pub changes: StateChanges,
+    /// The changes are those of this many messages, from the first.
+    pub covered: usize,
+    /// Whether a keyed child has taken each message.
+    pub is_counted: Vec<bool>,
 }
 
 impl TransformGraph {
-    /// An error fails the step and leaves the whole batch in the source.
-    pub async fn process(&self, messages: &Messages, stats: &Stats) -> Result<GraphOutput, String> {
-        let (decoded, undecodable) = self.decoder.decode(&messages.records);
+    /// Decodes a batch and adds the lookups' values. Also returns the messages that have failed.
+    pub fn decode(&self, messages: &Messages) -> (Decoded, Failures) {
+        let (mut decoded, mut undecodable) = self.decoder.decode(&messages.records);
+        for join in &self.joins {
+            join.apply(&mut decoded, &mut undecodable);
+        }
         let mut failures = Failures::default();
         let invalid = messages.defects.iter().cloned().chain(undecodable);
         failures.add(
@@ -53,6 +75,12 @@ impl TransformGraph {
                 .chain(expired(&messages.deadlines))
                 .map(Failure::once),
         );
+        (decoded, failures)
+    }
+
+    /// An error fails the step and leaves the whole batch in the source.
+    pub async fn process(&self, messages: &Messages, stats: &Stats) -> Result<GraphOutput, String> {
+        let (decoded, mut failures) = self.decode(messages);
         loop {
             let rows = self.rows_to_run(&decoded, &failures);
             stats.send_to_taps(|| vec![self.tap_input(&decoded.records, &rows)]);
@@ -67,7 +95,9 @@ impl TransformGraph {
                 if self.may_aggregate_failed_rows(&decoded, &leaves) {
                     continue;
                 }
-                leaves.iter_mut().for_each(|leaf| retain(leaf, &allowed));
+                leaves
+                    .iter_mut()
+                    .for_each(|leaf| leaf.retain(|row| allowed.binary_search(&row).is_ok()));
             }
             if let Some(message_of_row) = decoded.message_of_row.as_deref() {
                 leaves = leaves
@@ -79,6 +109,7 @@ impl TransformGraph {
                 leaves,
                 failures,
                 stop,
+                state: None,
             });
         }
     }
@@ -105,12 +136,21 @@ impl TransformGraph {
     }
 
     fn may_aggregate_failed_rows(&self, decoded: &Decoded, leaves: &[Emitted]) -> bool {
-        // A child leaves the rows that it refuses out of its own aggregates. It cannot know about
-        // another child's refusals, or about other rows of the same message.
-        let trusted =
-            self.nodes.len() == 1 && !self.stops_at_failure && decoded.message_of_row.is_none();
         let is_aggregate = |leaf: &Emitted| leaf.origins.is_none() && leaf.records.rows() > 0;
-        !trusted && leaves.iter().any(is_aggregate)
+        !self.trusts_aggregates(decoded) && leaves.iter().any(is_aggregate)
+    }
+
+    /// A child leaves the rows that it refuses out of its own aggregates. It cannot know about
+    /// another child's refusals, or about other rows of the same message.
+    pub(super) fn trusts_aggregates(&self, decoded: &Decoded) -> bool {
+        self.nodes.len() == 1 && !self.stops_at_failure && decoded.message_of_row.is_none()
+    }
+
+    /// The node itself if it is keyed, or else the nearest keyed one that feeds it.
+    pub fn last_keyed(&self, node: usize) -> Option<usize> {
+        let mut chain =
+            std::iter::successors(Some(node), |&it| Some(self.nodes[it].edge.as_ref()?.node));
+        chain.find(|&it| self.nodes[it].keyed.is_some())
     }
 
     /// Runs every child on `rows` of the batch, which was decoded from `count` messages. Returns
@@ -171,7 +211,7 @@ impl TransformGraph {
         })
     }
 
-    fn tap_input(&self, decoded: &Records, rows: &[u32]) -> TapSample {
+    pub(super) fn tap_input(&self, decoded: &Records, rows: &[u32]) -> TapSample {
         TapSample {
             output: None,
             fields: self.decoder.fields()[..self.input_width].to_vec(),
@@ -179,7 +219,7 @@ impl TransformGraph {
         }
     }
 
-    fn tap_outputs(&self, emitted: &[Vec<Emitted>]) -> Vec<TapSample> {
+    pub(super) fn tap_outputs(&self, emitted: &[Vec<Emitted>]) -> Vec<TapSample> {
         let tapped = self.outputs().map(|(name, node, index, output)| TapSample {
             output: Some(name),
             fields: output.fields.clone(),
@@ -188,7 +228,7 @@ impl TransformGraph {
         tapped.filter(|it| it.records.rows() > 0).collect()
     }
 
-    fn first_input(&self, decoded: &Records, rows: &[u32]) -> Emitted {
+    pub(super) fn first_input(&self, decoded: &Records, rows: &[u32]) -> Emitted {
         let columns = decoded.columns()[..self.input_width].to_vec();
         let all = Records::new(decoded.rows(), columns);
         Emitted {
@@ -208,19 +248,32 @@ impl TransformGraph {
         decoded: &Records,
     ) -> Result<Emitted, String> {
         let Emitted { records, origins } = outputs[edge.node][edge.output].clone();
-        if edge.kept.is_empty() || records.rows() == 0 {
-            return Ok(Emitted { records, origins });
-        }
-        let kept: Vec<&Column> = edge.kept.iter().map(|&at| &decoded.columns()[at]).collect();
-        let indices = match &origins {
+        let rows = || match &origins {
             Some(origins) => UInt32Array::from(origins.clone()),
             None => UInt32Array::new_null(records.rows()),
         };
+        let records = self.with_kept(edge, &records, rows, decoded)?;
+        Ok(Emitted { records, origins })
+    }
+
+    /// Appends the edge's `keep` fields to `records`. `rows` gives each record's row of `decoded`.
+    pub(super) fn with_kept(
+        &self,
+        edge: &Edge,
+        records: &Records,
+        rows: impl FnOnce() -> UInt32Array,
+        decoded: &Records,
+    ) -> Result<Records, String> {
+        if edge.kept.is_empty() || records.rows() == 0 {
+            return Ok(records.clone());
+        }
+        let kept: Vec<&Column> = edge.kept.iter().map(|&at| &decoded.columns()[at]).collect();
+        let indices = rows();
 
         // A child chooses the origins, and could have one large message copied a million times.
         let node = &self.nodes[edge.node];
         let budget = node.max_result.0 + decoded.bytes();
-        let rows = indices.values().iter().map(|&row| row as usize);
+        let rows = indices.iter().flatten().map(|row| row as usize);
         let mut sizes = rows.flat_map(|row| kept.iter().map(move |it| it.bytes(row..row + 1)));
         if sizes.try_fold(budget, usize::checked_sub).is_none() {
             return Err(format!(
@@ -228,22 +281,10 @@ impl TransformGraph {
                 node.name, node.max_result
             ));
         }
-        let records = records.with_columns(kept.iter().map(|column| column.take(&indices)));
-        Ok(Emitted { records, origins })
+        Ok(records
+            .clone()
+            .with_columns(kept.iter().map(|column| column.take(&indices))))
     }
-}
-
-/// Keeps the records that came from `rows`, which are sorted.
-fn retain(emitted: &mut Emitted, rows: &[u32]) {
-    let Some(origins) = &mut emitted.origins else {
-        return;
-    };
-    let (records, kept): (Vec<u32>, Vec<u32>) = (0..)
-        .zip(origins.iter())
-        .filter(|(_, row)| rows.binary_search(row).is_ok())
-        .unzip();
-    emitted.records = emitted.records.take(&records);
-    *origins = kept;
 }
 
 fn expired(deadlines: &[Instant]) -> impl Iterator<Item = RowFailure> {

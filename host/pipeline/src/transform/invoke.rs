@@ -10,7 +10,7 @@ use super::{node::Node, sizing::Speed};
 
 /// A search in which no run has worked gives up after this many rows, unless `max_crashes` is 0 or
 /// higher than this. A child that always hangs would take hours over a whole batch.
-const MAX_ROWS_WITHOUT_SUCCESS: usize = 16;
+pub(super) const MAX_ROWS_WITHOUT_SUCCESS: usize = 16;
 
 /// When a batch is run in parts, their results may total this many times `max_result`.
 const PARTS_ALLOWANCE: usize = 4;
@@ -237,8 +237,7 @@ impl Invocation<'_> {
         let input = subset.as_ref().unwrap_or(all);
         match self.node.child.transform(input, kind).await {
             Ok(outcome) => {
-                self.node.health.has_worked.store(true, Relaxed);
-                self.node.health.crashes.store(0, Relaxed);
+                self.node.health.worked();
                 Ok(Ok(match subset {
                     Some(_) => outcome.map_origins(rows),
                     None => outcome,

@@ -2,13 +2,13 @@
 
 use std::sync::{
     Arc, Mutex,
-    atomic::{AtomicBool, AtomicUsize},
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
 use weir_core::Child;
 use weir_manifest::{Period, Size};
 
-use super::sizing::SizeLimit;
+use super::{sizing::SizeLimit, state_config::KeyedNode};
 
 #[derive(Clone)]
 pub(crate) struct Node {
@@ -19,6 +19,7 @@ pub(crate) struct Node {
     pub health: Arc<Health>,
     /// Its input. `None` for the step's own child, which gets the decoded messages.
     pub edge: Option<Edge>,
+    pub keyed: Option<Arc<KeyedNode>>,
 }
 
 /// An output of a node, and the decoded columns that `keep` appends to it.
@@ -37,4 +38,11 @@ pub(crate) struct Health {
     /// The messages that it has crashed on since it last worked.
     pub(super) crashes: AtomicUsize,
     pub(super) size: Mutex<SizeLimit>,
+}
+
+impl Health {
+    pub(super) fn worked(&self) {
+        self.has_worked.store(true, Relaxed);
+        self.crashes.store(0, Relaxed);
+    }
 }

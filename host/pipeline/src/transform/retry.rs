@@ -33,14 +33,7 @@ pub(crate) async fn run_with_retries(
     let (mut failures, mut stop) = (Vec::new(), None);
     let mut fail = |row: u32, what: String, attempts: usize| {
         let reason = format!("child `{}` {what}", node.name);
-        failures.push((
-            row as usize,
-            Failure {
-                reason,
-                attempts,
-                node: index,
-            },
-        ));
+        failures.push((row as usize, Failure::of_child(index, reason, attempts)));
     };
     let mut pending: Vec<u32> = (0..input.records.rows() as u32).collect();
     let mut waits = exponential_backoff(errors.backoff.0, MAX_BACKOFF);

@@ -10,8 +10,9 @@ use super::{
     active_graph::ActiveGraph,
     concurrency::{ConcurrencyLimiter, Permit},
     graph::{GraphOutput, TransformGraph},
+    stateful,
 };
-use crate::{commit::Receipt, stats::Stats};
+use crate::{commit::Receipt, state::Turn, stats::Stats};
 
 pub(crate) struct TransformStage {
     graph: Arc<ActiveGraph>,
@@ -69,7 +70,7 @@ impl TransformStage {
         self.running.len() < self.limiter.capacity
     }
 
-    pub fn start(&mut self, messages: Messages, receipt: Receipt) {
+    pub fn start(&mut self, messages: Messages, receipt: Receipt, turn: Option<Turn>) {
         let (graph, stats) = (self.graph.clone(), self.stats.clone());
         let permit = self.limiter.acquire(receipt.sequence());
         let work = async move {
@@ -77,7 +78,13 @@ impl TransformStage {
                 return TransformEvent::Cancelled(receipt.sequence());
             };
             let graph = graph.current();
-            let output = stats.timed(graph.process(&messages, &stats)).await;
+            let output = match graph.stateful.as_deref().zip(turn) {
+                Some((config, turn)) => {
+                    let processing = stateful::process(&graph, config, &messages, turn, &stats);
+                    stats.timed(Box::pin(processing)).await
+                }
+                None => stats.timed(graph.process(&messages, &stats)).await,
+            };
             let is_plain = |it: &GraphOutput| it.stop.is_none() && it.failures.0.is_empty();
             let permit = (!output.as_ref().is_ok_and(is_plain)).then_some(permit);
             let leaves = output.iter().flat_map(|it| &it.leaves);

@@ -10,6 +10,7 @@ mod fields;
 mod flow;
 mod harness;
 mod isolation;
+mod keyed;
 mod outages;
 mod rate;
 mod registry;
