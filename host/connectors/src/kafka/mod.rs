@@ -47,6 +47,9 @@
 //!   runs. Offsets that cannot be committed pass to the next connection in a `CarryOver`.
 //! - **A gap** before a polled record, which makes the poller wake the commit thread.
 //!
+//! A source that keeps a step's state takes steps 2 to 5 too, but joins its group and commits as
+//! `state/mod.rs` describes.
+//!
 //! # From a record to its delivery report
 //!
 //! `KafkaSink::connect` (`sink.rs`) opens a `TopicWriter` (`producer/writer.rs`). Its `write`
@@ -62,5 +65,7 @@ mod fields;
 mod producer;
 mod sink;
 mod source;
+mod state;
+mod table;
 
 pub(crate) use config::{KafkaSinkConfig, KafkaSourceConfig};

@@ -2,7 +2,8 @@
 
 use async_trait::async_trait;
 use weir_core::{
-    ConnectorError, ReadOptions, RowFailure, Source, SourceDescriptor, SourceReader,
+    ChangelogAccess, ChangelogInfo, ConnectorError, OpenChangelog, ReadOptions, RowFailure, Source,
+    SourceDescriptor, SourceReader,
     records::{Field, Records},
 };
 use weir_manifest::{Constant, Key, Problem, Start};
@@ -12,6 +13,7 @@ use super::{
     config::ClusterKeys,
     consumer::{ConsumerGroup, GroupReader, TopicSelection},
     fields,
+    state::{self, StateReader, StatefulGroup},
 };
 use crate::common::BuildContext;
 
@@ -44,6 +46,11 @@ pub(super) struct ConsumerOptions {
 pub(super) struct KafkaSource {
     descriptor: SourceDescriptor,
     group: ConsumerGroup,
+    /// Takes the place of `group` for a step with state.
+    stateful: Option<StatefulGroup>,
+    tenant: Option<String>,
+    /// The source's place in the manifest.
+    key: Key,
 }
 
 impl KafkaSource {
@@ -99,9 +106,16 @@ impl KafkaSource {
             start: options.start,
             is_classic,
             is_redrive: options.is_redrive,
+            keeps_state: false,
             carry_over: Default::default(),
         };
-        Ok(Self { descriptor, group })
+        Ok(Self {
+            descriptor,
+            group,
+            stateful: None,
+            tenant: context.tenant.map(str::to_owned),
+            key: key.clone(),
+        })
     }
 }
 
@@ -115,10 +129,35 @@ impl Source for KafkaSource {
         &mut self,
         options: &ReadOptions,
     ) -> Result<Box<dyn SourceReader>, ConnectorError> {
-        let reader = GroupReader::connect(self.group.clone(), options).await?;
+        if let Some(stateful) = &mut self.stateful {
+            return Ok(Box::new(StateReader::connect(stateful, options).await?));
+        }
+        let group = self.group.clone();
+        let reader = GroupReader::connect(options, move |link| group.run(link)).await?;
         // From now on, a partition without an offset is newer than the step, so it is read whole.
         self.group.start = Start::Earliest;
         Ok(Box::new(reader))
+    }
+
+    fn keep_state(&mut self, follows_key: bool) -> Result<Option<ChangelogInfo>, Problem> {
+        if self.group.is_redrive {
+            return Ok(None);
+        }
+        let tenant = self.tenant.as_deref();
+        let stateful = StatefulGroup::plan(&self.group, tenant, follows_key, &self.key)?;
+        // Offsets are committed only together with state.
+        self.descriptor.settles_after_error = false;
+        Ok(Some(self.stateful.insert(stateful).info()))
+    }
+
+    async fn open_changelog(
+        &mut self,
+        access: ChangelogAccess,
+    ) -> Result<Option<OpenChangelog>, ConnectorError> {
+        match &self.stateful {
+            Some(stateful) => state::open_changelog(stateful, access).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     fn restore_fields(&self, stored: &Records, fields: &[Field]) -> (Records, Vec<RowFailure>) {

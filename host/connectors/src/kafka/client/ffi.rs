@@ -45,6 +45,7 @@ pub(crate) struct TopicDescription {
     /// `None` from a broker older than Kafka 2.8.
     pub id: Option<TopicId>,
     pub is_internal: bool,
+    pub partitions: u32,
     authorized_operations: Vec<u32>,
 }
 
@@ -52,6 +53,7 @@ pub(crate) struct TopicDescription {
 pub(crate) enum AclOperation {
     Read = c::rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_READ as isize,
     Write = c::rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_WRITE as isize,
+    DescribeConfigs = c::rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_DESCRIBE_CONFIGS as isize,
 }
 
 impl TopicDescription {
@@ -168,7 +170,8 @@ unsafe fn topic(description: *const c::rd_kafka_TopicDescription_t) -> TopicDesc
         let id = c::rd_kafka_TopicDescription_topic_id(description);
         let high = c::rd_kafka_Uuid_most_significant_bits(id) as u64;
         let low = c::rd_kafka_Uuid_least_significant_bits(id) as u64;
-        let mut count = 0;
+        let (mut count, mut partitions) = (0, 0);
+        c::rd_kafka_TopicDescription_partitions(description, &mut partitions);
         let authorized_operations =
             c::rd_kafka_TopicDescription_authorized_operations(description, &mut count);
         TopicDescription {
@@ -176,6 +179,7 @@ unsafe fn topic(description: *const c::rd_kafka_TopicDescription_t) -> TopicDesc
             error: check(error).err(),
             id: Some((u128::from(high) << 64) | u128::from(low)).filter(|&id| id != 0),
             is_internal: c::rd_kafka_TopicDescription_is_internal(description) != 0,
+            partitions: partitions as u32,
             authorized_operations: array(authorized_operations.cast::<u32>(), count).to_vec(),
         }
     }
@@ -243,17 +247,17 @@ pub(crate) fn is_drained<C: ClientContext>(client: &Client<C>) -> bool {
     }
 }
 
-/// False once the consumer has told its group that it is leaving.
-pub(crate) fn has_member_id<C: ClientContext>(client: &Client<C>) -> bool {
+/// Empty before the consumer has joined its group, and once it has left or was expelled.
+pub(crate) fn member_id<C: ClientContext>(client: &Client<C>) -> String {
     // SAFETY: the id is null, or a C string that is ours to free.
     unsafe {
         let id = c::rd_kafka_memberid(client.native_ptr());
         if id.is_null() {
-            return false;
+            return String::new();
         }
-        let has_one = *id != 0;
+        let text = CStr::from_ptr(id).to_string_lossy().into_owned();
         c::rd_kafka_mem_free(client.native_ptr(), id.cast());
-        has_one
+        text
     }
 }
 
@@ -266,10 +270,11 @@ pub(crate) struct PlainRecord<'a> {
 }
 
 /// Queues copies of the records, in order, and returns the result for each. This looks up the
-/// topic, takes its lock and reads the clock once for all of them.
+/// topic, takes its lock and reads the clock once for all of them. A `partition` must exist.
 pub(crate) fn produce<'a, C: ProducerContext<DeliveryOpaque = usize>>(
     client: &Client<C>,
     topic: &str,
+    partition: Option<i32>,
     records: impl Iterator<Item = PlainRecord<'a>>,
 ) -> Vec<Result<(), Code>> {
     let pointer =
@@ -297,8 +302,8 @@ pub(crate) fn produce<'a, C: ProducerContext<DeliveryOpaque = usize>>(
         if topic.0.is_null() {
             return vec![Err(c::rd_kafka_last_error().into()); messages.len()];
         }
-        let flags = c::RD_KAFKA_MSG_F_COPY;
-        c::rd_kafka_produce_batch(topic.0, ANY_PARTITION, flags, messages.as_mut_ptr(), count);
+        let (partition, flags) = (partition.unwrap_or(ANY_PARTITION), c::RD_KAFKA_MSG_F_COPY);
+        c::rd_kafka_produce_batch(topic.0, partition, flags, messages.as_mut_ptr(), count);
     }
     messages.iter().map(|it| check(it.err)).collect()
 }

@@ -5,6 +5,9 @@ use weir_core::{ConnectorError, records::Value};
 
 use super::{errors::denied, ffi::AclOperation};
 
+/// Ends the name of every topic that holds a step's state.
+pub(crate) const CHANGELOG_SUFFIX: &str = ".weir-state";
+
 /// Validates a topic's name. An error completes a sentence about the value.
 pub(crate) fn topic_name(value: Value<'_>) -> Result<String, String> {
     let is_legal = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);

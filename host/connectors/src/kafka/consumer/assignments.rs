@@ -21,6 +21,11 @@ pub(crate) struct Assignment {
     pub name: Arc<str>,
 }
 
+/// A step's state stores this name, so it must never change.
+pub(crate) fn partition_name(topic: &str, partition: i32) -> Arc<str> {
+    format!("`{topic}` partition {partition}").into()
+}
+
 /// The offset that one message lets its partition commit, once it is settled.
 #[derive(Clone, Copy)]
 pub(crate) struct MessageOffset {
@@ -48,6 +53,8 @@ pub(crate) struct GroupState {
     pub uncommitted: Uncommitted,
     /// The id that each topic had when this client first saw it.
     pub topic_ids: HashMap<String, Option<TopicId>>,
+    /// The most partitions that each topic has been seen with.
+    pub partition_counts: HashMap<String, u32>,
     /// How many rebalances there have been.
     pub rebalances: u64,
     /// The consumer is waiting for the group to assign partitions.
@@ -68,13 +75,22 @@ pub(crate) struct AssignedPartition {
     pub fetching: Option<i64>,
 }
 
+impl AssignedPartition {
+    /// Whether records have been polled that the pipeline has not read.
+    pub fn has_unread(&self) -> bool {
+        self.offsets.unsettled() > self.read_unsettled
+    }
+}
+
 impl GroupState {
-    pub fn add(&mut self, topic: &str, partition: i32, offsets: PartitionOffsets) {
+    /// Returns the id of the new assignment.
+    pub fn add(&mut self, topic: &str, partition: i32, offsets: PartitionOffsets) -> u32 {
+        let id = self.next_id;
         let assignment = Assignment {
-            id: self.next_id,
+            id,
             topic: topic.to_owned(),
             partition,
-            name: format!("`{topic}` partition {partition}").into(),
+            name: partition_name(topic, partition),
         };
         let assigned = AssignedPartition {
             assignment,
@@ -83,8 +99,9 @@ impl GroupState {
             is_revoking: false,
             fetching: None,
         };
-        self.assigned.insert(self.next_id, assigned);
-        self.next_id = self.next_id.wrapping_add(1);
+        self.assigned.insert(id, assigned);
+        self.next_id = id.wrapping_add(1);
+        id
     }
 
     /// Counts `count` more messages as read by the pipeline. Returns false, and counts nothing, if

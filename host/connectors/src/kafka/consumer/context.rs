@@ -48,6 +48,10 @@ pub(crate) struct GroupContext {
     state: Mutex<GroupState>,
     /// Held during a commit, so that commits stay in order and none outlives its assignment.
     pub commit_lock: Mutex<()>,
+    /// The consumer is the fetcher of `state/`. It joins no group, and never goes back in a log.
+    pub keeps_state: bool,
+    /// Why such a consumer cannot go on from its offsets.
+    pub discontinuity: OnceLock<String>,
 }
 
 impl GroupContext {
@@ -56,6 +60,7 @@ impl GroupContext {
         rebalance_timeout: Duration,
         gaps: GapReporter,
         closed: CancellationToken,
+        keeps_state: bool,
     ) -> Self {
         Self {
             errors: ClientErrors::new("the source", &cluster.allow_list),
@@ -67,6 +72,8 @@ impl GroupContext {
             revoking: Notify::new(),
             state: Mutex::default(),
             commit_lock: Mutex::default(),
+            keeps_state,
+            discontinuity: OnceLock::new(),
         }
     }
 
@@ -172,6 +179,14 @@ impl GroupContext {
 
     fn report(&self, gap: Option<Gap>, assignment: &Assignment) -> bool {
         let name = &assignment.name;
+        if let (Some(Gap::Truncated(offsets)), true) = (&gap, self.keeps_state) {
+            let cause = format!(
+                "the state holds the records before offset {} of {name}, but that log has been cut \
+                 or replaced, and the group's offset must be moved back",
+                offsets.end
+            );
+            return self.discontinuity.set(cause).is_ok();
+        }
         (gap.map(|gap| self.gaps.report(gap.missed(), &gap.describe(name)))).is_some()
     }
 
@@ -179,7 +194,10 @@ impl GroupContext {
     /// offsets and leader epochs of the deleted topic.
     pub fn check_topic_ids(&self, topics: &[TopicDescription]) -> Result<(), ConnectorError> {
         let (mut state, mut result) = (self.state(), Ok(()));
-        for TopicDescription { name, id, .. } in topics.iter().filter(|it| it.error.is_none()) {
+        for topic in topics.iter().filter(|it| it.error.is_none()) {
+            let TopicDescription { name, id, .. } = topic;
+            let count = state.partition_counts.entry(name.clone()).or_default();
+            *count = topic.partitions.max(*count);
             let known = state.topic_ids.entry(name.clone()).or_default();
             if id.is_some_and(|id| *known.get_or_insert(id) != id) {
                 state.assigned.retain(|_, it| it.assignment.topic != *name);
@@ -193,6 +211,10 @@ impl GroupContext {
     }
 
     pub fn report_replaced(&self, topic: &str) {
+        if self.keeps_state {
+            let cause = format!("topic `{topic}` was deleted and created again");
+            return drop(self.discontinuity.set(cause));
+        }
         let what = format!(
             "topic `{topic}` was deleted, with any records not yet read, and created again; the new \
              one is read from its start"

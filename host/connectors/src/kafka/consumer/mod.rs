@@ -13,4 +13,17 @@ mod selection;
 mod session;
 mod subscription;
 
-pub(super) use self::{reader::GroupReader, selection::TopicSelection, session::ConsumerGroup};
+pub(super) use self::{
+    assignments::{Assignment, partition_name},
+    chunk::ChunkBuilder,
+    commit::CLOSING_REBALANCE_TIMEOUT,
+    context::{GroupContext, KafkaConsumer},
+    offset_store::{OffsetCommit, OffsetStore},
+    partition::PartitionOffsets,
+    poller::{JOIN_WARNING_INTERVAL, POLL_TIMEOUT, Poller},
+    reader::{GroupReader, LEAVE_TIMEOUT},
+    rebalance::validate_epochs,
+    selection::TopicSelection,
+    session::{ConsumerGroup, JOIN_TIMEOUT, ReaderLink, explain_denial},
+    subscription::Subscription,
+};

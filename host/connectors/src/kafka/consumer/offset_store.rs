@@ -17,6 +17,9 @@ use crate::kafka::client::{
 /// An offset's metadata is this, the cluster's id, a colon, and the topic's id in hex.
 const METADATA_VERSION: &str = "weir:1:";
 
+/// Ends the metadata of an offset that was committed together with state.
+const WITH_STATE: &str = ":state";
+
 pub(crate) struct OffsetStore {
     pub group: String,
     /// The metadata up to the topic's id.
@@ -41,7 +44,12 @@ impl OffsetStore {
     /// The id of the topic that an offset was committed for. `None` for an offset that was mirrored
     /// from another cluster, where topics have other ids.
     pub fn topic_id(&self, metadata: &str) -> Option<TopicId> {
-        TopicId::from_str_radix(metadata.strip_prefix(&self.prefix)?, 16).ok()
+        let id = metadata.strip_prefix(&self.prefix)?;
+        TopicId::from_str_radix(id.strip_suffix(WITH_STATE).unwrap_or(id), 16).ok()
+    }
+
+    pub fn has_state(metadata: &str) -> bool {
+        metadata.starts_with(METADATA_VERSION) && metadata.ends_with(WITH_STATE)
     }
 
     /// Fetches the committed offsets. This blocks the thread.
@@ -67,15 +75,24 @@ impl OffsetStore {
         if commits.is_empty() {
             return Ok(());
         }
+        consumer.commit(&self.to_list(commits, false), CommitMode::Sync)
+    }
+
+    pub fn to_list(&self, commits: &[OffsetCommit], with_state: bool) -> TopicPartitionList {
+        let suffix = if with_state { WITH_STATE } else { "" };
         let mut list = TopicPartitionList::with_capacity(commits.len());
         for (index, it) in commits.iter().enumerate() {
             let mut element = list.add_partition(&it.topic, it.partition);
-            if let Some(id) = it.topic_id {
-                element.set_metadata(format!("{}{id:032x}", self.prefix));
+            if it.topic_id.is_some() || with_state {
+                let id = it
+                    .topic_id
+                    .map(|id| format!("{id:032x}"))
+                    .unwrap_or_default();
+                element.set_metadata(format!("{}{id}{suffix}", self.prefix));
             }
             ffi::set_offset(&mut list, index, Some(it.offset));
         }
-        consumer.commit(&list, CommitMode::Sync)
+        list
     }
 
     pub fn classify(&self, error: KafkaError) -> ConnectorError {

@@ -62,6 +62,10 @@ impl PartitionOffsets {
         self.polled.map(|it| it.offset)
     }
 
+    pub fn unsettled(&self) -> usize {
+        self.polled_unsettled
+    }
+
     pub fn is_settled(&self) -> bool {
         self.polled_unsettled == 0
     }

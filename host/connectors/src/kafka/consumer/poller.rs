@@ -33,7 +33,7 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 const WAIT_BEFORE_PAUSE: Duration = Duration::from_millis(500);
 
 /// How often to warn of a slow join. It is longer than a killed member can delay the group.
-const JOIN_WARNING_INTERVAL: Duration = Duration::from_secs(20);
+pub(crate) const JOIN_WARNING_INTERVAL: Duration = Duration::from_secs(20);
 
 /// What the poller sends to the reader. `None` is the end of a redrive.
 pub(crate) type PollResult = Result<Option<Chunk>, ConnectorError>;
@@ -101,7 +101,14 @@ impl<'a> Poller<'a> {
     }
 
     /// Polls and sends chunks until the reader is gone. `commit` wakes the commit thread early.
-    pub fn run(mut self, reader: &Sender<PollResult>, commit: SyncSender<()>, runtime: &Handle) {
+    /// `after_poll` may change the assignments. If it fails, no further chunk is sent.
+    pub fn run(
+        mut self,
+        reader: &Sender<PollResult>,
+        commit: SyncSender<()>,
+        runtime: &Handle,
+        after_poll: impl Fn() -> Result<(), ConnectorError>,
+    ) {
         let _timers = runtime.enter();
         let mut applied = PauseState {
             rebalances: self.rebalances,
@@ -126,6 +133,8 @@ impl<'a> Poller<'a> {
                     result = self.refresh(applied.is_paused);
                     last_refresh = Instant::now();
                 }
+                let checked = after_poll().inspect_err(|_| self.unsent.clear());
+                let result = checked.and(result).and(self.refresh_assignments());
                 if is_at_end || result.is_err() {
                     has_ended = true;
                     self.unsent.push_back(result.map(|()| None));

@@ -16,18 +16,15 @@ use weir_core::{
 };
 
 use super::{
-    assignments::MessageOffset,
-    chunk::Chunk,
-    context::GroupContext,
-    poller::PollResult,
-    session::{ConsumerGroup, ReaderLink},
+    assignments::MessageOffset, chunk::Chunk, context::GroupContext, poller::PollResult,
+    session::ReaderLink,
 };
 
 /// The capacity of the channel from the poll thread.
 const CHUNKS_AHEAD: usize = 2;
 
 /// How long `close` waits for the consumer to leave. Leaving only spares the other members a wait.
-const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct GroupReader {
     shared: Arc<GroupContext>,
@@ -49,11 +46,11 @@ pub(crate) struct GroupReader {
 }
 
 impl GroupReader {
-    /// Starts the poll thread, and waits until it has joined the group. Dropping the future or the
-    /// reader makes the thread leave the group and end.
+    /// Starts the poll thread with the body `run`, and waits until it has joined the group. Dropping
+    /// the future or the reader makes the thread leave the group and end.
     pub async fn connect(
-        group: ConsumerGroup,
         options: &ReadOptions,
+        run: impl FnOnce(ReaderLink) + Send + 'static,
     ) -> Result<Self, ConnectorError> {
         let (to_reader, chunks) = mpsc::channel(CHUNKS_AHEAD);
         let (joined, joining) = oneshot::channel();
@@ -73,7 +70,7 @@ impl GroupReader {
         // Only this thread owns the consumer, because dropping one blocks while its broker is down.
         let work = move || {
             let (_span, _left) = (span.enter(), left);
-            group.run(link);
+            run(link);
         };
         let thread = thread::Builder::new().name("weir-kafka".into()).spawn(work);
         thread.map_err(|error| {

@@ -219,7 +219,7 @@ impl GroupContext {
 
 /// Detects a truncated log. A seek, unlike an assignment, makes librdkafka ask each leader whether
 /// its log still has the start offset's epoch, and rewind if it does not.
-fn validate_epochs(consumer: &KafkaConsumer, starts: &TopicPartitionList) {
+pub(crate) fn validate_epochs(consumer: &KafkaConsumer, starts: &TopicPartitionList) {
     let mut list = TopicPartitionList::new();
     for (it, offset) in starts.elements().iter().zip(ffi::offsets(starts)) {
         if offset.is_some_and(|it| it.has_epoch()) {

@@ -10,7 +10,11 @@ use weir_manifest::{Key, Problem};
 
 use super::context::KafkaConsumer;
 use crate::kafka::{
-    client::{cluster::REQUEST_TIMEOUT, ffi, topic::topic_name},
+    client::{
+        cluster::REQUEST_TIMEOUT,
+        ffi,
+        topic::{CHANGELOG_SUFFIX, topic_name},
+    },
     config::KafkaSourceConfig,
 };
 
@@ -54,7 +58,9 @@ impl TopicSelection {
     pub fn matches(&self, topic: &str) -> bool {
         match self {
             Self::Topics(names) => names.contains(topic),
-            Self::Pattern { anchored, .. } => anchored.is_match(topic),
+            Self::Pattern { anchored, .. } => {
+                anchored.is_match(topic) && !topic.ends_with(CHANGELOG_SUFFIX)
+            }
         }
     }
 

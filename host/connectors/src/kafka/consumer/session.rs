@@ -9,10 +9,7 @@ use std::{
 };
 
 use rdkafka::{
-    TopicPartitionList,
-    consumer::Consumer,
-    error::{KafkaError, RDKafkaErrorCode as Code},
-    metadata::Metadata,
+    TopicPartitionList, consumer::Consumer, error::RDKafkaErrorCode as Code, metadata::Metadata,
 };
 use tokio::{
     runtime::Handle,
@@ -20,7 +17,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
-use weir_core::{ConnectorError, ReadOptions, lock};
+use weir_core::{ConnectorError, GapReporter, ReadOptions, lock};
 use weir_manifest::Start;
 
 use super::{
@@ -41,7 +38,7 @@ use crate::kafka::client::{
 
 /// Limits the wait for an assignment under `group.protocol = "consumer"`, where a member that gets
 /// no partition may never be told.
-const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
+pub(crate) const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The group to join, and what to consume in it.
 #[derive(Clone)]
@@ -53,6 +50,7 @@ pub(crate) struct ConsumerGroup {
     /// False with `group.protocol = "consumer"`.
     pub is_classic: bool,
     pub is_redrive: bool,
+    pub keeps_state: bool,
     pub carry_over: Arc<Mutex<CarryOver>>,
 }
 
@@ -94,7 +92,7 @@ impl ConsumerGroup {
             let id = carry_over.instance_id.get_or_insert_with(random);
             self.cluster.config.set("group.instance.id", &*id);
         }
-        let consumer = match self.create(&link) {
+        let consumer = match self.create(link.options.gaps.clone(), link.closed.clone()) {
             Ok(consumer) => consumer,
             Err(error) => return drop(link.joined.send(Err(error))),
         };
@@ -117,11 +115,18 @@ impl ConsumerGroup {
         carry_over.uncommitted = std::mem::take(&mut state.uncommitted);
     }
 
-    fn create(&self, link: &ReaderLink) -> Result<KafkaConsumer, ConnectorError> {
-        // The group evicts a member that delays a rebalance for this whole interval.
-        let rebalance_timeout = self.cluster.duration("max.poll.interval.ms")? * 4 / 5;
-        let (gaps, closed) = (link.options.gaps.clone(), link.closed.clone());
-        let shared = GroupContext::new(&self.cluster, rebalance_timeout, gaps, closed);
+    /// The group evicts a member that delays a rebalance for its whole poll interval.
+    pub fn rebalance_timeout(&self) -> Result<Duration, ConnectorError> {
+        Ok(self.cluster.duration("max.poll.interval.ms")? * 4 / 5)
+    }
+
+    pub fn create(
+        &self,
+        gaps: GapReporter,
+        closed: CancellationToken,
+    ) -> Result<KafkaConsumer, ConnectorError> {
+        let timeout = self.rebalance_timeout()?;
+        let shared = GroupContext::new(&self.cluster, timeout, gaps, closed, self.keeps_state);
         (self.cluster.config.create_with_context(shared)).map_err(invalid_config)
     }
 
@@ -146,7 +151,7 @@ impl ConsumerGroup {
                 return drop(link.joined.send(Err(error)));
             }
             link.joined.send(Ok(consumer.context().clone())).ok();
-            poller.run(&link.chunks, request_commit, &link.runtime);
+            poller.run(&link.chunks, request_commit, &link.runtime, || Ok(()));
             link.committed.send(commit_on_close(consumer)).ok();
         });
     }
@@ -159,24 +164,12 @@ impl ConsumerGroup {
     ) -> Result<Poller<'a>, ConnectorError> {
         let shared = consumer.context();
         let (names, partitions) = self.find_topics(consumer, carry_over)?;
-        let cluster_id = consumer.client().fetch_cluster_id(REQUEST_TIMEOUT);
-        let store = OffsetStore::new(&self.name, &cluster_id.unwrap_or_default());
-        let store = shared.offset_store.get_or_init(|| store);
-        if self.start == Start::Latest && partitions.count() > 0 {
-            let topics = ffi::describe(consumer.client(), &names, false, REQUEST_TIMEOUT);
-            let topics = topics.map_err(|code| ConnectorError::Transient(code.to_string()))?;
-            shared.check_topic_ids(&topics)?;
-            let topic_id = |topic: &str| shared.state().topic_id(topic);
-            // A login without access to the group cannot even find its coordinator, so look for
-            // that cause.
-            (store.start_at_latest(consumer, &partitions, topic_id))
-                .map_err(|error| group_denial(consumer).map_or(error, |it| store.classify(it)))?;
+        self.open_offsets(consumer);
+        if self.start == Start::Latest {
+            self.start_at_latest(consumer, &names, &partitions)?;
         }
         let ends = (self.is_redrive.then(|| end_offsets(consumer, &partitions))).transpose()?;
-        let refresh = self
-            .cluster
-            .duration("topic.metadata.refresh.interval.ms")?;
-        let mut subscription = Subscription::new(self.selection.clone(), refresh);
+        let mut subscription = self.subscription()?;
         if !shared.closed.is_cancelled() {
             subscription.subscribe(consumer, names)?;
         }
@@ -188,19 +181,57 @@ impl ConsumerGroup {
         Ok(poller)
     }
 
+    pub fn subscription(&self) -> Result<Subscription, ConnectorError> {
+        let refresh = (self.cluster).duration("topic.metadata.refresh.interval.ms")?;
+        Ok(Subscription::new(self.selection.clone(), refresh))
+    }
+
+    /// Sets the context's `offset_store`, once the cluster has answered.
+    pub fn open_offsets(&self, consumer: &KafkaConsumer) {
+        let cluster_id = consumer.client().fetch_cluster_id(REQUEST_TIMEOUT);
+        let store = OffsetStore::new(&self.name, &cluster_id.unwrap_or_default());
+        consumer.context().offset_store.get_or_init(|| store);
+    }
+
+    pub fn start_at_latest(
+        &self,
+        consumer: &KafkaConsumer,
+        names: &[String],
+        partitions: &TopicPartitionList,
+    ) -> Result<(), ConnectorError> {
+        if partitions.count() == 0 {
+            return Ok(());
+        }
+        let shared = consumer.context();
+        let topics = ffi::describe(consumer.client(), names, false, REQUEST_TIMEOUT);
+        let topics = topics.map_err(|code| ConnectorError::Transient(code.to_string()))?;
+        shared.check_topic_ids(&topics)?;
+        let topic_id = |topic: &str| shared.state().topic_id(topic);
+        (shared
+            .offset_store()
+            .start_at_latest(consumer, partitions, topic_id))
+        .map_err(|error| explain_denial(consumer, error))
+    }
+
+    /// Fetches the metadata of one topic or of all, for a consumer that has no partitions.
+    pub fn metadata(
+        &self,
+        consumer: &KafkaConsumer,
+        topic: Option<&str>,
+    ) -> Result<Metadata, ConnectorError> {
+        let (client, shared) = (consumer.client(), consumer.context());
+        let poll_errors = || while consumer.poll(Duration::from_millis(10)).is_some() {};
+        (self.cluster).metadata(client, topic, &shared.errors, &shared.closed, poll_errors)
+    }
+
     /// Returns the sorted names of the topics to subscribe to, and the partitions that `start`
     /// applies to.
-    fn find_topics(
+    pub fn find_topics(
         &self,
         consumer: &KafkaConsumer,
         carry_over: &mut CarryOver,
     ) -> Result<(Vec<String>, TopicPartitionList), ConnectorError> {
-        let shared = consumer.context();
-        let metadata = |topic| {
-            let poll_errors = || while consumer.poll(Duration::from_millis(10)).is_some() {};
-            let (client, errors) = (consumer.client(), &shared.errors);
-            (self.cluster).metadata(client, topic, errors, &shared.closed, poll_errors)
-        };
+        let metadata = |topic| self.metadata(consumer, topic);
         let mut partitions = TopicPartitionList::new();
         let mut add = |found: &Metadata, names: &[String]| {
             let is_read = |name: &str| names.binary_search_by(|it| it.as_str().cmp(name)).is_ok();
@@ -260,11 +291,12 @@ fn end_offsets(
     Ok(end_offsets)
 }
 
-/// Polls for an ACL's denial of the group. The consumer must not have subscribed, so that it polls
-/// only errors.
-fn group_denial(consumer: &KafkaConsumer) -> Option<KafkaError> {
+/// A login without access to the group cannot even find its coordinator, so this polls for that
+/// cause of `error`. The consumer must not have subscribed, so that it polls only errors.
+pub(crate) fn explain_denial(consumer: &KafkaConsumer, error: ConnectorError) -> ConnectorError {
     let mut errors = std::iter::from_fn(|| consumer.poll(POLL_TIMEOUT)?.err());
-    errors.find(|it| it.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed))
+    let denial = errors.find(|it| it.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed));
+    denial.map_or(error, |it| consumer.context().offset_store().classify(it))
 }
 
 /// Leaves the group explicitly. A static member that only closes keeps its partitions until its
@@ -280,5 +312,5 @@ fn leave(consumer: &KafkaConsumer) {
     let may_join = || shared.errors.may_join() && consumer.client().fatal_error().is_none();
     poll_while(&|| shared.state().is_joining && may_join());
     consumer.unsubscribe();
-    poll_while(&|| ffi::has_member_id(consumer.client()) && may_join());
+    poll_while(&|| !ffi::member_id(consumer.client()).is_empty() && may_join());
 }

@@ -67,10 +67,15 @@ impl Subscription {
         self.checked.retain(|name, _| is_kept(name));
         let mut state = consumer.context().state();
         state.topic_ids.retain(|name, _| is_kept(name));
+        state.partition_counts.retain(|name, _| is_kept(name));
         state.uncommitted.retain(|(name, _), _| is_kept(name));
-        state.is_joining |= self.names.is_empty();
+        let joins = !consumer.context().keeps_state;
+        state.is_joining |= joins && self.names.is_empty();
         drop(state);
         self.names = names;
+        if !joins {
+            return Ok(());
+        }
         if self.names.is_empty() {
             consumer.unsubscribe();
             return Ok(());

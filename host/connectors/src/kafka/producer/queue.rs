@@ -22,6 +22,7 @@ pub(super) fn enqueue<C: ProducerContext<DeliveryOpaque = usize>>(
             _ => results.extend(ffi::produce(
                 producer.client(),
                 &run[0].topic,
+                None,
                 run.iter().map(plain),
             )),
         }

@@ -1,0 +1,338 @@
+//! Opens the clients of one connection, and implements [`Changelog`] with them.
+
+use std::{
+    sync::{Arc, Mutex, OnceLock, mpsc::Receiver},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use rdkafka::{TopicPartitionList, consumer::Consumer};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
+use weir_core::{
+    Changelog, ChangelogAccess, ChangelogPosition, CommitFuture, Committed, ConnectorError,
+    GapReporter, Restored, ShardChanges, ShardId, lock,
+};
+use weir_manifest::Start;
+
+use super::{
+    format::CommitRecord,
+    member::Member,
+    ownership::{Ownership, Partition, Phase},
+    restore::Restore,
+    settings::StatefulGroup,
+    starts,
+    topic::{ChangelogTopic, TopicAdmin},
+    util::{Detached, closed, retry, run_blocking, spawn},
+    writer::{Transaction, Writer},
+};
+use crate::kafka::{
+    client::{
+        cluster::REQUEST_TIMEOUT,
+        errors::transient,
+        ffi::{self, AclOperation, EpochOffset},
+        topic::check_topic,
+    },
+    consumer::{GroupContext, KafkaConsumer, OffsetCommit, explain_denial},
+};
+
+/// Each restore occupies one of the runtime's blocking threads, which the store needs too.
+const MAX_RESTORES: usize = 8;
+
+pub(super) struct Connection {
+    pub settings: StatefulGroup,
+    /// `None` for a running step.
+    pub access: Option<ChangelogAccess>,
+    pub topic: ChangelogTopic,
+    /// How many shards the step uses. After a reset the changelog may have more partitions.
+    pub shards: u32,
+    pub ownership: Arc<Ownership>,
+    pub member: Member,
+    /// It reads one shard at a time.
+    pub restorer: Mutex<Detached<KafkaConsumer>>,
+    restores: Semaphore,
+    /// The restorer's context, which can be used without its lock.
+    context: Arc<GroupContext>,
+    /// `None` if the changelog is only read.
+    writer: Option<Writer>,
+    /// The fetcher's context, which has the settled offsets.
+    pub fetcher: OnceLock<Arc<GroupContext>>,
+}
+
+/// A commit, as of the moment when the pipeline asked for it.
+struct Snapshot {
+    commits: Vec<(ShardId, CommitRecord)>,
+    offsets: TopicPartitionList,
+}
+
+impl Connection {
+    /// Connects, and creates the changelog if it is missing. Returns `None` if it is missing and is
+    /// only to be read. This blocks the thread.
+    pub fn open(
+        settings: StatefulGroup,
+        access: Option<ChangelogAccess>,
+        before_changes: impl FnOnce(&KafkaConsumer) -> Result<(), ConnectorError>,
+        cancelled: &CancellationToken,
+    ) -> Result<Option<Self>, ConnectorError> {
+        let group = settings.restorer();
+        let restorer = Detached::new(group.create(GapReporter::default(), cancelled.clone())?);
+        let is_read = access == Some(ChangelogAccess::Read);
+        let is_reset = access == Some(ChangelogAccess::Reset);
+        let (names, for_start) = match is_read {
+            true => group
+                .metadata(&restorer, Some(&settings.topic))
+                .map(|_| Default::default())?,
+            false => group.find_topics(&restorer, &mut lock(&group.carry_over))?,
+        };
+        group.open_offsets(&restorer);
+        let partitions = find_partitions(&restorer, &names, settings.is_partitioned)?;
+        let shards = partitions.iter().map(|it| it.shard + 1).max().unwrap_or(1);
+        before_changes(&restorer)?;
+
+        let (admin, name) = (TopicAdmin::open(&settings, cancelled)?, &settings.topic);
+        let found = match admin.describe()? {
+            None if is_read => return Ok(None),
+            None => {
+                let offsets = starts::group_offsets(&restorer, &partitions);
+                let offsets = offsets.map_err(|error| explain_denial(&restorer, error))?;
+                let had_state = offsets.iter().flatten().any(|it| it.has_state);
+                // Look again, since another host may have created it and committed meanwhile.
+                if had_state && !is_reset && admin.describe()?.is_none() {
+                    return Err(starts::lost_changelog(name));
+                }
+                admin.create(shards)?
+            }
+            Some(it) if is_reset && it.partitions < shards => admin.grow(shards)?,
+            Some(it) => it,
+        };
+        let topic = admin.check(&found, !is_read)?;
+        if !is_read && topic.partitions < shards {
+            return Err(starts::changed_shards(name, topic.partitions, shards));
+        }
+        // Where there is state, its offsets apply even after the group's have expired.
+        let is_empty = || is_empty(&restorer, name, topic.partitions, cancelled);
+        if group.start == Start::Latest && !is_read && (is_reset || is_empty()?) {
+            group.start_at_latest(&restorer, &names, &for_start)?;
+        }
+
+        let ownership = Arc::new(Ownership::new(partitions));
+        let writer = (!is_read).then(|| Writer::open(&settings, settings.writer, cancelled));
+        let in_use = if is_reset { topic.partitions } else { shards };
+        Ok(Some(Self {
+            access,
+            topic,
+            shards,
+            writer: writer.transpose()?,
+            member: Member::open(&settings, in_use, ownership.clone(), cancelled)?,
+            ownership,
+            context: restorer.context().clone(),
+            restorer: Mutex::new(restorer),
+            restores: Semaphore::new(MAX_RESTORES),
+            fetcher: OnceLock::new(),
+            settings,
+        }))
+    }
+
+    /// Starts the member's thread. The receiver is disconnected once the member has left.
+    pub fn join(self: &Arc<Self>) -> Result<Receiver<()>, ConnectorError> {
+        let (this, (left, leaving)) = (self.clone(), std::sync::mpsc::channel());
+        spawn("weir-member", move || {
+            let _left = left;
+            this.member.run(|| this.check_clients());
+        })?;
+        Ok(leaving)
+    }
+
+    fn check_clients(&self) -> Result<(), ConnectorError> {
+        // Between restores nothing else takes the restorer's errors and statistics.
+        if let Ok(restorer) = self.restorer.try_lock() {
+            while !ffi::is_drained(restorer.client()) {
+                restorer.poll(Duration::ZERO);
+            }
+        }
+        self.context.errors.check()?;
+        self.writer.iter().try_for_each(|it| it.errors().check())
+    }
+
+    /// The commit records and offsets of the shards that have changes, or new settled offsets.
+    fn snapshot(&self, changes: &[ShardChanges]) -> Result<Snapshot, ConnectorError> {
+        let owned = self.ownership.state();
+        owned.check()?;
+        let fetcher = self.fetcher.get().map(|it| (it, it.state()));
+        if let Some((context, _)) = &fetcher {
+            super::fetcher::check_continuity(context)?;
+        }
+        let (mut commits, mut offsets) = (Vec::new(), Vec::new());
+        let is_changed = |id| {
+            changes
+                .iter()
+                .any(|it| it.shard == id && !it.changes.is_empty())
+        };
+        for (&id, shard) in &owned.shards {
+            let Some(progress) = &shard.progress else {
+                continue;
+            };
+            let mut commit = progress.commit.clone();
+            for it in owned.partitions_of(id) {
+                let assignment = it.assignment.zip(fetcher.as_ref());
+                let assigned = assignment.and_then(|(id, (_, state))| state.assigned.get(&id));
+                if let Some(settled) = assigned.and_then(|it| it.offsets.settled) {
+                    commit.set_offset(&it.topic, it.topic_id, it.number, settled);
+                }
+            }
+            if progress.is_due || is_changed(id) || commit != progress.commit {
+                offsets.extend(owned.partitions_of(id).filter_map(|it| {
+                    Some(OffsetCommit {
+                        offset: commit.offset(&it.topic, it.number)?,
+                        topic: it.topic.clone(),
+                        topic_id: it.topic_id,
+                        partition: it.number,
+                    })
+                }));
+                commits.push((id, commit));
+            }
+        }
+        let is_foreign = |id| is_changed(id) && !commits.iter().any(|it| it.0 == id);
+        if let Some(shard) = changes.iter().map(|it| it.shard).find(|&it| is_foreign(it)) {
+            let cause = format!("shard {shard} is not restored on this host, so it cannot commit");
+            return Err(ConnectorError::Transient(cause));
+        }
+        // Only a commit with an offset is fenced, and a pattern may match no topic.
+        if offsets.is_empty() {
+            offsets.push(OffsetCommit {
+                offset: EpochOffset::at(0),
+                topic: self.settings.topic.clone(),
+                topic_id: self.topic.id,
+                partition: 0,
+            });
+        }
+        let offsets = self.context.offset_store().to_list(&offsets, true);
+        Ok(Snapshot { commits, offsets })
+    }
+
+    /// This blocks the thread.
+    fn write(
+        &self,
+        changes: &[ShardChanges],
+        Snapshot { commits, offsets }: Snapshot,
+    ) -> Result<Committed, ConnectorError> {
+        let Some(writer) = &self.writer else {
+            let cause = "the state was opened only to be read";
+            return Err(ConnectorError::Permanent(cause.to_owned()));
+        };
+        let transaction = Transaction {
+            changes,
+            commits: commits.iter().map(|(id, it)| (*id, it.encode())).collect(),
+            offsets: &offsets,
+        };
+        let time = Timestamp::now().as_millisecond();
+        let written = writer.commit(&transaction, || self.member.proof())?;
+        let (mut owned, mut committed) = (self.ownership.state(), Vec::new());
+        for (id, commit) in commits {
+            let shard = owned.shards.get_mut(&id);
+            let progress = shard
+                .and_then(|it| it.progress.as_mut())
+                .ok_or_else(closed)?;
+            // Without the offset, the next restore reads this commit again.
+            if let Some(offset) = written.get(&id) {
+                let position = &mut progress.position;
+                (position.offset, position.time) = (offset + 1, time);
+                position.commit = Some(commit.clone());
+            }
+            (progress.commit, progress.is_due) = (commit, false);
+            committed.push((id, progress.position.encode()));
+        }
+        Ok(committed)
+    }
+}
+
+/// Every partition of the source's topics.
+fn find_partitions(
+    consumer: &KafkaConsumer,
+    names: &[String],
+    is_partitioned: bool,
+) -> Result<Vec<Partition>, ConnectorError> {
+    let topics = ffi::describe(consumer.client(), names, false, REQUEST_TIMEOUT);
+    let mut partitions = Vec::new();
+    for topic in topics.map_err(|code| ConnectorError::Transient(code.to_string()))? {
+        check_topic(&topic.name, topic.error, AclOperation::Read)?;
+        partitions.extend((0..topic.partitions).map(|number| {
+            let shard = if is_partitioned { number } else { 0 };
+            Partition::new(&topic.name, topic.id, number, shard)
+        }));
+    }
+    Ok(partitions)
+}
+
+fn is_empty(
+    consumer: &KafkaConsumer,
+    topic: &str,
+    partitions: u32,
+    cancelled: &CancellationToken,
+) -> Result<bool, ConnectorError> {
+    for partition in 0..partitions as i32 {
+        let range = || consumer.fetch_watermarks(topic, partition, REQUEST_TIMEOUT);
+        if retry(cancelled, || range().map_err(transient))?.1 > 0 {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+pub(super) struct TopicChangelog(pub Arc<Connection>);
+
+#[async_trait]
+impl Changelog for TopicChangelog {
+    async fn restore(
+        &self,
+        shard: ShardId,
+        cached: Option<ChangelogPosition>,
+        parts: mpsc::Sender<Restored>,
+    ) -> Result<(), ConnectorError> {
+        let _permit = self.0.restores.acquire().await;
+        // The thread has a channel of its own, so that no part follows once this future is dropped.
+        let (connection, (sender, mut receiver)) = (self.0.clone(), mpsc::channel(1));
+        let restore =
+            run_blocking(move |stop| Restore::run(&connection, shard, cached, sender, stop));
+        let forward = async move {
+            while let Some(part) = receiver.recv().await {
+                parts.send(part).await.map_err(|_| closed())?;
+            }
+            Ok(())
+        };
+        let (progress, forwarded) = tokio::join!(restore, forward);
+        let progress = forwarded.and(progress)?;
+        if let Some(shard) = self.0.ownership.state().shards.get_mut(&shard) {
+            shard.progress = progress;
+        }
+        Ok(())
+    }
+
+    fn resume(&self, shard: ShardId) {
+        if let Some(shard) = self.0.ownership.state().shards.get_mut(&shard)
+            && shard.phase == Phase::Restoring
+        {
+            shard.phase = Phase::Reading;
+        }
+    }
+
+    fn commit(&self, changes: Arc<Vec<ShardChanges>>) -> CommitFuture {
+        let (connection, snapshot) = (self.0.clone(), self.0.snapshot(&changes));
+        Box::pin(async move {
+            if snapshot.as_ref().is_ok_and(|it| it.commits.is_empty()) {
+                return Ok(Vec::new());
+            }
+            // A later commit would move the offsets past the changes of one that failed.
+            run_blocking(move |_| {
+                (snapshot.and_then(|it| connection.write(&changes, it)))
+                    .inspect_err(|error| connection.ownership.fail(error.clone()))
+            })
+            .await
+        })
+    }
+
+    fn release(&self) {
+        self.0.ownership.release();
+    }
+}
