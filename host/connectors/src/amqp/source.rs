@@ -48,6 +48,7 @@ fn descriptor(broker: &Broker, topology: &Topology) -> SourceDescriptor {
             None => "is lost, because a temporary queue goes with its connection",
         },
         volatile: queue.is_none(),
+        stores_position: is_stream,
         ..fields::descriptor()
     }
 }
@@ -71,6 +72,8 @@ pub(super) struct AmqpSource {
 
     /// Set only for a temporary queue.
     volatile: Option<VolatileSource>,
+    /// The step has keyed state, whose commits were planned for a stream or else for a queue.
+    has_state: bool,
     /// Read only as many messages as the queue holds on connecting.
     is_redrive: bool,
 }
@@ -116,6 +119,7 @@ impl AmqpSource {
             start: Start::default(),
 
             volatile: descriptor.volatile.then(|| VolatileSource::new(context)),
+            has_state: context.manifest.has_state(),
             is_redrive: false,
             descriptor,
             broker,
@@ -133,6 +137,16 @@ impl AmqpSource {
             true => self.topology.has_type("stream"),
             false => stream::is_stream(&connection, &queue).await?,
         };
+        if self.has_state && !self.is_redrive && is_stream != self.descriptor.stores_position {
+            let (kind, fix) = match is_stream {
+                true => ("a stream", "set"),
+                false => ("not a stream", "remove"),
+            };
+            return Err(ConnectorError::Permanent(format!(
+                "queue `{queue}` is {kind}, which a step with state must know before it connects; \
+                 {fix} `queue_type = \"stream\"`"
+            )));
+        }
         let cursor = match (is_stream, self.is_redrive) {
             (false, _) => None,
             (true, false) => {

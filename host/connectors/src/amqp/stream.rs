@@ -182,11 +182,13 @@ impl StreamCursor {
                     expected = Some(next);
                     AMQPValue::LongLongInt(next as i64)
                 } else {
-                    tracing::warn!(
+                    let cause = format!(
                         "stream `{queue}` no longer has the message that was read at offset {}, so \
-                         it has been made again; reading it from its start",
+                         it has been made again",
                         last.offset
                     );
+                    options.positions.start_over(&cause)?;
+                    tracing::warn!("{cause}; reading it from its start");
                     let since = Some(0);
                     position.set(StreamPosition { since, last: None });
                     options.positions.save().await?;

@@ -80,8 +80,9 @@ impl DocumentReader {
             }
         }
         for name in &replaced {
-            let name = printable(name);
-            tracing::warn!("index `{name}` has replaced another, and is read from its start");
+            let cause = format!("index `{}` has replaced another", printable(name));
+            self.positions.start_over(&cause)?;
+            tracing::warn!("{cause}, and is read from its start");
         }
         if starts_over {
             if goal.take().is_some() {

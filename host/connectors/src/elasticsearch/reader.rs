@@ -3,7 +3,7 @@
 use std::{ops::RangeInclusive, sync::Arc};
 
 use serde_json::{Value as Json, json};
-use weir_core::{ConnectorError, GapReporter, records::Field};
+use weir_core::{ConnectorError, GapReporter, PositionStore, records::Field};
 
 use super::{
     cluster::printable,
@@ -30,6 +30,7 @@ pub(super) struct DocumentReader {
     /// What has been sent. It runs ahead of the stored position.
     pub sent: IndexPosition,
     pub gaps: GapReporter,
+    pub positions: PositionStore,
     pub digester: Digester,
     pub is_only_poll: bool,
     /// False once the server has refused to show the indices' UUIDs.
@@ -46,6 +47,7 @@ impl DocumentReader {
             indices,
             sent: options.position,
             gaps: options.gaps,
+            positions: options.positions,
             fields: options.fields,
             is_only_poll: options.is_only_poll,
             digester: Digester { has_sequence: true },

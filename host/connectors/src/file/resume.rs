@@ -86,9 +86,11 @@ impl ResumableFile {
             let _guard = cancelled.clone().drop_guard();
             let found = blocking(move || self.resume_point(&saved, &fields, &cancelled)).await?;
             match &found {
-                None => tracing::info!(
-                    "the file has changed since its checkpoint, and is read from its start"
-                ),
+                None => {
+                    let cause = "the file has changed since its checkpoint";
+                    options.positions.start_over(cause)?;
+                    tracing::info!("{cause}, and is read from its start");
+                }
                 Some(_) if is_whole => tracing::info!(
                     "the file has not changed since its checkpoint, and is passed over"
                 ),

@@ -90,6 +90,7 @@ pub(super) fn build(
             (false, false) => "stays in the file, which every run reads from its start",
         },
         volatile: is_pipe,
+        stores_position: !is_pipe,
         ..descriptor
     };
     Ok(Box::new(FileSource {

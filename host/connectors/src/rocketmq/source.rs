@@ -63,6 +63,7 @@ impl RocketmqSource {
             dead_letter_fields: ReceivedMessage::fields(),
             position_unit: "offset",
             can_reject: is_clustering,
+            stores_position: !is_clustering,
             unsettled_note: match (is_clustering, context.has_checkpoint) {
                 (true, _) => "stays beyond the group's offset, and is read again",
                 (false, true) => "stays beyond the checkpoint, and is read again",

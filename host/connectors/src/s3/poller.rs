@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use http::Method;
 use jiff::Timestamp;
-use weir_core::{ConnectorError, GapReporter};
+use weir_core::{ConnectorError, GapReporter, PositionStore};
 
 use super::{
     bucket::Bucket,
@@ -30,6 +30,7 @@ pub(super) struct BucketPoller {
     /// What has been sent. It runs ahead of the stored position, which covers what is settled.
     sent: BucketPosition,
     gaps: GapReporter,
+    positions: PositionStore,
     is_first_poll: bool,
     is_only_poll: bool,
 }
@@ -57,7 +58,7 @@ impl Poller<BucketPosition> for BucketPoller {
         let mut page = self.selection.next_page(&mut listing).await?;
         let first_page = page.as_deref().unwrap_or_default();
         if self.selection.was_recreated(first_page, &self.sent).await? {
-            self.start_over(pages).await;
+            self.start_over(pages).await?;
         }
         let (mut present, mut tracks_all) = (FingerprintSet::default(), true);
         let mut outcome = PollOutcome::CaughtUp;
@@ -87,21 +88,26 @@ impl BucketPoller {
             selection,
             sent: options.position,
             gaps: options.gaps,
+            positions: options.positions,
             is_first_poll: true,
             is_only_poll: options.is_only_poll,
         }
     }
 
-    async fn start_over(&mut self, pages: &PageSender<BucketPosition>) {
-        tracing::warn!(
-            "{} has been made or filled again, and is read from its start",
-            self.selection.bucket.description()
-        );
+    async fn start_over(
+        &mut self,
+        pages: &PageSender<BucketPosition>,
+    ) -> Result<(), ConnectorError> {
+        let bucket = self.selection.bucket.description();
+        let cause = format!("{bucket} has been made or filled again");
+        self.positions.start_over(&cause)?;
+        tracing::warn!("{cause}, and is read from its start");
         let forget = |position: &mut BucketPosition| {
             position.prune(&FingerprintSet::default());
             position.newest = None;
         };
         pages.update(&mut self.sent, forget).await;
+        Ok(())
     }
 
     /// Forgets the objects that are no longer listed. One that was partly read is a gap.

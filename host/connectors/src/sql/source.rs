@@ -78,6 +78,15 @@ impl SqlSource {
         };
 
         let identity = identity_since(format!("sql:{identity}"), config.since.as_deref());
+        let counts_again = context.manifest.has_state() && context.manifest.dedupe.is_none();
+        if context.has_checkpoint && config.cursor.is_none() && counts_again {
+            return Err(key
+                .problem(
+                    "without a `cursor` every run reads all rows, and the stored state would count \
+                     them again",
+                )
+                .fix("add a `cursor` or `[dedupe]`, or run it without `--state`"));
+        }
         context.has_checkpoint &= config.cursor.is_some();
         let mut inner = PollingSource::new(table, descriptor, identity, schedule, context);
         if config.cursor.is_none() {

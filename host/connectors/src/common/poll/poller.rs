@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc;
-use weir_core::{ConnectorError, GapReporter, Messages, records::Field};
+use weir_core::{ConnectorError, GapReporter, Messages, PositionStore, records::Field};
 
 /// A configured table, bucket or index.
 #[async_trait]
@@ -42,6 +42,8 @@ pub(crate) struct PollOptions<P> {
     /// No later poll or run will look for late arrivals, so nothing needs to be held back.
     pub is_only_poll: bool,
     pub gaps: GapReporter,
+    /// Only for [`PositionStore::start_over`].
+    pub positions: PositionStore,
 }
 
 /// One connection. It reads ahead of the stored position, so it tracks what it has sent by itself.

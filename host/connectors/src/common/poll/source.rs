@@ -33,6 +33,7 @@ impl<S: Pollable> PollingSource<S> {
             descriptor: SourceDescriptor {
                 unsettled_note,
                 settles_after_error: true,
+                stores_position: true,
                 ..descriptor
             },
             pollable,
@@ -59,6 +60,7 @@ impl<S: Pollable> Source for PollingSource<S> {
             position: stored.get().unwrap_or_default(),
             is_only_poll: self.is_only_poll,
             gaps: options.gaps.clone(),
+            positions: options.positions.clone(),
         };
         // Saved before the server is asked, so that a first run that cannot reach it still counts.
         if self.pollable.init_position(&mut poll.position) {
