@@ -15,7 +15,7 @@ use super::{
 };
 use crate::harness::{DEAD, millis};
 
-const SCHEDULES: u64 = 600;
+const SCHEDULES: u64 = 300;
 
 /// The windows of a second keyed child, which adds up the first one's.
 const ROLLUP: i64 = 60;

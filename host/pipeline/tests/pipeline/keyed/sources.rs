@@ -10,7 +10,7 @@ use weir_manifest::Problem;
 use super::{
     host::Host,
     log::LogReader,
-    world::{SourceKind, fields, to_messages},
+    world::{SourceKind, World, fields, to_messages},
 };
 use crate::harness::millis;
 
@@ -87,11 +87,11 @@ struct Reader {
     next: usize,
 }
 
-struct Backlog(Host);
+struct Backlog(World);
 
 impl SourceBacklog for Backlog {
     fn is_caught_up(&self) -> bool {
-        self.0.world.start.elapsed() >= self.0.world.state().down_until
+        self.0.start.elapsed() >= self.0.state().down_until
     }
 }
 
@@ -129,7 +129,7 @@ impl SourceReader for Reader {
     }
 
     fn backlog(&self) -> Option<Arc<dyn SourceBacklog>> {
-        Some(Arc::new(Backlog(self.host.clone())))
+        Some(Arc::new(Backlog(self.host.world.clone())))
     }
 
     async fn close(self: Box<Self>) -> Result<Closed, ConnectorError> {
