@@ -7,6 +7,7 @@ use std::{
 
 use weir_tests::{
     chaos::{Plan, Report},
+    counting,
     servers::{kafka::Kafka, rabbitmq::Rabbit},
     systems::{Queues, Topics},
 };
@@ -17,6 +18,11 @@ const PLAN: Plan = Plan {
     messages: 1_000_000,
     poison_one_in: 10_000,
     kills: 20,
+};
+
+const STATE: counting::Plan = counting::Plan {
+    events: 1_000_000,
+    rounds: 20,
 };
 
 fn amqp() -> Report {
@@ -47,6 +53,14 @@ fn main() -> ExitCode {
         let report = run();
         println!("{report}\n  took {} s", start.elapsed().as_secs());
         all_hold &= report.passed();
+    }
+    if only.is_none_or(|only| only == "state") {
+        let counting::Plan { events, rounds } = STATE;
+        println!("state: {events} events, {rounds} hosts killed, frozen or replaced");
+        let start = Instant::now();
+        let tally = STATE.run(WEIR);
+        println!("{tally}\n  took {} s", start.elapsed().as_secs());
+        all_hold &= tally.is_exact();
     }
     ExitCode::from(u8::from(!all_hold))
 }

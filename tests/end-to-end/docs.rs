@@ -11,7 +11,7 @@ use weir_tests::{
 use crate::empty_folder;
 
 /// Other tests run each of these.
-const EXAMPLES: [&str; 15] = [
+const EXAMPLES: [&str; 29] = [
     "guests/examples/alerts/alerts.toml",
     "guests/examples/enrich/src/index.ts",
     "guests/examples/enrich/step.toml",
@@ -19,11 +19,25 @@ const EXAMPLES: [&str; 15] = [
     "guests/examples/lookup/child.py",
     "guests/examples/lookup/pyproject.toml",
     "guests/examples/lookup/step.toml",
+    "guests/examples/silence/src/lib.rs",
+    "guests/examples/silence/step.toml",
+    "guests/examples/silence/tests/silent.json",
+    "guests/examples/sites/kafka.toml",
+    "guests/examples/sites/postgres.toml",
+    "guests/examples/sites/step.toml",
     "guests/examples/totals/src/lib.rs",
+    "guests/examples/visits/dedupe.toml",
+    "guests/examples/visits/kafka.toml",
+    "guests/examples/visits/sessions.toml",
+    "guests/examples/visits/src/lib.rs",
+    "guests/examples/visits/step.toml",
     "guests/examples/workload/kafka.toml",
     "guests/examples/workload/rabbitmq.toml",
     "guests/rust/sdk/src/lib.rs",
     "guests/templates/alerts/tests/alerts.json",
+    "guests/templates/window/js/src/index.js",
+    "guests/templates/window/python/child.py",
+    "guests/templates/window/tests/visits.json",
     "tests/sdks/python/typed/child.py",
     "tests/sdks/python/whole/child.py",
     "tests/sdks/typed/step.toml",

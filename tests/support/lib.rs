@@ -4,9 +4,11 @@
 //! - [`servers`] starts real servers on loopback, and has clients for them.
 //! - [`mocks`] imitates the servers that cannot be installed, or cannot be made to fail.
 //! - [`systems`] puts both behind one trait, for the conformance tests and for [`chaos`].
+//! - [`counting`] checks a step with state on Kafka.
 //! - [`mod@reference`] generates the manifest reference.
 
 pub mod chaos;
+pub mod counting;
 mod harness;
 pub mod mocks;
 pub mod reference;

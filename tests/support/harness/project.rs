@@ -16,14 +16,16 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::process::{Finished, Running, read_lossy};
 
-const CHILDREN: [&str; 10] = [
+const CHILDREN: [&str; 12] = [
     "guests/examples/alerts/alerts.wasm",
     "guests/examples/totals/totals.wasm",
+    "guests/examples/visits/visits.wasm",
     "guests/examples/workload/workload.wasm",
     "tests/children/copier/copier.wasm",
     "tests/children/declarer/declarer.wasm",
     "tests/children/json/json.wasm",
     "tests/children/probe/probe.wasm",
+    "tests/children/tally/tally.wasm",
     "tests/children/tuned/tuned.wasm",
     "tests/children/typed/typed.wasm",
     "tests/children/whole/whole.wasm",

@@ -9,6 +9,7 @@ mod security;
 mod selection;
 mod sink;
 mod source;
+mod state;
 
 use weir_tests::{Project, host::Host, systems::Topics};
 

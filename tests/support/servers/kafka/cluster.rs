@@ -336,6 +336,15 @@ impl Kafka {
         retry(|| consumer.commit(&offsets, CommitMode::Sync));
     }
 
+    /// Deletes a group once it is empty, as Kafka does when its offsets expire.
+    pub fn delete_group(&self, group: &str) {
+        let (admin, options) = self.admin();
+        eventually("the group is deleted", || {
+            let deleted = block_on(admin.delete_groups(&[group], &options)).unwrap();
+            deleted.iter().all(Result::is_ok)
+        });
+    }
+
     pub fn members(&self, group: &str) -> usize {
         let found = retry(|| self.observer.fetch_group_list(Some(group), REQUEST_TIMEOUT));
         found.groups().iter().map(|it| it.members().len()).sum()

@@ -7,4 +7,4 @@ mod nodes;
 pub use acl::{Resource, Right};
 pub use cluster::Kafka;
 pub(crate) use cluster::addresses;
-pub use nodes::{LIMITED_USER, Listener, READING_USER};
+pub use nodes::{LIMITED_USER, Listener, READING_USER, STATEFUL_USER};

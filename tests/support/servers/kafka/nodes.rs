@@ -20,6 +20,9 @@ pub const LIMITED_USER: &str = "limited";
 /// Like [`LIMITED_USER`], but no test lets this user write to any topic.
 pub const READING_USER: &str = "reading";
 
+/// Like [`LIMITED_USER`], for a step with state.
+pub const STATEFUL_USER: &str = "stateful";
+
 /// Formats the node's storage the first time. The arguments are the `java` command.
 const START_SCRIPT: &str = r#"
 echo $$ >pid
@@ -148,8 +151,8 @@ impl Nodes {
         let (voters, listeners) = (voters.join(","), listeners.join(","));
         let (replicas, majority) = (self.ports.len(), self.ports.len() / 2 + 1);
         let folder = self.storage.folder.display();
-        let users =
-            [USER, LIMITED_USER, READING_USER].map(|it| format!("user_{it}=\"{PASSWORD}\""));
+        let users = [USER, LIMITED_USER, READING_USER, STATEFUL_USER]
+            .map(|it| format!("user_{it}=\"{PASSWORD}\""));
         let users = users.join(" ");
         let scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;";
         let plain = "org.apache.kafka.common.security.plain.PlainLoginModule required";

@@ -1,0 +1,536 @@
+//! State in a changelog topic: how it moves between hosts, and when a step refuses to go on.
+
+use std::{fs, time::Duration};
+
+use rdkafka::{
+    Message,
+    producer::{BaseProducer, BaseRecord, Producer},
+};
+use serde_json::Value;
+use weir_tests::{
+    Project, Running, Signal,
+    counting::{self, Click, Clicks, Plan, manifest},
+    repository,
+    servers::{
+        PASSWORD,
+        kafka::{Kafka, Listener, Resource, Right, STATEFUL_USER},
+    },
+    systems::{IN, OUT, System, Topics, step},
+};
+
+use super::serve;
+use crate::bodies;
+
+const ASKS_FOR_RESET: &str = "weir state reset";
+const RESET: &str = "state reset step.toml";
+const FIT: [(&str, &str); 2] = [
+    ("cleanup.policy", "compact"),
+    ("max.message.bytes", "1114112"),
+];
+
+fn host(manifest: &str) -> Project {
+    counting::host(env!("CARGO_BIN_EXE_weir"), manifest)
+}
+
+fn changelog(topics: &Topics) -> String {
+    topics.name(".weir-state")
+}
+
+fn with_source_keys(manifest: &str, keys: &str) -> String {
+    manifest.replace("group =", &format!("{keys}\ngroup ="))
+}
+
+/// Takes the user from the body, so the state does not follow the records' keys.
+fn undivided(manifest: &str) -> String {
+    manifest.replace("from = 'key'", "from = 'message'")
+}
+
+#[track_caller]
+fn until_counted(weir: &mut Running, clicks: &Clicks) {
+    weir.until("all clicks are committed", |_| clicks.are_committed());
+}
+
+#[track_caller]
+fn until_members(weir: &mut Running, topics: &Topics, count: usize) {
+    weir.until("the group has its members", |it| {
+        it.log().contains("running") && topics.kafka.members(&topics.prefix) == count
+    });
+}
+
+/// Runs a host until it has counted what was sent.
+#[track_caller]
+fn count(host: &Project, clicks: &Clicks) -> String {
+    let mut weir = host.start();
+    until_counted(&mut weir, clicks);
+    weir.end_with(Signal::TERM).exits(0).log
+}
+
+/// Closes the windows, and asserts that each has had exactly one record, with the right count.
+#[track_caller]
+fn assert_exact(mut weir: Running, clicks: &mut Clicks) -> String {
+    clicks.close_windows();
+    until_counted(&mut weir, clicks);
+    weir.until("the windows have closed", |_| {
+        let tally = clicks.tally();
+        tally.missing <= tally.wrong
+    });
+    let log = weir.end_with(Signal::TERM).exits(0).log;
+    let tally = clicks.tally();
+    assert!(tally.is_exact() && tally.duplicated == 0, "{tally}\n{log}");
+    log
+}
+
+fn transactional_producer(kafka: &Kafka, id: &str) -> BaseProducer {
+    let mut config = kafka.config();
+    config.set("transactional.id", id);
+    // Longer than any test waits.
+    config.set("transaction.timeout.ms", "900000");
+    let producer: BaseProducer = config.create().unwrap();
+    producer.init_transactions(None).unwrap();
+    producer.begin_transaction().unwrap();
+    producer
+}
+
+/// The hosts that have committed to each shard.
+fn writers(topics: &Topics) -> Vec<(i32, u64)> {
+    let records = topics.kafka.read(&changelog(topics)).into_iter();
+    let commits = records.filter(|it| it.key() == Some(b"#commit"));
+    let mut writers = Vec::from_iter(commits.map(|it| {
+        let commit: Value = serde_json::from_slice(it.payload().unwrap()).unwrap();
+        (it.partition(), commit["writer"].as_u64().unwrap())
+    }));
+    writers.sort();
+    writers.dedup();
+    writers
+}
+
+fn follows_partitions(edit: impl Fn(String) -> String) {
+    let topics = Topics::new(4);
+    let (manifest, mut clicks) = (edit(manifest(&topics)), Clicks::new(&topics, 4));
+    let (first, second) = (host(&manifest), host(&manifest));
+    let mut first = first.start();
+    clicks.in_minute(0);
+    until_counted(&mut first, &clicks);
+    let mut second = second.start();
+    second.until("it has counted in two partitions", |_| {
+        clicks.in_minute(0);
+        writers(&topics).len() == 6
+    });
+    clicks.in_minute(1);
+    until_counted(&mut first, &clicks);
+    first.end_with(Signal::TERM).exits(0).never_says("warn");
+    clicks.in_minute(1);
+    assert!(!assert_exact(second, &mut clicks).contains("warn"));
+}
+
+#[test]
+fn state_follows_partitions_between_hosts() {
+    follows_partitions(|it| it);
+}
+
+#[test]
+#[ignore = "run by make test-full"]
+fn full_state_follows_partitions_under_the_consumer_protocol() {
+    let keys = "group.protocol = 'consumer'";
+    follows_partitions(|it| it.replace("session.timeout.ms = 6000", keys));
+}
+
+#[test]
+fn a_killed_host_goes_on_from_a_cache_that_is_current_or_behind() {
+    let topics = Topics::new(2);
+    let (manifest, mut clicks) = (manifest(&topics), Clicks::new(&topics, 2));
+    let (own, other) = (host(&manifest), host(&manifest));
+    clicks.in_minute(0);
+    let mut weir = own.start();
+    until_counted(&mut weir, &clicks);
+    weir.end_with(Signal::KILL);
+    for host in [&own, &other] {
+        clicks.in_minute(0);
+        count(host, &clicks);
+    }
+    clicks.in_minute(0);
+    assert_exact(own.start(), &mut clicks);
+}
+
+#[test]
+fn a_former_owners_open_transaction_is_fenced_and_leaves_no_trace() {
+    let topics = Topics::new(1);
+    let (manifest, mut clicks) = (manifest(&topics), Clicks::new(&topics, 1));
+    clicks.in_minute(0);
+    count(&host(&manifest), &clicks);
+    let (topic, writer) = (changelog(&topics), writers(&topics)[0].1);
+    let former = transactional_producer(topics.kafka, &format!("{topic}.{writer:016x}"));
+    for record in topics.kafka.read(&topic) {
+        let tombstone = BaseRecord::<_, [u8]>::to(&topic).key(record.key().unwrap());
+        former.send(tombstone).unwrap();
+    }
+    former.flush(None).unwrap();
+    clicks.in_minute(0);
+    assert_exact(host(&manifest).start(), &mut clicks);
+    assert!(former.commit_transaction(None).is_err());
+}
+
+#[test]
+fn a_frozen_owner_that_wakes_with_only_time_to_commit_is_fenced() {
+    let topics = Topics::new(1);
+    // An idle partition's time goes on, so the owner keeps committing without any message.
+    let manifest = manifest(&topics).replace("idle = '0'", "idle = '200ms'\nlateness = '1h'");
+    let (first, second) = (host(&manifest), host(&manifest));
+    let (mut frozen, mut clicks) = (first.start(), Clicks::new(&topics, 1));
+    clicks.in_minute(0);
+    until_counted(&mut frozen, &clicks);
+    let records = topics.kafka.count(&changelog(&topics));
+    frozen.until("it commits while idle", |_| {
+        topics.kafka.count(&changelog(&topics)) > records
+    });
+    frozen.signal(Signal::STOP);
+    let mut next = second.start();
+    clicks.in_minute(0);
+    until_counted(&mut next, &clicks);
+    frozen.signal(Signal::CONT);
+    frozen.until_logged("warn");
+    next.end_with(Signal::TERM).exits(0);
+    clicks.in_minute(0);
+    assert_exact(frozen, &mut clicks);
+}
+
+#[test]
+fn with_another_key_one_host_reads_every_partition_and_another_stands_by() {
+    let topics = Topics::new(2);
+    let (manifest, mut clicks) = (undivided(&manifest(&topics)), Clicks::new(&topics, 2));
+    let (first, second) = (host(&manifest), host(&manifest));
+    let mut active = first.start();
+    clicks.in_minute(0);
+    until_counted(&mut active, &clicks);
+    let mut standby = second.start();
+    until_members(&mut standby, &topics, 2);
+    // This moves users to other partitions, which is harmless here.
+    topics.kafka.grow(&topics.name(IN), 3);
+    clicks.partitions = 3;
+    clicks.in_minute(0);
+    until_counted(&mut active, &clicks);
+    active
+        .end_with(Signal::TERM)
+        .exits(0)
+        .says("read 24,")
+        .never_says("warn");
+    clicks.in_minute(0);
+    assert!(assert_exact(standby, &mut clicks).contains("read 24,"));
+}
+
+#[test]
+fn a_pattern_finds_new_topics_but_never_the_changelog() {
+    let topics = Topics::new(1);
+    let pattern = format!(
+        "pattern = '{}(in|more|[.].*)'\nproperties.topic.metadata.refresh.interval.ms = 200\n#",
+        topics.prefix
+    );
+    let manifest = step(&topics, "[dedupe]\nkey = 'message'\nwithin = '1h'");
+    let step = host(&manifest.replace("topics =", &pattern));
+    topics.put(IN, &bodies(0..10));
+    let mut weir = step.start();
+    weir.until("the first topic is read", |_| topics.committed() == [10]);
+    let more = topics.name("more");
+    topics.kafka.create(&more, 1);
+    topics.kafka.fill(&more, &bodies(5..15));
+    weir.until("the second is read", |_| {
+        topics.kafka.committed(&topics.prefix, &more) == [10]
+    });
+    weir.end_with(Signal::TERM).exits(0).says("read 20,");
+    assert_eq!(topics.received(OUT), bodies(0..15));
+}
+
+#[test]
+fn a_step_is_idle_after_a_transactions_marker_but_not_while_it_is_open() {
+    let topics = Topics::new(1);
+    let (topic, producer) = (
+        topics.name(IN),
+        transactional_producer(topics.kafka, &topics.prefix),
+    );
+    topics.put(IN, &bodies(0..2));
+    for body in bodies(1..3) {
+        producer
+            .send(BaseRecord::<(), _>::to(&topic).payload(&body))
+            .unwrap();
+    }
+    producer.flush(None).unwrap();
+    let more = "[dedupe]\nkey = 'message'\nwithin = '1h'\n[stop]\nidle = '1ms'";
+    let step = host(&step(&topics, more));
+    let mut weir = step.start();
+    weir.until("it reaches the transaction", |_| topics.committed() == [2]);
+    std::thread::sleep(Duration::from_secs(2));
+    producer.commit_transaction(None).unwrap();
+    weir.wait().exits(0).says("read 4,");
+    assert_eq!(topics.received(OUT), bodies(0..3));
+}
+
+#[test]
+fn state_that_is_added_to_a_group_starts_at_its_offsets_and_outlasts_them() {
+    let topics = Topics::new(1);
+    let mut clicks = Clicks::new(&topics, 1);
+    clicks.in_minute(0);
+    clicks.forget();
+    topics
+        .kafka
+        .commit(&topics.prefix, &topics.name(IN), 12, "");
+    let step = host(&with_source_keys(&manifest(&topics), "start = 'latest'"));
+    clicks.in_minute(0);
+    count(&step, &clicks);
+    topics.kafka.delete_group(&topics.prefix);
+    clicks.in_minute(0);
+    assert!(assert_exact(step.start(), &mut clicks).contains("goes on from offset 24"));
+}
+
+#[test]
+fn offsets_that_were_moved_by_hand_need_a_reset() {
+    let topics = Topics::new(1);
+    let (step, mut clicks) = (host(&manifest(&topics)), Clicks::new(&topics, 1));
+    clicks.in_minute(0);
+    count(&step, &clicks);
+    topics.kafka.commit(&topics.prefix, &topics.name(IN), 0, "");
+    step.run()
+        .exits(1)
+        .says("has been moved to 0")
+        .says(ASKS_FOR_RESET);
+    step.command(RESET).exits(0);
+    assert_eq!(topics.committed(), [0]);
+    assert_exact(step.start(), &mut clicks);
+}
+
+#[test]
+fn added_partitions_and_another_division_of_the_state_need_a_reset() {
+    let topics = Topics::new(2);
+    let (step, mut clicks) = (host(&manifest(&topics)), Clicks::new(&topics, 2));
+    let mut weir = step.start();
+    clicks.in_minute(0);
+    until_counted(&mut weir, &clicks);
+    topics.kafka.grow(&topics.name(IN), 3);
+    clicks.partitions = 3;
+    for done in [weir.wait(), step.run()] {
+        done.exits(1).says("divided into 3").says(ASKS_FOR_RESET);
+    }
+    step.command(RESET).exits(0);
+    clicks.in_minute(0);
+    count(&step, &clicks);
+
+    step.write("step.toml", undivided(&manifest(&topics)));
+    step.run()
+        .exits(1)
+        .says("divided into 1")
+        .says(ASKS_FOR_RESET);
+    step.command(RESET).exits(0);
+    clicks.forget();
+    clicks.in_minute(0);
+    assert_exact(step.start(), &mut clicks);
+}
+
+#[test]
+fn a_deleted_changelog_needs_a_reset_after_which_no_old_cache_is_used() {
+    let topics = Topics::new(1);
+    let (manifest, mut clicks) = (manifest(&topics), Clicks::new(&topics, 1));
+    let (old, other) = (host(&manifest), host(&manifest));
+    clicks.in_minute(0);
+    count(&old, &clicks);
+    topics.kafka.delete(&changelog(&topics));
+    old.run()
+        .exits(1)
+        .says("has been deleted")
+        .says(ASKS_FOR_RESET);
+    topics.kafka.create_with(&changelog(&topics), 1, &FIT);
+    other
+        .run()
+        .exits(1)
+        .says("has been deleted")
+        .says(ASKS_FOR_RESET);
+    other.command(RESET).exits(0);
+    clicks.forget();
+    // The new log grows past the old cache's position.
+    clicks.in_minute(1);
+    clicks.in_minute(1);
+    count(&other, &clicks);
+    assert_exact(old.start(), &mut clicks);
+}
+
+#[test]
+fn a_source_topic_that_is_created_again_needs_a_reset() {
+    let topics = Topics::new(1);
+    let (step, mut clicks) = (host(&manifest(&topics)), Clicks::new(&topics, 1));
+    let mut weir = step.start();
+    clicks.in_minute(0);
+    until_counted(&mut weir, &clicks);
+    topics.kafka.delete(&topics.name(IN));
+    topics.kafka.create(&topics.name(IN), 1);
+    let mut clicks = Clicks::new(&topics, 1);
+    clicks.in_minute(0);
+    clicks.in_minute(0);
+    for done in [weir.wait(), step.run()] {
+        done.exits(1)
+            .says(ASKS_FOR_RESET)
+            .says("read 0,")
+            .never_says("has a gap");
+    }
+    step.command(RESET).exits(0);
+    assert_exact(step.start(), &mut clicks);
+}
+
+#[test]
+#[ignore = "run by make test-full"]
+fn full_a_cache_that_is_older_than_the_tombstones_is_restored_again() {
+    let topics = Topics::new(1);
+    let eager = [
+        ("delete.retention.ms", "100"),
+        ("segment.ms", "100"),
+        ("min.cleanable.dirty.ratio", "0"),
+    ];
+    (topics.kafka).create_with(&changelog(&topics), 1, &[&FIT[..], &eager].concat());
+    let (manifest, mut clicks) = (manifest(&topics), Clicks::new(&topics, 1));
+    let (stale, other) = (host(&manifest), host(&manifest));
+    clicks.in_minute(0);
+    count(&stale, &clicks);
+    let mut weir = other.start();
+    clicks.in_minute(0);
+    clicks.in_minute(2);
+    until_counted(&mut weir, &clicks);
+    weir.until("the closed windows' tombstones are gone", |_| {
+        // Only a segment that has a successor is compacted.
+        let (user, millis) = (0, 130_000);
+        clicks.send(&[Click { user, millis }], Duration::ZERO);
+        let records = topics.kafka.read(&changelog(&topics));
+        topics.count(OUT) == 12 && records.iter().all(|it| it.payload().is_some())
+    });
+    weir.end_with(Signal::TERM).exits(0);
+    assert_exact(stale.start(), &mut clicks);
+}
+
+#[test]
+fn a_running_steps_state_can_be_read_but_not_reset() {
+    let topics = Topics::new(2);
+    let (manifest, mut clicks) = (manifest(&topics), Clicks::new(&topics, 2));
+    let (step, elsewhere) = (host(&manifest), host(&manifest));
+    let mut weir = step.start();
+    clicks.in_minute(0);
+    until_counted(&mut weir, &clicks);
+    let exported = elsewhere.command("state export step.toml").exits(0).stdout;
+    assert_eq!(exported.matches(r#""clicks":1"#).count(), 12, "{exported}");
+    elsewhere
+        .command(RESET)
+        .exits(1)
+        .says("stop it on every host");
+    assert!(!assert_exact(weir, &mut clicks).contains("warn"));
+}
+
+#[test]
+fn an_unfit_or_newer_changelog_is_refused_with_the_fix() {
+    let topics = Topics::new(1);
+    let (step, topic, kafka) = (host(&manifest(&topics)), changelog(&topics), topics.kafka);
+    for (partitions, settings, fix) in [
+        (1, &FIT[1..], "--add-config cleanup.policy=compact"),
+        (1, &FIT[..1], "--add-config max.message.bytes=1114112"),
+        (2, &FIT[..], ASKS_FOR_RESET),
+    ] {
+        kafka.create_with(&topic, partitions, settings);
+        step.run().exits(1).says(fix);
+        kafka.delete(&topic);
+    }
+    kafka.create_with(&topic, 1, &FIT);
+    let producer = transactional_producer(kafka, &topic);
+    let newer = BaseRecord::to(&topic)
+        .key("#commit")
+        .payload(r#"{"version":2}"#);
+    producer.send(newer).unwrap();
+    producer
+        .commit_transaction(Duration::from_secs(60))
+        .unwrap();
+    step.run()
+        .exits(1)
+        .says("format version 2, from a newer release");
+}
+
+#[test]
+fn a_step_names_each_permission_that_its_changelog_lacks_and_needs_no_others() {
+    let topics = Topics::on(Kafka::local(), 1);
+    let (kafka, topic, mut clicks) = (topics.kafka, changelog(&topics), Clicks::new(&topics, 1));
+    let login = format!(
+        "brokers = '{}'\nusername = '{STATEFUL_USER}'\npassword = '{PASSWORD}'\n#",
+        kafka.brokers_at(Listener::Sasl)
+    );
+    let step = host(&manifest(&topics).replacen("brokers =", &login, 1));
+    kafka.allow(
+        STATEFUL_USER,
+        Right::Read,
+        Resource::Topic,
+        &topics.name(IN),
+    );
+    kafka.allow(STATEFUL_USER, Right::Read, Resource::Group, &topics.prefix);
+    for (lacking, right) in [
+        (
+            "grant it Create, Read, Write and DescribeConfigs",
+            Right::Read,
+        ),
+        ("or run `kafka-topics.sh --create", Right::Create),
+        ("lacks the right DescribeConfigs", Right::DescribeConfigs),
+        ("lacks the right Write on topic", Right::Write),
+    ] {
+        step.run().exits(1).says(lacking).says(&topic);
+        kafka.allow(STATEFUL_USER, right, Resource::Topic, &topic);
+    }
+    step.run()
+        .exits(1)
+        .says(&format!("transactional ids with the prefix `{topic}`"));
+    kafka.allow(
+        STATEFUL_USER,
+        Right::Write,
+        Resource::TransactionalIdPrefix,
+        &topic,
+    );
+    clicks.in_minute(0);
+    assert_exact(step.start(), &mut clicks);
+}
+
+#[test]
+fn a_tenants_changelog_carries_its_name_whatever_its_group() {
+    let topics = Topics::new(1);
+    topics.put(IN, &[bodies(0..5), bodies(0..5)].concat());
+    let host = serve(
+        &topics,
+        &step(&topics, "[dedupe]\nkey = 'message'\nwithin = '1h'"),
+    );
+    weir_tests::eventually("all are committed", || topics.committed() == [10]);
+    host.running.end_with(Signal::TERM).exits(0);
+    assert_eq!(topics.received(OUT), bodies(0..5));
+    assert!(topics.kafka.count(&format!("acme.{}", changelog(&topics))) > 5);
+    assert_eq!(topics.kafka.count(&changelog(&topics)), 0);
+}
+
+#[test]
+fn the_example_is_divided_by_partition() {
+    let topics = Topics::new(2);
+    let (topic, mut clicks) = (topics.name(IN), Clicks::new(&topics, 2));
+    let totals = format!("{topic}.totals");
+    topics.kafka.create(&totals, 1);
+    let example = fs::read_to_string(repository().join("guests/examples/visits/kafka.toml"));
+    let step = host(&example.unwrap().replace(
+        "topics =",
+        &format!("group = '{}'\ntopics =", topics.prefix),
+    ))
+    .variable("KAFKA_BROKERS", &topics.kafka.brokers)
+    .variable("TOPIC", &topic);
+    clicks.in_minute(0);
+    clicks.close_windows();
+    let mut weir = step.start();
+    weir.until("the totals are delivered", |_| {
+        topics.kafka.count(&totals) == 12
+    });
+    weir.end_with(Signal::TERM).exits(0);
+    assert_eq!(writers(&topics).len(), 2);
+}
+
+#[test]
+fn a_short_chaos_run_counts_every_window_exactly() {
+    let plan = Plan {
+        events: 30_000,
+        rounds: 3,
+    };
+    let tally = plan.run(env!("CARGO_BIN_EXE_weir"));
+    assert!(tally.is_exact(), "{tally}");
+}
