@@ -104,6 +104,10 @@ impl Emitted {
         Self { records, origins }
     }
 
+    pub fn is_aggregate(&self) -> bool {
+        self.origins.is_none() && self.records.rows() > 0
+    }
+
     /// Keeps the records whose origin `is_kept`, and all of an aggregate.
     pub fn retain(&mut self, is_kept: impl Fn(u32) -> bool) {
         let Some(origins) = &mut self.origins else {

@@ -148,7 +148,6 @@ impl GraphBuilder<'_> {
                     columns,
                     upstream,
                     no_rows: Records::empty(input),
-                    nanos_per_event: 0.into(),
                 })
             });
         self.graph.nodes.push(Node {

@@ -136,8 +136,7 @@ impl TransformGraph {
     }
 
     fn may_aggregate_failed_rows(&self, decoded: &Decoded, leaves: &[Emitted]) -> bool {
-        let is_aggregate = |leaf: &Emitted| leaf.origins.is_none() && leaf.records.rows() > 0;
-        !self.trusts_aggregates(decoded) && leaves.iter().any(is_aggregate)
+        !self.trusts_aggregates(decoded) && leaves.iter().any(Emitted::is_aggregate)
     }
 
     /// A child leaves the rows that it refuses out of its own aggregates. It cannot know about

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc, Mutex,
-    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
 use weir_core::Child;
@@ -38,6 +38,9 @@ pub(crate) struct Health {
     /// The messages that it has crashed on since it last worked.
     pub(super) crashes: AtomicUsize,
     pub(super) size: Mutex<SizeLimit>,
+    /// In a step with state: how long it has lately taken for a row or an event.
+    pub(super) nanos_per_item: AtomicU64,
+    pub(super) makes_aggregates: AtomicBool,
 }
 
 impl Health {

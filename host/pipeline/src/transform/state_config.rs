@@ -1,7 +1,5 @@
 //! What a graph with state has, beside what any graph has.
 
-use std::sync::atomic::AtomicU64;
-
 use weir_core::records::Records;
 use weir_state::{Deduplicator, Operator};
 
@@ -33,8 +31,6 @@ pub(crate) struct KeyedNode {
     pub upstream: Option<usize>,
     /// The child's input for a call that has only timers or the ends of windows.
     pub no_rows: Records,
-    /// How long the child has lately taken for an event.
-    pub nanos_per_event: AtomicU64,
 }
 
 /// For the step's own child these are columns of the decoded messages, and else of the child's input.

@@ -11,7 +11,7 @@ use super::run::{BatchRun, NO_MESSAGE};
 use crate::transform::state_config::KeyedNode;
 use crate::{
     failure::{Failure, Failures},
-    transform::{node::Edge, retry::run_with_retries},
+    transform::node::Edge,
 };
 
 /// An origin here is a decoded row or, counting on from the last of those, an index into `causes`.
@@ -222,8 +222,7 @@ impl BatchRun<'_> {
             records: input.records.clone(),
             origins: origins.map(|it| it.iter().map(message).collect()),
         };
-        let count = self.partitions.len();
-        let outcome = run_with_retries(index, node, &by_message, count, &self.graph.errors).await?;
+        let outcome = self.run_in_lanes(index, &by_message).await?;
         for (row, failure) in outcome.failures {
             match origins {
                 Some(origins) => self.fail(attempt, origins[row], failure)?,

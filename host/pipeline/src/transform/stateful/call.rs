@@ -1,14 +1,8 @@
-//! Calls a keyed child, in lanes that run side by side if it is slow enough to gain from that.
+//! Calls a keyed child, and says why a call has failed.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::Arc;
 
-use futures::future::try_join_all;
-use tokio::time::{Instant, timeout};
-use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
+use tokio::time::timeout;
 use weir_core::{
     CallKind, Child, ChildFailure, Emitted, KeyedCall, KeyedFailure, KeyedOutcome, records::Records,
 };
@@ -19,9 +13,6 @@ use super::{
     run::BatchRun,
 };
 use crate::transform::state_config::KeyedNode;
-
-/// A lane gets at least about this much work, which outweighs its own instance.
-const MIN_LANE_TIME: Duration = Duration::from_millis(1);
 
 /// While a row that hangs is searched for, a call may take this many times what its size suggests,
 /// and this share of `timeout`.
@@ -126,51 +117,26 @@ impl BatchRun<'_> {
         rows: &Records,
         may_split: bool,
     ) -> Result<Result<Vec<(Lane, KeyedOutcome)>, KeyedFailure>, String> {
-        let (node, events) = (&self.graph.nodes[index], plan.event_count() as u64);
-        let expected =
-            Duration::from_nanos(keyed.nanos_per_event.load(Relaxed).saturating_mul(events));
-        let lanes =
-            (expected.div_duration_f32(MIN_LANE_TIME) as usize).clamp(1, self.config.max_lanes);
-        let (lanes, mut calls): (Vec<_>, Vec<_>) = plan
-            .calls(&keyed.operator, self.state, rows, lanes)?
-            .into_iter()
-            .unzip();
+        let (node, events) = (&self.graph.nodes[index], plan.event_count());
+        let expected = node.health.expected_time(events);
+        let calls = plan.calls(&keyed.operator, self.state, rows, self.lanes_for(expected))?;
+        let (lanes, calls): (Vec<_>, Vec<_>) = calls.into_iter().unzip();
         let limit = (self.has_timed_out && may_split)
             .then(|| expected * TRIAL_MARGIN + node.timeout.0 / TRIAL_SLACK);
-        let call = |call| {
+        let calls = calls.into_iter().map(|call| {
             let calling = call_child(node.child.clone(), call, self.call_kind);
-            let (started, period) = (Instant::now(), node.timeout);
+            let timed_out = KeyedFailure::Failed(ChildFailure::TimedOut(node.timeout));
             async move {
-                let result = match limit {
-                    Some(limit) => (timeout(limit, calling).await)
-                        .unwrap_or(Err(KeyedFailure::Failed(ChildFailure::TimedOut(period)))),
+                match limit {
+                    Some(limit) => timeout(limit, calling).await.unwrap_or(Err(timed_out)),
                     None => calling.await,
-                };
-                (result, started.elapsed())
+                }
             }
-        };
-        let Some(last) = calls.pop() else {
-            return Ok(Ok(Vec::new()));
-        };
-        let others = Vec::from_iter(calls.into_iter().map(|it| {
-            let (stats, calling) = (self.stats.clone(), call(it));
-            AbortOnDropHandle::new(tokio::spawn(
-                async move { stats.timed(calling).await }.in_current_span(),
-            ))
-        }));
-        // Another worker can take the spawned lanes only once this task has yielded.
-        if !others.is_empty() {
-            tokio::task::yield_now().await;
-        }
-        let last = call(last).await;
-        let mut results = try_join_all(others)
-            .await
-            .map_err(|panic| panic.to_string())?;
-        results.push(last);
+        });
+        let (results, took) = self.side_by_side(calls.collect()).await?;
 
-        let took: Duration = results.iter().map(|it| it.1).sum();
         let (mut outcomes, mut failures) = (Vec::new(), Vec::new());
-        for (lane, (result, _)) in lanes.into_iter().zip(results) {
+        for (lane, result) in lanes.into_iter().zip(results) {
             match result {
                 Ok(outcome) => outcomes.push((lane, outcome)),
                 Err(KeyedFailure::Refused {
@@ -197,10 +163,10 @@ impl BatchRun<'_> {
             self.call_kind = CallKind::Trial;
             return Ok(Err(failure));
         }
-        keyed
-            .nanos_per_event
-            .store(took.as_nanos() as u64 / events, Relaxed);
-        node.health.worked();
+        if events > 0 {
+            node.health.note_time(events, took);
+            node.health.worked();
+        }
         Ok(Ok(outcomes))
     }
 }

@@ -8,6 +8,7 @@
 mod attempt;
 mod call;
 mod due;
+mod lanes;
 mod redrive;
 mod rows;
 mod run;

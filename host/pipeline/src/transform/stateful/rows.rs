@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use tokio::time::sleep;
-use weir_core::{ChildFailure, exponential_backoff};
+use weir_core::{ChildFailure, Emitted, exponential_backoff};
 
 use super::{
     attempt::{Attempt, Halt},
@@ -146,11 +146,10 @@ impl BatchRun<'_> {
         }
         let survives = |row: u32| self.survives(attempt, self.message_of(row));
         let mut duplicates = attempt.dedupe.iter().flat_map(|it| &it.duplicates);
-        let is_aggregate = |it: &weir_core::Emitted| it.origins.is_none() && it.records.rows() > 0;
         attempt.counted.iter().any(|&it| !self.survives(attempt, it))
             // The duplicate of a row that has failed must take its place.
             || duplicates.any(|&(row, original)| survives(row) && original.is_some_and(|it| !survives(it)))
-            || (attempt.outputs.iter().flatten().any(is_aggregate) && !self.graph.trusts_aggregates(self.decoded))
+            || (attempt.outputs.iter().flatten().any(Emitted::is_aggregate) && !self.graph.trusts_aggregates(self.decoded))
     }
 
     async fn narrow(

@@ -21,7 +21,7 @@ use crate::{
 pub(crate) const NO_MESSAGE: u32 = u32::MAX;
 
 pub(super) struct BatchRun<'a> {
-    pub graph: &'a TransformGraph,
+    pub graph: &'a Arc<TransformGraph>,
     pub config: &'a Stateful,
     pub stats: &'a Arc<Stats>,
     pub state: &'a mut LiveState,
@@ -47,7 +47,7 @@ pub(super) struct BatchRun<'a> {
 
 /// Like [`TransformGraph::process`]. It decodes the batch at once, and then waits for its turn.
 pub(crate) async fn process(
-    graph: &TransformGraph,
+    graph: &Arc<TransformGraph>,
     config: &Stateful,
     messages: &Messages,
     mut turn: Turn,

@@ -136,15 +136,16 @@ impl Counter {
     }
 
     /// Takes the time that the rows' orders ask for.
-    async fn work(&self, call: &KeyedCall) -> Result<(), KeyedFailure> {
-        let rows = call.events.iter().filter(|it| it.kind == EventKind::Row);
-        let took = rows.map(
-            |it| match &*text(self.field(&call.rows, "order", it.operand)) {
-                "slow" => 3,
-                "hang" => 1_000_000,
-                _ => 0,
-            },
-        );
+    async fn work(
+        &self,
+        input: &Records,
+        rows: impl Iterator<Item = u32>,
+    ) -> Result<(), ChildFailure> {
+        let took = rows.map(|row| match &*text(self.field(input, "order", row)) {
+            "slow" => 3,
+            "hang" => 1_000_000,
+            _ => 0,
+        });
         let took = millis(took.sum());
         {
             let (now, most) = &mut self.world.state().calls_at_once;
@@ -153,7 +154,7 @@ impl Counter {
         sleep(took.min(self.timeout.0)).await;
         self.world.state().calls_at_once.0 -= 1;
         match took > self.timeout.0 {
-            true => Err(KeyedFailure::Failed(ChildFailure::TimedOut(self.timeout))),
+            true => Err(ChildFailure::TimedOut(self.timeout)),
             false => Ok(()),
         }
     }
@@ -166,7 +167,9 @@ impl KeyedChild for Counter {
     }
 
     async fn run(&self, call: &KeyedCall, _: CallKind) -> Result<KeyedOutcome, KeyedFailure> {
-        self.work(call).await?;
+        let rows = call.events.iter().filter(|it| it.kind == EventKind::Row);
+        let working = self.work(&call.rows, rows.map(|it| it.operand));
+        working.await.map_err(KeyedFailure::Failed)?;
         let (mut slots, mut records) = (self.read_states(call), Vec::new());
         let crash = || KeyedFailure::Failed(ChildFailure::Crash("as ordered".to_owned()));
         for (number, event) in (0..).zip(&call.events) {
@@ -268,6 +271,7 @@ impl Child for Counter {
     /// Refuses a row with the order `unfit`.
     async fn transform(&self, input: &Records, _: CallKind) -> Result<Outcome, ChildFailure> {
         let rows = 0..input.rows() as u32;
+        self.work(input, rows.clone()).await?;
         let (unfit, fit): (Vec<_>, Vec<_>) =
             rows.partition(|&row| text(self.field(input, "order", row)) == "unfit");
         let refusal = |row| Refusal {

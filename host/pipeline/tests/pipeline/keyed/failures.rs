@@ -129,6 +129,24 @@ async fn a_slow_child_runs_in_lanes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slow_child_behind_dedupe_runs_in_lanes_and_keeps_the_order() {
+    let (world, machine) = file((0..300).map(|it| event(it % 250, "a", 1).with("slow")));
+    machine
+        .ends(&format!(
+            "{OUT}[dedupe]\nkey = 'id'\nwithin = '1h'\n[batch]\nsize = 100\nconcurrency = 3"
+        ))
+        .await;
+    let out = world.delivered("out");
+    let ids = out
+        .iter()
+        .map(|it| it.split('|').next().unwrap().parse::<i64>().unwrap());
+    assert_eq!(
+        (ids.collect(), world.state().calls_at_once.1),
+        (Vec::from_iter(0..250), 3)
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_state_field_gets_its_default_and_any_other_change_is_refused() {
     let (world, mut machine) = file([event(1, "a", 1), event(2, "a", 2)]);
     let sections = format!("{COUNTING}{OUT}");
