@@ -15,6 +15,7 @@ mod rounds;
 mod scale;
 mod setup;
 mod start;
+mod state;
 mod tenants;
 
 use std::env;
@@ -22,7 +23,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const CASES: [(&str, fn()); 17] = [
+const CASES: [(&str, fn()); 27] = [
     ("kafka", brokers::kafka),
     ("kafka-scripts", brokers::kafka_scripts),
     ("amqp", brokers::amqp),
@@ -40,6 +41,16 @@ const CASES: [(&str, fn()); 17] = [
     ("start", start::python),
     ("neighbours", tenants::neighbours),
     ("idle", tenants::idle),
+    ("windows-1k", state::windows_1k),
+    ("windows-1m", state::windows_1m),
+    ("sessions-1k", state::sessions_1k),
+    ("sessions-1m", state::sessions_1m),
+    ("windows-python-1k", state::windows_python_1k),
+    ("windows-python-1m", state::windows_python_1m),
+    ("sessions-python-1k", state::sessions_python_1k),
+    ("sessions-python-1m", state::sessions_python_1m),
+    ("many-keys", state::many_keys),
+    ("restart", state::restart::after_clean_stop),
 ];
 
 fn main() {

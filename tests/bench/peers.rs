@@ -23,12 +23,12 @@ pub fn project() -> Project {
         .variable("MQ_BRIDGE_PY_GC_MODE", "off")
 }
 
-fn installed() -> PathBuf {
+pub fn installed() -> PathBuf {
     let folder = env::var_os("WEIR_BENCH_PEERS").map(PathBuf::from);
     folder.expect("run this with `make`, which installs the peers")
 }
 
-fn source(name: &str) -> String {
+pub fn source(name: &str) -> String {
     format!("{}/tests/bench/peers/{name}", repository().display())
 }
 
@@ -36,7 +36,7 @@ pub fn python(project: &Project, script: &str, route: &Route<'_>) -> Running {
     route.launch(project, &installed().join("bin/python"), &[&source(script)])
 }
 
-fn class_path() -> String {
+pub fn class_path() -> String {
     format!(".:{}/streams/*", installed().display())
 }
 
