@@ -30,8 +30,8 @@ pub struct StepArgs {
     /// Step manifests, or folders of them
     #[arg(default_value = ".", value_name = "PATH")]
     pub paths: Vec<PathBuf>,
-    /// Keep checkpoints here, so that a step resumes its file, table, bucket or index where it
-    /// stopped
+    /// Keep checkpoints and keyed state here, so that a step resumes its file, table, bucket or
+    /// index where it stopped
     #[arg(long, value_name = "DIR", env = "WEIR_STATE_DIR")]
     pub state: Option<PathBuf>,
     #[command(flatten)]

@@ -4,7 +4,7 @@ use std::{env, error::Error, iter, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use clap::Args;
-use reqwest::{Certificate, Method, RequestBuilder, Url};
+use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use weir_manifest::suggest;
 use weir_server::status::{ErrorResponse, Status};
@@ -78,7 +78,7 @@ impl Client {
         if !target.step.is_empty() {
             path.extend(["steps", &target.step]);
         }
-        path.extend((!route.is_empty()).then_some(route));
+        path.extend(route.split_terminator('/'));
         self.request_to(method, &path)
     }
 
@@ -91,23 +91,32 @@ impl Client {
     }
 
     pub async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
-        let unreachable = |error: reqwest::Error| {
-            let cause = iter::successors(Some(&error as &dyn Error), |it| (*it).source()).last();
-            anyhow!(
-                "cannot reach the host at {} ({}); check that `weir serve` runs, and `--url` and `--ca`",
-                self.url.origin().ascii_serialization(),
-                cause.map(ToString::to_string).unwrap_or_default()
-            )
-        };
-        let response = request.send().await.map_err(unreachable)?;
+        let response = self.send(request).await?;
         let status = response.status();
-        let body = response.bytes().await.map_err(unreachable)?;
-        let not_weir = || anyhow!("the answer ({status}) is not one of Weir's; check `--url`");
+        let body = response.bytes().await.map_err(|it| self.unreachable(&it))?;
+        serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
+            .map_err(|_| not_weir(status))
+    }
+
+    fn unreachable(&self, error: &reqwest::Error) -> anyhow::Error {
+        let cause = iter::successors(Some(error as &dyn Error), |it| (*it).source()).last();
+        anyhow!(
+            "cannot reach the host at {} ({}); check that `weir serve` runs, and `--url` and `--ca`",
+            self.url.origin().ascii_serialization(),
+            cause.map(ToString::to_string).unwrap_or_default()
+        )
+    }
+
+    /// Returns a successful response, whose body is still to be read.
+    pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let response = request.send().await.map_err(|it| self.unreachable(&it))?;
+        let status = response.status();
         if status.is_success() {
-            return serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
-                .map_err(|_| not_weir());
+            return Ok(response);
         }
-        let ErrorResponse { error } = serde_json::from_slice(&body).map_err(|_| not_weir())?;
+        let body = response.bytes().await.map_err(|it| self.unreachable(&it))?;
+        let ErrorResponse { error } =
+            serde_json::from_slice(&body).map_err(|_| not_weir(status))?;
         let error = error
             .trim_start_matches("error: ")
             .lines()
@@ -168,4 +177,8 @@ impl Client {
         };
         Err(UsageError::from(anyhow!(sanitize(&cause))).into())
     }
+}
+
+fn not_weir(status: StatusCode) -> anyhow::Error {
+    anyhow!("the answer ({status}) is not one of Weir's; check `--url`")
 }

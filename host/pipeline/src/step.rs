@@ -6,7 +6,8 @@ use futures::future::join;
 use tokio::{runtime::Handle, sync::mpsc::unbounded_channel};
 use tokio_util::sync::CancellationToken;
 use weir_core::{
-    GapReporter, PositionStore, ReadOptions, Sink, Source, SourceDescriptor, records::Field,
+    ChangelogAccess, ConnectorError, GapReporter, OpenChangelog, PositionStore, ReadOptions, Sink,
+    Source, SourceDescriptor, records::Field,
 };
 use weir_manifest::{Ack, Manifest, Problem};
 use weir_state::Store;
@@ -64,6 +65,14 @@ impl Step {
     /// `None` for a step without keyed state.
     pub fn state_plan(&self) -> Option<&StatePlan> {
         self.state.as_ref()
+    }
+
+    /// See [`Source::open_changelog`].
+    pub async fn open_changelog(
+        &mut self,
+        access: ChangelogAccess,
+    ) -> Result<Option<OpenChangelog>, ConnectorError> {
+        self.source.open_changelog(access).await
     }
 
     /// The description of the sink for dead letters.

@@ -8,10 +8,13 @@ import { SPAN, drawChain, drawLatency, drawThroughput, plain } from "./drawing.j
  * @typedef {Common & { landlock: string | null, cpu_seconds: number, memory_limit_bytes: number,
  *   disk_bytes: number, disk_limit_bytes: number, steps: number, steps_limit: number,
  *   log_lines_dropped: number }} Tenant
+ * @typedef {{ keys: number, bytes: number, watermark: string | null, late: number,
+ *   watermark_lag_seconds: number | null, duplicates: number,
+ *   restore: { partitions: number, done: number, remaining: number } | null }} KeyedState
  * @typedef {Common & Record<(typeof COUNTS)[number], number> & { tenant: string, halted: boolean,
  *   problem: string | null, rate: number, lag: number | null, gaps: number, missed: number,
  *   started_at: string | null, restart_at: string | null, swaps: number,
- *   chain: import("./drawing.js").Link[] }} Step
+ *   keyed_state: KeyedState | null, chain: import("./drawing.js").Link[] }} Step
  * @typedef {{ id: number, time: string, level: string, child: string | null,
  *   message: string }} Entry
  * @typedef {{ step: Step, chain?: string, isInView?: boolean, isLoading?: boolean }} Card
@@ -64,6 +67,13 @@ const isTroubled = (element) => ["warn", "bad"].includes(element.dataset.tone ??
 function bytes(amount) {
   const power = Math.min(4, Math.floor(Math.log2(amount || 1) / 10));
   return `${rough(amount / 1024 ** power)}\u00a0${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+/** @param {number} seconds Shown in the largest unit of which it has two. */
+function duration(seconds) {
+  const units = Object.entries({ d: 86_400, h: 3600, min: 60 });
+  const [unit, length] = units.find(([, it]) => seconds >= 2 * it) ?? ["s", 1];
+  return `${rough(seconds / length)}\u00a0${unit}`;
 }
 
 /** @param {string} path */
@@ -200,6 +210,29 @@ function showCounts(element, step) {
     ".rate": `${step.rate < 100 ? rough(step.rate) : count(Math.round(step.rate))}/s`,
     ".lag": step.lag === null ? "–" : count(step.lag),
     ".memory": bytes(step.memory_bytes),
+  });
+  showKeyedState(element, step.keyed_state);
+}
+
+/** @type {(element: HTMLElement, state: KeyedState | null) => void} */
+function showKeyedState(element, state) {
+  find(".keyed", element).hidden = !state;
+  const restore = state?.restore;
+  write(element, {
+    ".restore": restore
+      ? `Restoring the state of ${some(restore.partitions, "partition")}: ` +
+        `${count(restore.done)} of about ${count(restore.done + restore.remaining)} changes.`
+      : null,
+  });
+  if (!state) return;
+  const lag = state.watermark_lag_seconds;
+  write(element, {
+    ".keys": count(state.keys),
+    ".state-bytes": bytes(state.bytes),
+    ".watermark": state.watermark ? new Date(state.watermark).toLocaleString() : "–",
+    ".watermark-lag": lag === null ? "–" : duration(lag),
+    ".late": count(state.late),
+    ".duplicates": count(state.duplicates),
   });
 }
 

@@ -6,6 +6,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use weir_manifest::{CompileLimits, Endpoint, HttpGrant};
+use weir_state::admin::StateQuery;
 
 use crate::{
     error::ApiError,
@@ -65,6 +66,29 @@ pub(crate) enum TenantRequest {
         step: String,
         tap: TapRequest,
     },
+    State {
+        step: String,
+        request: StateRequest,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum StateRequest {
+    /// The reply is a [`StateChunk`].
+    Read(StateQuery),
+    ResumeRead(u64),
+    EndRead(u64),
+    /// With the uploaded export.
+    Import(PathBuf),
+    Reset,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StateChunk {
+    /// Whole lines.
+    pub text: String,
+    /// The number with which to resume or end the read. `None` after the last chunk.
+    pub next: Option<u64>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use strum::{Display, VariantArray};
-use weir_pipeline::{LATENCY_BOUNDS, Stall, Stats};
+use weir_pipeline::{LATENCY_BOUNDS, Stall, StateStats, Stats};
+use weir_state::admin::Replaced;
 
 use crate::text::truncate;
 
@@ -194,6 +195,8 @@ pub struct StepStatus {
     pub restarts: u64,
     /// New versions that were swapped in.
     pub swaps: u64,
+    /// Null for a step without `state` or `[dedupe]`, and until it has started.
+    pub keyed_state: Option<KeyedState>,
     pub latency: Latency,
     pub chain: Vec<ChainNode>,
 }
@@ -215,6 +218,7 @@ impl StepStatus {
             in_flight: snapshot.held_messages as u64,
             cpu_seconds: snapshot.cpu.as_secs_f64(),
             memory_bytes: self.memory_bytes + snapshot.held_bytes as u64,
+            keyed_state: snapshot.state.map(KeyedState::from),
             latency: Latency {
                 bounds_seconds: LATENCY_BOUNDS.into(),
                 batches: snapshot.latency.into(),
@@ -233,6 +237,74 @@ impl StepStatus {
         self.state = StepState::Stalled;
         self.reason = Some(format!("{on} has made no progress for {seconds}s"));
         (self.stalled_on, self.stalled_seconds) = (Some(on), Some(lasted.as_secs_f64()));
+    }
+}
+
+/// The part of a step's keyed state that this host owns, as of its latest batch.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct KeyedState {
+    /// A key counts once for each of its open fixed windows. Those of `[dedupe]` count too.
+    pub keys: u64,
+    /// The size of the keys and their state.
+    pub bytes: u64,
+    /// The event time up to which windows are closed and timers have fired.
+    #[schemars(with = "Option<Time>")]
+    pub watermark: Option<Timestamp>,
+    /// How far the watermark is behind the clock.
+    pub watermark_lag_seconds: Option<f64>,
+    /// Rows that were late, whether they failed or were skipped.
+    pub late: u64,
+    /// Rows that `[dedupe]` dropped.
+    pub duplicates: u64,
+    /// Null unless state is being restored from a changelog.
+    pub restore: Option<Restore>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Restore {
+    /// The changelog's partitions that are being read.
+    pub partitions: u64,
+    /// The changes that have been read from those.
+    pub done: u64,
+    /// About how many are still to come.
+    pub remaining: u64,
+}
+
+impl From<StateStats> for KeyedState {
+    fn from(stats: StateStats) -> Self {
+        let watermark = (stats.watermark).and_then(|it| Timestamp::from_microsecond(it).ok());
+        let lag = |it| Timestamp::now().duration_since(it).as_secs_f64().max(0.0);
+        let restores = || stats.restores.values();
+        Self {
+            keys: stats.keys,
+            bytes: stats.bytes,
+            watermark,
+            watermark_lag_seconds: watermark.map(lag),
+            late: stats.late,
+            duplicates: stats.duplicates,
+            restore: (!stats.restores.is_empty()).then(|| Restore {
+                partitions: restores().len() as u64,
+                done: restores().map(|it| it.done).sum(),
+                remaining: restores().map(|it| it.remaining).sum(),
+            }),
+        }
+    }
+}
+
+/// The result of an import or a reset.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct StateReplaced {
+    pub keys: u64,
+    /// Null if the former state could not be read.
+    pub former_keys: Option<u64>,
+}
+
+impl From<Replaced> for StateReplaced {
+    fn from(Replaced { old, new }: Replaced) -> Self {
+        Self {
+            keys: new.keys,
+            former_keys: old.map(|it| it.keys),
+        }
     }
 }
 
@@ -337,7 +409,8 @@ pub struct Difference {
     /// Such as "output `alerts`, field `over`".
     pub place: String,
     pub count: u64,
-    /// The input row of the first such difference, if there is one.
+    /// The input row of the first such difference, if there is one. For a keyed child it is the
+    /// event, or the key of the state.
     pub input: Option<String>,
     /// The live version's result. `shadow` has the new version's.
     pub live: String,

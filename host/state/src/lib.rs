@@ -9,6 +9,7 @@
 //! A plan changes nothing until its result is applied, so a run that fails leaves no trace. The
 //! pipeline decides what is run and when it is committed.
 
+pub mod admin;
 mod changelog;
 mod dedupe;
 mod due_queue;

@@ -1,11 +1,11 @@
 //! Converts between a keyed child's state and the entries of a test case.
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use weir_core::{
     StateDeclaration,
-    records::{Field, Records, timestamp},
+    records::{Field, Records, literal::Time},
 };
 use weir_state::StateEntry;
 
@@ -25,24 +25,6 @@ pub(crate) struct Entry {
     timer: Option<Time>,
     /// When the key's last row came, which matters only for `ttl`. It is never compared.
     touched: Option<Time>,
-}
-
-/// Microseconds since 1970, written as RFC 3339 text.
-#[derive(Clone, Copy)]
-struct Time(i64);
-
-impl<'de> Deserialize<'de> for Time {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let time = timestamp::parse(&String::deserialize(deserializer)?);
-        let expected = || D::Error::custom(r#"expected a time such as "2025-01-31T12:00:00Z""#);
-        time.map(Self).ok_or_else(expected)
-    }
-}
-
-impl Serialize for Time {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&timestamp::Rfc3339(self.0))
-    }
 }
 
 /// The fields of a child's entries.

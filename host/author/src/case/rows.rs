@@ -4,8 +4,11 @@ use std::slice;
 
 use anyhow::{Context, Result, bail};
 use indexmap::IndexMap;
-use serde_json::{Value as Json, json, value::RawValue};
-use weir_core::records::{ColumnBuilder, Field, FieldType, Records, Value, lossless, timestamp};
+use serde_json::value::RawValue;
+use weir_core::records::{
+    ColumnBuilder, Field, Records,
+    literal::{expected_form, push, to_text},
+};
 use weir_manifest::suggest;
 
 use crate::json::{canonical, object};
@@ -55,36 +58,6 @@ fn read_with(rows: &[Row], fields: &[Field], what: impl Fn(usize) -> String) -> 
     Ok(Records::new(rows.len(), columns.collect()))
 }
 
-fn push(text: &str, kind: FieldType, column: &mut ColumnBuilder) -> Option<()> {
-    let json = || text.parse::<Json>().ok();
-    let stored = match kind {
-        _ if text == "null" => Json::Null,
-        FieldType::Json => json!(text),
-        FieldType::Number | FieldType::Decimal => json!(text.trim_matches('"')),
-        FieldType::Timestamp => match json()? {
-            Json::String(time) => json!(timestamp::parse(&time)?),
-            microseconds => microseconds,
-        },
-        _ => json()?,
-    };
-    lossless::push(&stored, kind, column)
-}
-
-/// How a value of this type is written, for an error message.
-fn expected_form(kind: FieldType) -> &'static str {
-    match kind {
-        FieldType::Boolean => "true or false",
-        FieldType::Integer => "a whole number of up to 64 bits",
-        FieldType::Number => "a number",
-        FieldType::Timestamp => r#"a time such as "2025-01-31T12:00:00Z""#,
-        FieldType::Decimal => r#"a decimal such as "19.90""#,
-        FieldType::String => "text in quotes",
-        FieldType::Binary => r#"text, or {"base64": "..."}"#,
-        FieldType::Json => "JSON",
-        FieldType::Pairs => r#"a list such as [["name", "value"]]"#,
-    }
-}
-
 /// Writes each row on one line, canonically and without nulls, so that equal rows have equal text.
 pub(crate) fn write(records: &Records, fields: &[Field]) -> Vec<String> {
     write_with(records, fields, canonical)
@@ -106,16 +79,4 @@ fn write_with(records: &Records, fields: &[Field], json: fn(&str) -> String) -> 
         object(fields.iter().map(|it| it.name.as_str()).zip(values))
     };
     (0..records.rows()).map(row).collect()
-}
-
-fn to_text(value: Value<'_>, json: fn(&str) -> String) -> String {
-    match value {
-        Value::Json(text) => json(text),
-        Value::Number(_) | Value::Timestamp(_) => {
-            let mut text = Vec::new();
-            value.write_json(&mut text);
-            String::from_utf8_lossy(&text).into_owned()
-        }
-        _ => lossless::to_json(value).to_string(),
-    }
 }

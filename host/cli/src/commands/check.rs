@@ -4,6 +4,7 @@ use weir_core::records::Field;
 use weir_manifest::{Ack, Decode, DecodeFormat, Size, Then};
 use weir_pipeline::Step;
 
+use super::check_state::describe_state;
 use crate::{
     args::StepArgs,
     exit::Exit,
@@ -12,14 +13,17 @@ use crate::{
 };
 
 pub async fn check(steps: &StepArgs, console: &Console) -> anyhow::Result<Exit> {
+    let assumes_state = steps.state.is_none();
     let Some(steps) = plan_all(steps, PlanFor::Check, console).await? else {
         return Ok(Exit::BadUsage);
     };
-    let described = steps.iter().map(|it| describe(&it.handle.name, &it.step));
+    let described = steps
+        .iter()
+        .map(|it| describe(&it.handle.name, &it.step, assumes_state));
     Ok(print(described.collect::<Vec<_>>().join("\n")))
 }
 
-fn describe(name: &str, step: &Step) -> String {
+fn describe(name: &str, step: &Step, assumes_state: bool) -> String {
     let mut text = format!("step `{name}` is ready to run\n");
     let mut line = |label: &str, value: &str| text += &format!("  {label:<10} {value}\n");
     line("source", &step.descriptor().description);
@@ -58,6 +62,9 @@ fn describe(name: &str, step: &Step) -> String {
             &format!("`{}` to {}", route.layout.output, route.to),
         );
         line("", &Field::list(&route.layout.fields));
+    }
+    for (label, sentence) in describe_state(step, assumes_state) {
+        line(label, &sentence);
     }
     for (label, sentence) in ["guarantee", "", ""].iter().zip(guarantee(step)) {
         line(label, &sentence);

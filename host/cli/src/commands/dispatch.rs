@@ -13,7 +13,7 @@ use weir_manifest::Registry;
 use super::{
     author, check, checkpoint, operate,
     run::{self, RunCommand},
-    serve,
+    serve, state,
 };
 use crate::{
     args::{LogArgs, RunArgs, StepArgs},
@@ -60,6 +60,9 @@ enum Command {
     /// Show or reset steps' saved positions in files, tables, buckets and indices
     #[command(subcommand)]
     Checkpoint(checkpoint::Command),
+    /// Show, export, import or reset a step's keyed state
+    #[command(subcommand)]
+    State(state::Command),
     #[command(flatten)]
     Author(author::Command),
     /// Run tenants' steps, with the admin API
@@ -105,6 +108,7 @@ pub fn dispatch() -> Exit {
             execute(LogFormat::Plain, async |it| check::check(&steps, it).await)
         }
         Command::Checkpoint(command) => execute(LogFormat::Plain, async |it| command.run(it)),
+        Command::State(command) => execute(LogFormat::Plain, async |it| command.run(it).await),
         Command::Serve { manifest, logging } => execute(logging.log_format, async |it| {
             serve::serve(&manifest, it).await
         }),

@@ -43,7 +43,7 @@ pub enum Command {
     Cancel {
         #[command(flatten)]
         step: RemoteStepArgs,
-        /// Also remove its manifest and its checkpoint
+        /// Also remove its manifest, its checkpoint and its stored state
         #[arg(long)]
         remove: bool,
     },

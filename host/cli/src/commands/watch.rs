@@ -50,7 +50,7 @@ pub async fn watch(
         return Ok(Exit::Clean);
     }
     loop {
-        let planned = plan_all(steps, PlanFor::Check, console)
+        let planned = plan_all(steps, PlanFor::Watch, console)
             .await?
             .unwrap_or_default();
         let mut handles: Vec<StepHandle> = planned.iter().map(|it| it.handle.clone()).collect();

@@ -1,6 +1,9 @@
 //! Loads and plans the steps that the command line names.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use tracing::{Instrument, Span};
 use weir_connectors::BuildContext;
@@ -16,6 +19,13 @@ use crate::{args::StepArgs, output::Console};
 pub struct LocalStep {
     pub step: Step,
     pub handle: StepHandle,
+}
+
+impl From<LocalStep> for PlannedStep {
+    fn from(LocalStep { step, handle }: LocalStep) -> Self {
+        let children = handle.children;
+        Self { step, children }
+    }
 }
 
 /// What is kept of a step while it runs: its children, and all that is needed to reload them.
@@ -51,10 +61,13 @@ impl StepHandle {
     }
 }
 
+/// Only a run and a redrive wait for a server that is asked for its fields.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PlanFor {
-    /// Does not wait for a server that is asked for its fields. `--watch` plans this way too.
+    /// Assumes `--state` for a step with keyed state.
     Check,
+    State,
+    Watch,
     Run,
     Redrive {
         overwrite: bool,
@@ -80,10 +93,10 @@ pub async fn plan_all(
         let name = document.step_name();
         let span = tracing::info_span!("step", step = %name);
         let folder = Folder::unconfined(document.folder());
-        let checkpoint = steps
-            .state
-            .as_ref()
-            .map(|state| Checkpoint::new(state, &name));
+        let assumed =
+            (plan_for == PlanFor::Check && manifest.has_state()).then(|| Path::new("DIR"));
+        let state = steps.state.as_deref().or(assumed);
+        let checkpoint = state.map(|state| Checkpoint::new(state, &name));
         let context = BuildContext {
             will_read_source: !is_redrive,
             may_overwrite: plan_for != PlanFor::Redrive { overwrite: false },
@@ -91,7 +104,7 @@ pub async fn plan_all(
         };
         let mut wiring =
             Wiring::new(context, Components::Files(&sandbox)).with_checkpoint(checkpoint);
-        wiring.waits_for_source = plan_for != PlanFor::Check;
+        wiring.waits_for_source = is_redrive || plan_for == PlanFor::Run;
         let report = |severity, problem: &Problem| {
             console.report(severity, &document.report(severity, problem));
         };

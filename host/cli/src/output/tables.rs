@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use tabwriter::TabWriter;
 use weir_manifest::Size;
 use weir_server::status::{
-    Landlock, ShadowReport, Status, StepState, StepStatus, TenantState, TenantStatus,
+    KeyedState, Landlock, Restore, ShadowReport, Status, StepState, StepStatus, TenantState,
+    TenantStatus,
 };
 
 use super::log_line::sanitize;
@@ -94,6 +95,8 @@ fn step_notes(step: &StepStatus) -> impl Iterator<Item = String> {
     let notes = [
         reason.map(|reason| format!("{}: {reason}", step.state)),
         (step.gaps > 0).then(|| format!("its source lost messages: {}", gaps(step))),
+        (step.keyed_state.as_ref().and_then(|it| it.restore.as_ref()))
+            .map(|it| format!("its state is being restored: {}", restore(it))),
     ];
     (notes.into_iter().flatten())
         .map(|note| format!("step `{}/{}`: {note}", step.tenant, step.name))
@@ -110,6 +113,36 @@ fn tenant_notes(tenant: &TenantStatus) -> impl Iterator<Item = String> {
 
 fn gaps(step: &StepStatus) -> String {
     format!("gaps {}, missed {}", step.gaps, step.missed)
+}
+
+fn restore(it: &Restore) -> String {
+    let (done, all) = (it.done, it.done + it.remaining);
+    format!(
+        "{done} of about {all} changes, partitions {}",
+        it.partitions
+    )
+}
+
+fn keyed_state(it: &KeyedState) -> Vec<String> {
+    let watermark = it.watermark.zip(it.watermark_lag_seconds);
+    let watermark = watermark.map(|(time, lag)| format!("{time:.3}, lag {lag:.1}s"));
+    let mut rows = vec![
+        row(&[
+            &"keyed state",
+            &format!("keys {}, {}", it.keys, size(it.bytes)),
+        ]),
+        row(&[&"watermark", &or_dash(watermark)]),
+        row(&[
+            &"rows",
+            &format!("late {}, duplicate {}", it.late, it.duplicates),
+        ]),
+    ];
+    rows.extend(
+        it.restore
+            .iter()
+            .map(|it| row(&[&"restoring", &restore(it)])),
+    );
+    rows
 }
 
 pub fn step(it: &StepStatus) -> String {
@@ -153,6 +186,7 @@ pub fn step(it: &StepStatus) -> String {
         row(&[&"last error", &or_dash(it.last_error.as_ref())]),
         row(&[&"last error at", &time(it.last_error_at)]),
     ];
+    rows.extend(it.keyed_state.iter().flat_map(keyed_state));
     rows.extend(it.chain.iter().enumerate().map(|(index, node)| {
         let output = node.output.as_ref().map(|output| format!("`{output}` to "));
         let digest = node

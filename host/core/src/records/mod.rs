@@ -2,6 +2,7 @@
 
 mod builder;
 mod column;
+pub mod literal;
 pub mod lossless;
 pub mod timestamp;
 mod value;

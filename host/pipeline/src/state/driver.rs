@@ -69,10 +69,11 @@ impl StateDriver {
         positions: &PositionStore,
         stats: Arc<Stats>,
     ) -> Result<Self, ConnectorError> {
-        let path = plan.store_path.clone();
+        let (path, is_cache) = (plan.store_path.clone(), plan.home != StateHome::Store);
         let store = blocking(move || {
             Ok(match (store, path) {
                 (Some(store), _) => store,
+                (None, Some(path)) if is_cache => Arc::new(DiskStore::open_cache(&path)?),
                 (None, Some(path)) => Arc::new(DiskStore::open(&path)?),
                 (None, None) => Arc::new(DiskStore::temporary()?),
             })

@@ -152,6 +152,11 @@ impl Stats {
         self.update_state(|it| it.restores.clear());
     }
 
+    /// For a stopped step whose state has been replaced.
+    pub fn set_state_size(&self, keys: u64, bytes: u64) {
+        self.update_state(|it| (it.keys, it.bytes, it.watermark) = (keys, bytes, None));
+    }
+
     pub(crate) fn update_state(&self, update: impl FnOnce(&mut StateStats)) {
         let mut counters = lock(&self.counters);
         let state = counters.state.get_or_insert_default();

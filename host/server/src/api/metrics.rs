@@ -23,7 +23,7 @@ use crate::status::{Landlock, Latency, Status, StepState, StepStatus, TenantStat
 type MetricSpec<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 #[rustfmt::skip]
-const STEP_METRICS: [MetricSpec<StepStatus>; 15] = [
+const STEP_METRICS: [MetricSpec<StepStatus>; 23] = [
     ("messages_read_total", "Messages taken from the source.", |it| count(it.read)),
     ("messages_processed_total", "Messages that were finished and did not fail.", |it| count(it.processed)),
     ("messages_failed_total", "Messages that could not be decoded, transformed or delivered.", |it| count(it.failed)),
@@ -39,6 +39,14 @@ const STEP_METRICS: [MetricSpec<StepStatus>; 15] = [
     ("memory_bytes", "Instances and messages in flight.", |it| count(it.memory_bytes)),
     ("restarts_total", "Starts after a failure.", |it| count(it.restarts)),
     ("swaps_total", "New versions swapped in.", |it| count(it.swaps)),
+    ("state_keys", "Keys in the keyed state, each once for each of its open fixed windows.", |it| count(it.keyed_state.as_ref()?.keys)),
+    ("state_bytes", "The size of those keys and their state.", |it| count(it.keyed_state.as_ref()?.bytes)),
+    ("watermark_timestamp_seconds", "The event time up to which windows are closed.", |it| Some(it.keyed_state.as_ref()?.watermark?.as_duration().as_secs_f64())),
+    ("watermark_lag_seconds", "How far the watermark is behind the clock.", |it| it.keyed_state.as_ref()?.watermark_lag_seconds),
+    ("rows_late_total", "Rows that came after their windows had ended.", |it| count(it.keyed_state.as_ref()?.late)),
+    ("rows_duplicate_total", "Rows that `[dedupe]` dropped.", |it| count(it.keyed_state.as_ref()?.duplicates)),
+    ("restoring_partitions", "Changelog partitions that are being restored.", |it| count(it.keyed_state.as_ref()?.restore.as_ref().map_or(0, |it| it.partitions))),
+    ("restore_remaining_changes", "About how many changes a restore has still to read.", |it| count(it.keyed_state.as_ref()?.restore.as_ref().map_or(0, |it| it.remaining))),
 ];
 
 #[rustfmt::skip]

@@ -9,6 +9,7 @@ mod openapi;
 mod route;
 mod router;
 mod routes;
+mod state;
 mod upload;
 
 pub(crate) use listener::{Listener, tls_acceptor};

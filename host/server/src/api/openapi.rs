@@ -60,6 +60,9 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     if route.is_public {
         operation["security"] = json!([]);
     }
+    if let Some(media_type) = route.body {
+        operation["requestBody"] = json!({ "required": true, "content": { media_type: {} } });
+    }
     if route.takes_upload {
         let file = json!({ "type": "string", "format": "binary" });
         let about = "Each has as its file name the path that the manifest gives it. One that is left out is taken from the tenant's folder.";

@@ -22,6 +22,8 @@ pub(super) struct Route {
     pub is_public: bool,
     pub query: Option<SchemaFn>,
     pub takes_upload: bool,
+    /// The media type of any other request body.
+    pub body: Option<&'static str>,
     pub response: ResponseBody,
 }
 
@@ -48,6 +50,7 @@ pub(super) fn route<T: 'static>(
         is_public: false,
         query: None,
         takes_upload: false,
+        body: None,
         response,
     }
 }
@@ -83,6 +86,11 @@ impl Route {
     pub(super) fn with_query<T: JsonSchema>(self) -> Self {
         let query = Some(T::json_schema as SchemaFn);
         Self { query, ..self }
+    }
+
+    pub(super) fn with_body(self, media_type: &'static str) -> Self {
+        let body = Some(media_type);
+        Self { body, ..self }
     }
 
     pub(super) fn with_upload(self) -> Self {

@@ -6,10 +6,11 @@ use super::{
     handlers::{self, LogQuery, ReadinessQuery, ShadowQuery, StatusQuery, TapQuery},
     openapi,
     route::{ResponseBody, Route, asset, json, route},
+    state::{self, EntriesQuery, JSON_LINES},
 };
 use crate::{
     protocol::StepAction,
-    status::{LogEntry, Sample, ShadowReport, Status, StepStatus, TappedRecord},
+    status::{LogEntry, Sample, ShadowReport, StateReplaced, Status, StepStatus, TappedRecord},
 };
 
 #[rustfmt::skip]
@@ -32,7 +33,7 @@ pub(super) fn all() -> Vec<Route> {
         route(M::GET, "/v1/tenants/{tenant}/steps", "List a tenant's steps", json::<Vec<StepStatus>>(), handlers::steps),
         route(M::GET, "/v1/tenants/{tenant}/steps/{step}", "A step's status", json::<StepStatus>(), handlers::step),
         route(M::PUT, "/v1/tenants/{tenant}/steps/{step}", "Check a step and deploy it, or swap it in", json::<StepStatus>(), handlers::deploy).with_upload(),
-        route(M::DELETE, "/v1/tenants/{tenant}/steps/{step}", "End a step, and remove its manifest and checkpoint", ResponseBody::Empty, handlers::remove),
+        route(M::DELETE, "/v1/tenants/{tenant}/steps/{step}", "End a step, and remove its manifest, checkpoint and stored state", ResponseBody::Empty, handlers::remove),
         act("/v1/tenants/{tenant}/steps/{step}/pause", "Finish the in-flight batches, and read no more until resumed", StepAction::Pause),
         act("/v1/tenants/{tenant}/steps/{step}/resume", "Start a step that is not running", StepAction::Resume),
         act("/v1/tenants/{tenant}/steps/{step}/cancel", "End a step until it is deployed or resumed", StepAction::Cancel),
@@ -40,5 +41,9 @@ pub(super) fn all() -> Vec<Route> {
         route(M::GET, "/v1/tenants/{tenant}/steps/{step}/logs", "A step's recent log", json::<Vec<LogEntry>>(), handlers::log).with_query::<LogQuery>(),
         route(M::GET, "/v1/tenants/{tenant}/steps/{step}/tap", "A sample of the records that pass next", json::<Vec<TappedRecord>>(), handlers::tap).with_query::<TapQuery>(),
         route(M::GET, "/v1/tenants/{tenant}/steps/{step}/history", "A step's last 300 samples of rate and latency", json::<Vec<Sample>>(), handlers::history),
+        route(M::GET, "/v1/tenants/{tenant}/steps/{step}/state", "The entries of a step's keyed state, one a line", ResponseBody::Other(JSON_LINES), state::entries).with_query::<EntriesQuery>(),
+        route(M::GET, "/v1/tenants/{tenant}/steps/{step}/state/export", "All of a step's keyed state, in the form that an import takes", ResponseBody::Other(JSON_LINES), state::export),
+        route(M::PUT, "/v1/tenants/{tenant}/steps/{step}/state", "Replace a stopped step's keyed state with an export", json::<StateReplaced>(), state::import).with_body(JSON_LINES),
+        route(M::DELETE, "/v1/tenants/{tenant}/steps/{step}/state", "Delete a stopped step's keyed state", json::<StateReplaced>(), state::reset),
     ]
 }

@@ -1,12 +1,16 @@
-//! Streams a step's manifest, components and descriptor set from a multipart form into temporary
-//! files.
+//! Streams uploads into temporary files: a step's manifest, components and descriptor set from a
+//! multipart form, or an export of its state.
 
 use std::{
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use axum::extract::multipart::{Field, Multipart, MultipartError, MultipartRejection};
+use axum::{
+    body::{Body, Bytes},
+    extract::multipart::{Field, Multipart, MultipartError, MultipartRejection},
+};
+use futures::{Stream, TryStreamExt};
 use tempfile::TempDir;
 use tokio::{fs::File, io::AsyncWriteExt, sync::OwnedSemaphorePermit, time::timeout};
 use weir_manifest::{Decode, Size};
@@ -29,17 +33,39 @@ pub(super) async fn receive(
     form: Result<Multipart, MultipartRejection>,
 ) -> Result<(Upload, UploadGuard), ApiError> {
     let form = form.map_err(|_| ApiError::bad_request("send a `multipart/form-data` form"))?;
-    let permit = (scope.tenant.upload_permits.clone().try_acquire_owned()).map_err(|_| {
-        ApiError(
-            429,
-            "the tenant has too many uploads open; try again when one has ended".to_owned(),
-        )
-    })?;
+    let guard = prepare(scope)?;
+    Ok((in_time(read(form, scope, guard.0.path())).await?, guard))
+}
+
+/// The body may be as large as the tenant's `disk`.
+pub(super) async fn receive_body(
+    scope: &TenantScope,
+    body: Body,
+) -> Result<(PathBuf, UploadGuard), ApiError> {
+    let guard = prepare(scope)?;
+    let (path, limit) = (guard.0.path().join("body"), Size(scope.tenant.config.disk));
+    let chunks = body.into_data_stream().map_err(ApiError::bad_request);
+    in_time(save_chunks(chunks, "file", &path, limit)).await?;
+    Ok((path, guard))
+}
+
+/// Uploads and reads of state share these permits, since both hold disk space.
+pub(super) fn permit(scope: &TenantScope) -> Result<OwnedSemaphorePermit, ApiError> {
+    let cause =
+        "the tenant has too many uploads or reads of state open; try again when one has ended";
+    let permit = scope.tenant.upload_permits.clone().try_acquire_owned();
+    permit.map_err(|_| ApiError(429, cause.to_owned()))
+}
+
+fn prepare(scope: &TenantScope) -> Result<UploadGuard, ApiError> {
+    let permit = permit(scope)?;
     let folder = tempfile::tempdir_in(scope.tenant.uploads_folder()).map_err(save_failed)?;
-    let reading = read(form, scope, folder.path());
-    let upload = (timeout(TIMEOUT, reading).await)
-        .map_err(|_| ApiError(408, format!("the upload took more than {TIMEOUT:?}")))??;
-    Ok((upload, (folder, permit)))
+    Ok((folder, permit))
+}
+
+async fn in_time<T>(reading: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    (timeout(TIMEOUT, reading).await)
+        .map_err(|_| ApiError(408, format!("the upload took more than {TIMEOUT:?}")))?
 }
 
 async fn read(mut form: Multipart, scope: &TenantScope, folder: &Path) -> Result<Upload, ApiError> {
@@ -76,18 +102,22 @@ async fn read(mut form: Multipart, scope: &TenantScope, folder: &Path) -> Result
     })
 }
 
-async fn save(mut part: Field<'_>, path: &Path, limit: Size) -> Result<(), ApiError> {
+async fn save(part: Field<'_>, path: &Path, limit: Size) -> Result<(), ApiError> {
+    let name = part.name().unwrap_or_default().to_owned();
+    save_chunks(part.map_err(ApiError::from), &name, path, limit).await
+}
+
+async fn save_chunks(
+    mut chunks: impl Stream<Item = Result<Bytes, ApiError>> + Unpin,
+    what: &str,
+    path: &Path,
+    limit: Size,
+) -> Result<(), ApiError> {
     let (mut file, mut size) = (File::create(path).await.map_err(save_failed)?, 0);
-    while let Some(chunk) = part.chunk().await? {
+    while let Some(chunk) = chunks.try_next().await? {
         size += chunk.len();
         if size > limit.0 {
-            return Err(ApiError(
-                413,
-                format!(
-                    "a {} may be at most {limit}",
-                    part.name().unwrap_or_default()
-                ),
-            ));
+            return Err(ApiError(413, format!("a {what} may be at most {limit}")));
         }
         file.write_all(&chunk).await.map_err(save_failed)?;
     }

@@ -124,7 +124,7 @@ impl TenantHandle {
         self.send(TenantRequest::Rescan { force });
     }
 
-    pub(super) fn send(&self, request: TenantRequest) -> Option<oneshot::Receiver<Reply>> {
+    pub fn send(&self, request: TenantRequest) -> Option<oneshot::Receiver<Reply>> {
         let mut connection = lock(&self.connection);
         let connection = connection.as_mut()?;
         connection.last_id += 1;

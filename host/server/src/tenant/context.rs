@@ -25,6 +25,8 @@ pub(super) struct TenantContext {
     pub workers: Handle,
     pub message_budget: Arc<MemoryBudget>,
     pub lookup_budget: Arc<LookupBudget>,
+    /// Each run of a step with keyed state holds a clone, so that they can be counted.
+    pub stateful_runs: Arc<()>,
     /// Notified when there is something new to report to the host.
     pub changed: Arc<Notify>,
     /// Cancelled when the process begins to shut down.
@@ -38,6 +40,11 @@ impl TenantConfig {
 
     /// Half of the remaining quarter, since a message is held a second time as fields and results.
     pub(super) fn memory_for_messages(&self) -> usize {
+        self.memory / 8
+    }
+
+    /// For the caches of keyed state. Like the share for lookups, it overlaps the instances'.
+    pub(super) fn memory_for_state(&self) -> usize {
         self.memory / 8
     }
 

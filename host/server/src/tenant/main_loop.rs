@@ -95,6 +95,7 @@ fn serve(config: TenantConfig, log: Arc<TenantLog>, changed: Arc<Notify>) -> any
         workers: workers.handle().clone(),
         message_budget: Arc::new(MemoryBudget::new(config.memory_for_messages())),
         lookup_budget: Arc::new(LookupBudget::new(config.memory_for_lookups())),
+        stateful_runs: Arc::default(),
         config,
         log,
         changed,
@@ -160,6 +161,9 @@ async fn handle(request: TenantRequest, steps: &StepSet) -> Reply {
         }
         TenantRequest::Tap { step, tap } => {
             return reply(tap::run(&*steps.find(&step)?, &tap).await?);
+        }
+        TenantRequest::State { step, request } => {
+            return reply(steps.find(&step)?.serve_state(request).await?);
         }
     }
     steps.report();

@@ -16,6 +16,8 @@ mod main_loop;
 mod parsed_version;
 mod rescan;
 mod shadow;
+mod state_access;
+mod state_requests;
 mod step_runs;
 mod step_set;
 mod step_store;

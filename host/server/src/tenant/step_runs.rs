@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use tokio::{task::JoinError, time::sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-use weir_pipeline::{MAX_LOGIN_BACKOFF, Restart, StepOutcome};
+use weir_pipeline::{MAX_LOGIN_BACKOFF, Restart, StateHome, StepOutcome};
 use weir_runtime::PlannedStep;
 
 use super::{
@@ -197,6 +197,19 @@ impl StepSupervisor {
         let PlannedStep { mut step, children } = planned;
         (step.stats, step.budget) = (self.stats.clone(), tenant.message_budget.clone());
         step.lookups.budget = tenant.lookup_budget.clone();
+        let mut _stateful_run = None;
+        if let Some(is_cache) = step.state_plan().map(|it| it.home != StateHome::Store) {
+            match self.state_access.open(is_cache).await {
+                Ok(store) => step.store = Some(store),
+                Err(cause) => {
+                    let restart = Restart::Soon;
+                    return StepOutcome::Failed { cause, restart };
+                }
+            }
+            _stateful_run = Some(tenant.stateful_runs.clone());
+            let runs = Arc::strong_count(&tenant.stateful_runs) - 1;
+            step.state_memory = tenant.config.memory_for_state() / runs;
+        }
         tracing::info!("reading {}", step.descriptor().description);
         self.update(|inner| {
             let status = &mut inner.status;
@@ -205,6 +218,7 @@ impl StepSupervisor {
             inner.is_verified = true;
             inner.live = Some(LiveRun {
                 is_volatile: step.descriptor().volatile,
+                state: step.state_plan().map(|it| it.metadata.clone()),
                 children,
             });
         });

@@ -217,6 +217,7 @@ impl StepSet {
         })?;
         self.unregister(supervisor).await;
         Checkpoint::new(&self.tenant.config.state, &supervisor.name).remove();
+        supervisor.state_access.remove().await;
         self.tenant.desired.set(&supervisor.name, None)?;
         self.tenant.halts.set(&supervisor.name, None)?;
         drop(changing);
@@ -224,7 +225,7 @@ impl StepSet {
         Ok(())
     }
 
-    /// Keeps the step's desired state and checkpoint, because its manifest may be back in a moment.
+    /// Keeps the step's desired state, checkpoint and store, because its manifest may soon be back.
     pub async fn unregister(&self, supervisor: &StepSupervisor) {
         supervisor.retire().await;
         supervisor.span.in_scope(|| tracing::info!("removed"));

@@ -8,14 +8,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::task::JoinHandle;
+use tokio::{sync::MutexGuard, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
-use weir_core::{Child, lock};
+use weir_core::{Checkpoint, Child, lock};
 use weir_pipeline::{Restart, Stats};
 use weir_runtime::{ChildSet, PlannedStep, StartedChild};
+use weir_state::Metadata;
 
-use super::{context::TenantContext, version::Version, version_error::VersionError};
+use super::{
+    context::TenantContext, state_access::StateAccess, version::Version,
+    version_error::VersionError,
+};
 use crate::status::{StepState, StepStatus};
 
 const SLOW_CHECK: Duration = Duration::from_secs(1);
@@ -30,6 +34,7 @@ pub(super) struct StepSupervisor {
     pub span: Span,
     pub stats: Arc<Stats>,
     pub tenant: Arc<TenantContext>,
+    pub state_access: Arc<StateAccess>,
     inner: Mutex<Inner>,
     /// Locked while the step is being stopped or started.
     run: tokio::sync::Mutex<Option<RunHandle>>,
@@ -49,6 +54,8 @@ pub(super) struct Inner {
 pub(super) struct LiveRun {
     pub children: ChildSet,
     pub is_volatile: bool,
+    /// The shape of its keyed state.
+    pub state: Option<Metadata>,
 }
 
 /// How a new version replaces the current one.
@@ -69,6 +76,9 @@ impl StepSupervisor {
         Arc::new(Self {
             span: tracing::info_span!(parent: None, "step", step = %name),
             stats: Arc::new(Stats::new(tenant.changed.clone())),
+            state_access: StateAccess::new(
+                Checkpoint::new(&tenant.config.state, &name).store_path(),
+            ),
             name,
             file,
             tenant: tenant.clone(),
@@ -115,7 +125,12 @@ impl StepSupervisor {
             last_error_at,
             ..inner.status.clone()
         };
-        status.with_stats(&self.stats)
+        let mut status = status.with_stats(&self.stats);
+        // The figures would be those of an earlier version.
+        if (inner.version.as_ref()).is_some_and(|it| !it.manifest.has_state()) {
+            status.keyed_state = None;
+        }
+        status
     }
 
     pub async fn refresh_lag(&self) {
@@ -199,6 +214,13 @@ impl StepSupervisor {
             .plan(&self.tenant)
             .instrument(self.span.clone())
             .await?;
+        if let Some(mut stored) = live.as_ref().and_then(|it| it.state.clone())
+            && let Some(wanted) = planned.step.state_plan()
+            && let Err(misfit) = stored.adapt_to(&wanted.metadata)
+        {
+            let fix = "to import or reset, pause the step and deploy this version first";
+            return Err(VersionError::plain(format!("{misfit}; {fix}")));
+        }
         match live.is_some_and(|it| it.is_volatile) {
             true => Err(VersionError::plain(
                 "this change needs a new connection, and the source would lose messages meanwhile; \
@@ -262,6 +284,16 @@ impl StepSupervisor {
             stop(run.take()).await;
             *run = self.start(None);
         }
+    }
+
+    /// The step does not start while the guard is held. `None` if it is running, or will restart.
+    pub async fn keep_stopped(&self) -> Option<MutexGuard<'_, Option<RunHandle>>> {
+        let run = self.run.lock().await;
+        let (state, is_halted) = self.update(|inner| (inner.status.state, inner.status.halted));
+        if state.is_active() || (state == StepState::Failed && !is_halted) {
+            return None;
+        }
+        Some(run)
     }
 
     /// Stops the step, and drops its version.

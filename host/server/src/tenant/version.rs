@@ -77,7 +77,10 @@ impl Version {
 
     pub fn writes_files(&self) -> bool {
         let mut folders = self.manifest.children().flat_map(|it| &it.allow.dirs);
-        self.manifest.replay.is_some() || writes_files(&self.manifest) || folders.any(|it| it.write)
+        self.manifest.has_state()
+            || self.manifest.replay.is_some()
+            || writes_files(&self.manifest)
+            || folders.any(|it| it.write)
     }
 
     /// Consumes nothing, and connects only to ask a database for its columns.

@@ -9,6 +9,7 @@ use std::{
 pub(super) enum Error {
     Io(io::Error),
     Damaged(String),
+    DamagedCache(String),
     /// It has this version.
     Newer(u64),
     Locked,
@@ -31,6 +32,9 @@ impl Error {
             Self::Damaged(cause) => format!(
                 "is damaged: {cause}; restore the folder from a backup, or discard the state with \
                  `weir state reset`"
+            ),
+            Self::DamagedCache(cause) => format!(
+                "is damaged: {cause}; it is only a copy of the changelog, so remove the folder"
             ),
             Self::Newer(version) => format!(
                 "is of version {version}, from a newer Weir; run that Weir, or discard the state \

@@ -28,6 +28,8 @@ const TEMPORARY_PREFIX: &str = "weir-temporary-store-";
 /// Locked against other processes for as long as it exists.
 pub(super) struct Folder {
     pub path: PathBuf,
+    /// The data is a copy of a changelog.
+    pub is_cache: bool,
     temporary: Option<TempDir>,
     _lock: File,
 }
@@ -47,6 +49,7 @@ impl Folder {
         }
         let folder = Self {
             path: path.to_owned(),
+            is_cache: false,
             temporary: None,
             _lock: lock,
         };

@@ -6,6 +6,7 @@
 mod error;
 mod folder;
 mod journal;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -17,7 +18,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use lsm_tree::{AbstractTree, AnyTree, Guard};
+use lsm_tree::{AbstractTree, AnyTree, Guard, KvPair};
 use weir_core::{Bytes, Change, ShardChanges, ShardId, lock};
 
 use self::{
@@ -69,6 +70,26 @@ impl DiskStore {
         store.map_err(|it| it.explain(path))
     }
 
+    /// Like [`Self::open`], for a copy of a changelog. One that cannot be read is emptied.
+    pub fn open_cache(path: &Path) -> Result<Self, String> {
+        let open = || {
+            let mut folder = Folder::claim(path)?;
+            folder.is_cache = true;
+            let folder = Arc::new(folder);
+            match Self::open_in(&folder) {
+                Err(Error::Damaged(_) | Error::Newer(_)) => {
+                    let path = path.display();
+                    tracing::warn!("`{path}` cannot be read, so it is restored from the changelog");
+                    folder.create_new()?;
+                    folder.install_new()?;
+                    Self::open_in(&folder)
+                }
+                opened => opened,
+            }
+        };
+        open().map_err(|it| it.explain(path))
+    }
+
     /// A store that is removed when it is dropped. After a kill, the next such store removes it.
     pub fn temporary() -> Result<Self, String> {
         let store = Folder::temporary().and_then(|it| Self::open_in(&Arc::new(it)));
@@ -76,22 +97,25 @@ impl DiskStore {
     }
 
     /// Replaces all of a store's entries with those that `fill` writes, or changes nothing. `fill`
-    /// gets the present store, or why that cannot be opened, and an empty one.
-    pub fn replace<T>(
+    /// gets the present store, or why that cannot be opened, and an empty one. It must keep neither.
+    pub fn replace<T, E: From<String>>(
         path: &Path,
-        fill: impl FnOnce(Result<&dyn Store, String>, &dyn Store) -> Result<T, String>,
-    ) -> Result<T, String> {
+        fill: impl FnOnce(Result<&Arc<dyn Store>, &String>, &Arc<dyn Store>) -> Result<T, E>,
+    ) -> Result<T, E> {
         let explain = |error: Error| error.explain(path);
+        let shared = |store| Arc::new(store) as Arc<dyn Store>;
         let folder = Arc::new(Folder::claim(path).map_err(explain)?);
-        let build = || {
-            let old = Self::open_in(&folder).map_err(explain);
+        let build = || -> Result<T, E> {
+            let old = Self::open_in(&folder).map(shared).map_err(explain);
             let new = (folder.create_new()).and_then(|data| Self::open_data(&folder, &data));
-            let new = new.map_err(explain)?;
-            let filled = fill(old.as_ref().map(|it| it as _).map_err(String::clone), &new)?;
-            new.sync().map(|()| filled)
+            let new = new.map(shared).map_err(explain)?;
+            let filled = fill(old.as_ref(), &new)?;
+            new.sync()?;
+            drop((old, new));
+            folder.install_new().map_err(explain)?;
+            Ok(filled)
         };
-        let replaced = build().and_then(|it| folder.install_new().map_err(explain).map(|()| it));
-        replaced.inspect_err(|_| drop(folder.tidy()))
+        build().inspect_err(|_| drop(folder.tidy()))
     }
 
     fn open_in(folder: &Arc<Folder>) -> Result<Self, Error> {
@@ -118,7 +142,29 @@ impl DiskStore {
     }
 
     fn explain(&self, error: impl Into<Error>) -> String {
-        error.into().explain(&self.folder.path)
+        let error = match error.into() {
+            Error::Damaged(cause) if self.folder.is_cache => Error::DamagedCache(cause),
+            error => error,
+        };
+        error.explain(&self.folder.path)
+    }
+
+    /// As many of the tree's `pairs` as one scan may return.
+    fn page(
+        &self,
+        pairs: impl Iterator<Item = lsm_tree::Result<KvPair>>,
+    ) -> Result<Vec<Entry>, String> {
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        for pair in pairs {
+            let (key, value) = pair.map_err(|it| self.explain(it))?;
+            let key = &key[PREFIX_BYTES..];
+            entries.push((key.into(), value[..].into()));
+            bytes += key.len() + value.len();
+            if bytes >= MAX_SCAN_BYTES {
+                break;
+            }
+        }
+        Ok(entries)
     }
 
     fn with_writer(
@@ -147,21 +193,12 @@ impl Store for DiskStore {
         to: &[u8],
         limit: usize,
     ) -> Result<Vec<Entry>, String> {
-        let (mut entries, mut bytes) = (Vec::new(), 0);
         if from >= to {
-            return Ok(entries);
+            return Ok(Vec::new());
         }
         let range = tree_key(shard, from)..tree_key(shard, to);
-        for entry in self.tree.range(range, LATEST, None).take(limit) {
-            let (key, value) = entry.into_inner().map_err(|it| self.explain(it))?;
-            let key = &key[PREFIX_BYTES..];
-            entries.push((key.into(), value[..].into()));
-            bytes += key.len() + value.len();
-            if bytes >= MAX_SCAN_BYTES {
-                break;
-            }
-        }
-        Ok(entries)
+        let pairs = self.tree.range(range, LATEST, None).map(Guard::into_inner);
+        self.page(pairs.take(limit))
     }
 
     fn write(&self, changes: &[ShardChanges]) -> Result<(), String> {

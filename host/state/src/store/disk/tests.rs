@@ -244,7 +244,7 @@ fn a_replacement_is_whole_or_changes_nothing() {
     let read = || text(&DiskStore::open(path).unwrap(), 0).unwrap();
     write_sample(path);
     let refused = DiskStore::replace(path, |_, new| {
-        put(new, 0, "x", "1");
+        put(&**new, 0, "x", "1");
         Err::<(), _>("refused".to_owned())
     });
     assert_eq!(refused, Err("refused".to_owned()));
@@ -256,15 +256,15 @@ fn a_replacement_is_whole_or_changes_nothing() {
     assert_eq!(read(), SAMPLE);
 
     let old = DiskStore::replace(path, |old, new| {
-        put(new, 0, "x", "1");
-        text(old?, 0)
+        put(&**new, 0, "x", "1");
+        text(&**old.unwrap(), 0)
     });
     assert_eq!(old.unwrap(), SAMPLE);
     assert_eq!(read(), "x=1");
 
     fs::write(path.join("data/journal"), "").unwrap();
     assert_eq!(
-        DiskStore::replace(path, |old, _| Ok(old.is_ok())),
+        DiskStore::replace(path, |old, _| Ok::<_, String>(old.is_ok())),
         Ok(false)
     );
     assert_eq!(read(), "");
@@ -280,4 +280,31 @@ fn a_temporary_store_is_removed_when_dropped_or_after_a_kill() {
     assert!(path.exists() && !abandoned.exists());
     drop(store);
     assert!(!path.exists());
+}
+
+#[test]
+fn a_snapshot_keeps_its_entries_through_writes_and_merges() {
+    let folder = tempdir().unwrap();
+    write_sample(folder.path());
+    let store = Arc::new(DiskStore::open(folder.path()).unwrap());
+    let snapshot = store.clone().snapshot();
+    for n in 0..100 {
+        put(&*store, 0, "b", &n.to_string());
+        flush(&store);
+    }
+    store.clear(0).unwrap();
+    drop(store);
+    assert_eq!(text(&*snapshot, 0).unwrap(), SAMPLE);
+    assert_eq!(snapshot.get(0, b"b"), Ok(Some(b"2"[..].into())));
+    assert_eq!(snapshot.get(0, b"c"), Ok(None));
+}
+
+#[test]
+fn a_damaged_cache_is_emptied() {
+    let folder = tempdir().unwrap();
+    let read = || text(&DiskStore::open_cache(folder.path()).unwrap(), 0).unwrap();
+    write_sample(folder.path());
+    assert_eq!(read(), SAMPLE);
+    fs::write(folder.path().join("data/journal"), "").unwrap();
+    assert_eq!(read(), "");
 }

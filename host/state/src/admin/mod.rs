@@ -1,0 +1,90 @@
+//! What `weir state` does to committed state: reads it as lines of JSON, and replaces it.
+
+mod import;
+mod line;
+mod read;
+mod replace;
+mod scan;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+pub use read::{Lines, StateQuery};
+pub use replace::{Replaced, Replacement, StateSize};
+use tokio_util::sync::CancellationToken;
+use weir_core::{ConnectorError, OpenChangelog, ShardId, blocking, records::Records};
+
+use crate::{
+    changelog::restore,
+    layout::METADATA_KEY,
+    metadata::Metadata,
+    position::StorePosition,
+    store::{DiskStore, MemoryStore, Store},
+};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum AdminError {
+    /// The request or its file is wrong, and nothing has changed.
+    Invalid(String),
+    Failed(String),
+}
+
+impl From<String> for AdminError {
+    fn from(cause: String) -> Self {
+        Self::Failed(cause)
+    }
+}
+
+impl From<ConnectorError> for AdminError {
+    fn from(error: ConnectorError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// The state that a build of a step keeps.
+#[derive(Clone)]
+pub struct StateShape {
+    pub metadata: Metadata,
+    /// For each child, one row with the defaults of its state.
+    pub defaults: BTreeMap<String, Records>,
+}
+
+/// All of a step's state, as of one commit of each shard.
+pub struct CommittedState {
+    store: Arc<dyn Store>,
+    shards: Vec<ShardId>,
+}
+
+impl CommittedState {
+    /// `None` if the store is empty, or is only a cache of a changelog.
+    pub fn of_store(store: Arc<dyn Store>) -> Result<Option<Self>, String> {
+        let shards = vec![0];
+        Ok(is_home(&*store)?.then_some(Self { store, shards }))
+    }
+
+    /// Restores every shard into a temporary store.
+    pub async fn of_changelog(open: &OpenChangelog) -> Result<Self, ConnectorError> {
+        let store: Arc<dyn Store> = Arc::new(blocking(DiskStore::temporary).await?);
+        let never = CancellationToken::new();
+        for &shard in &open.shards {
+            restore(&store, &*open.changelog, shard, &never, |_, _| {}).await?;
+        }
+        let shards = open.shards.clone();
+        Ok(Self { store, shards })
+    }
+
+    pub fn empty() -> Self {
+        Self {
+            store: Arc::<MemoryStore>::default(),
+            shards: Vec::new(),
+        }
+    }
+}
+
+fn is_home(store: &dyn Store) -> Result<bool, String> {
+    Ok(match StorePosition::load(store, 0)? {
+        Some(position) => matches!(position, StorePosition::Source(_)),
+        None => store.get(0, METADATA_KEY)?.is_some(),
+    })
+}
