@@ -35,9 +35,9 @@ pub struct SourceDescriptor {
     pub position_unit: &'static str,
     /// The most unsettled messages that the server allows one consumer.
     pub max_unsettled: Option<usize>,
-    /// Its client fetches messages before they are read, and commits on a timer. Holding more of
-    /// them in flight then costs little, so a fast step may.
-    pub fetches_ahead: bool,
+    /// A fast step may hold more than the default `prefetch`. That suits a source that only saves a
+    /// position on a timer, and not a broker that tracks each unsettled message.
+    pub prefetch_can_grow: bool,
     /// What happens to a message that is never settled. `weir check` prints it as the end of the
     /// sentence "A message that does not get that far ...".
     pub unsettled_note: &'static str,

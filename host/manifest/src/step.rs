@@ -194,7 +194,8 @@ pub struct Batch {
     pub concurrency: Option<Count>,
     /// The maximum of in-flight messages, up to 10 million. A value below `size` also closes
     /// batches, with a warning. Default: `size` × (`concurrency` + 2), and at least 64. From
-    /// Kafka, up to four times that, if the step finishes so many in 50 ms.
+    /// Kafka, a regular file or a polled source, up to four times that, if the step finishes so
+    /// many in 50 ms.
     pub prefetch: Option<Count>,
     /// The maximum of messages read a second, or in another period as in `"30/1m"` and `"2/h"`; 0
     /// is no limit.

@@ -14,7 +14,7 @@ const MIN_DEFAULT_PREFETCH: usize = 64;
 /// The default when batches have no `size` to derive it from.
 const UNSIZED_PREFETCH: usize = 50_000;
 
-/// How many times the default a fast step may hold, if its source fetches ahead anyway.
+/// How many times the default a fast step may hold, if its source allows that.
 const MAX_PREFETCH_GROWTH: usize = 4;
 
 /// `[batch]`, with its defaults worked out and the source's limit applied.
@@ -26,7 +26,7 @@ pub struct BatchLimits {
     pub concurrency: usize,
     /// The most messages in flight.
     pub prefetch: usize,
-    /// The limit while the step is slow. It equals `prefetch` unless the source fetches ahead.
+    /// The limit while the step is slow. It equals `prefetch` unless that can grow.
     pub(crate) min_prefetch: usize,
 }
 
@@ -62,7 +62,7 @@ impl BatchLimits {
             duration: batch.duration.nonzero(),
             max_bytes: batch.max_bytes.nonzero(),
             concurrency,
-            prefetch: match source.fetches_ahead && batch.prefetch.is_none() {
+            prefetch: match source.prefetch_can_grow && batch.prefetch.is_none() {
                 true => prefetch * MAX_PREFETCH_GROWTH,
                 false => prefetch,
             },

@@ -90,6 +90,8 @@ pub(super) fn build(
             (false, false) => "stays in the file, which every run reads from its start",
         },
         volatile: is_pipe,
+        // What a step holds of a pipe is lost if it fails.
+        prefetch_can_grow: !is_pipe,
         ..descriptor
     };
     Ok(Box::new(FileSource {
@@ -102,17 +104,22 @@ pub(super) fn build(
 }
 
 /// Whether planning must read a CSV header. A pipe may still be empty, so its columns are taken
-/// from `[fields]` or the child's declaration if possible. With `[decode]`, only the header can tell a column from a member of
-/// the decoded column.
+/// from `[fields]` or the child's declaration if possible.
 fn needs_header(config: &FileSourceConfig, is_pipe: bool, context: BuildContext<'_>) -> bool {
+    config.format == Format::Csv && !(is_pipe && columns_are_known(config, context))
+}
+
+fn columns_are_known(config: &FileSourceConfig, context: BuildContext<'_>) -> bool {
     let manifest = context.manifest;
-    // Only the header tells whether `line_number` is a column.
-    let is_enough = |declared: &[Field]| declared.iter().all(|it| it.name != LINE_NUMBER);
+    if manifest.decode.is_some() {
+        // Only the header can tell a column from a member of the decoded column.
+        return false;
+    }
     // A file that is not read is planned like a pipe, but a test case may give all its columns.
     let may_block = is_standard(&config.path) || context.will_read_source;
-    let has_names =
-        !manifest.fields.is_empty() || (may_block && context.declared.is_some_and(is_enough));
-    config.format == Format::Csv && (!is_pipe || !has_names || manifest.decode.is_some())
+    // Only the header tells whether `line_number` is a column.
+    let is_enough = |declared: &[Field]| declared.iter().all(|it| it.name != LINE_NUMBER);
+    !manifest.fields.is_empty() || (may_block && context.declared.is_some_and(is_enough))
 }
 
 #[async_trait]

@@ -89,7 +89,7 @@ impl KafkaSource {
             position_unit: "offset",
             unsettled_note: "stays beyond the group's offset, and is read again",
             settles_after_error: true,
-            fetches_ahead: true,
+            prefetch_can_grow: true,
             ..fields::descriptor()
         };
         let group = ConsumerGroup {

@@ -1,7 +1,7 @@
 //! How many messages a step may have in flight now.
 //!
 //! A fast step needs more of them to cover its sink's round trips. A slow one must not have more,
-//! or a rebalance would wait longer for it.
+//! or a rebalance or a stop would wait longer for it.
 
 use std::time::Duration;
 

@@ -33,6 +33,7 @@ impl<S: Pollable> PollingSource<S> {
             descriptor: SourceDescriptor {
                 unsettled_note,
                 settles_after_error: true,
+                prefetch_can_grow: true,
                 ..descriptor
             },
             pollable,
