@@ -10,6 +10,7 @@ mod formula;
 mod header;
 mod parser;
 mod reader;
+mod special;
 
 pub(crate) use decoder::CsvDecoder;
 pub use dialect::{Dialect, Quoting, check_key_applies, parse_delimiter};
