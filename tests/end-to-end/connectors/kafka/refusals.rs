@@ -61,6 +61,14 @@ fn a_batch_over_the_topics_limit_is_split_and_keeps_its_order() {
 }
 
 #[test]
+fn a_topic_that_takes_smaller_batches_than_the_client_makes_gets_every_record_in_order() {
+    // The first batches are ten times the limit, although each record is far below it.
+    let lines = Vec::from_iter((0..5000).map(|row| format!("{row} {}", "x".repeat(1000))));
+    let keys = "compression = 'none'";
+    send(&[("max.message.bytes", "100000")], keys, &lines, &[]);
+}
+
+#[test]
 fn a_record_over_the_size_limit_is_dead_lettered_and_its_neighbours_delivered() {
     let lines = ["a".to_owned(), "x".repeat(2 << 20), "b".to_owned()];
     send(&[], "", &lines, &[1]).says("it is larger");

@@ -2,6 +2,7 @@
 
 mod queue;
 mod record;
+mod round;
 mod writer;
 
 pub(super) use self::{

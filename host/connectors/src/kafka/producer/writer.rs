@@ -24,7 +24,11 @@ use weir_core::{
 };
 use weir_manifest::Size;
 
-use super::{queue, record::RecordEncoder};
+use super::{
+    queue,
+    record::{OutgoingRecord, RecordEncoder},
+    round::RoundLimits,
+};
 use crate::{
     common::outgoing::unsendable,
     kafka::client::{
@@ -42,9 +46,6 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 /// An upper bound on a request's own bytes, with the longest topic name.
 const REQUEST_OVERHEAD: usize = 1024;
 
-/// Refusals for size make rounds smaller, down to this.
-const MIN_BATCH_BYTES: usize = 64 << 10;
-
 pub(crate) struct ProducerSettings {
     pub cluster: Cluster,
     pub encoder: RecordEncoder,
@@ -57,9 +58,7 @@ pub(crate) struct TopicWriter {
     producer: Option<Arc<ThreadedProducer<DeliveryReports>>>,
     /// The topics that the client has looked up, each with its id at that time.
     known_topics: HashMap<String, Option<TopicId>>,
-    /// The limits on one batch, which start as librdkafka's.
-    batch_bytes: usize,
-    batch_records: usize,
+    limits: RoundLimits,
 }
 
 struct DeliveryReports {
@@ -130,8 +129,7 @@ impl TopicWriter {
         Ok(Self {
             producer: Some(Arc::new(producer)),
             known_topics,
-            batch_bytes: batch_bytes as usize,
-            batch_records: batch_records as usize,
+            limits: RoundLimits::new(batch_bytes as usize, batch_records as usize),
             settings,
         })
     }
@@ -150,21 +148,20 @@ impl TopicWriter {
         blocking(move || Ok(call(producer.client()))).await
     }
 
-    /// Queues up to `max` rows from the front of `rows`, within one batch's bytes. Returns how
-    /// many.
-    async fn enqueue(
-        &mut self,
-        records: &Records,
+    /// Encodes as many rows from the front of `rows` as one round allows.
+    fn encode_round<'a>(
+        &self,
+        encoder: &'a RecordEncoder,
+        records: &'a Records,
         rows: &mut VecDeque<usize>,
-        max: usize,
         refused: &mut Vec<RowFailure>,
-    ) -> Result<usize, ConnectorError> {
-        let settings = self.settings.clone();
+    ) -> Vec<OutgoingRecord<'a>> {
+        let max = self.limits.records;
         let (mut round, mut bytes) = (Vec::with_capacity(rows.len().min(max)), REQUEST_OVERHEAD);
         while round.len() < max
             && let Some(row) = rows.pop_front()
         {
-            let record = match settings.encoder.encode(records, row) {
+            let record = match encoder.encode(records, row) {
                 Ok(record) => record,
                 Err(cause) => {
                     refused.push(unsendable(row, &cause));
@@ -172,20 +169,33 @@ impl TopicWriter {
                 }
             };
             bytes += record.size;
-            if !round.is_empty() && bytes >= self.batch_bytes {
+            if !round.is_empty() && bytes >= self.limits.bytes {
                 rows.push_front(row);
                 break;
             }
-            // Fetch metadata first, or the records that wait for it could be split into several
-            // batches.
-            let is_fixed = settings.encoder.fixed_topic.is_some();
-            if !is_fixed && !self.known_topics.contains_key(&*record.topic) {
+            round.push(record);
+        }
+        round
+    }
+
+    /// Fetches the metadata of new topics, or the records that wait for it could be split into
+    /// several batches.
+    async fn look_up_topics(&mut self, round: &[OutgoingRecord<'_>]) -> Result<(), ConnectorError> {
+        if self.settings.encoder.fixed_topic.is_some() {
+            return Ok(());
+        }
+        for record in round {
+            if !self.known_topics.contains_key(&*record.topic) {
                 let name = record.topic.to_string();
                 let id = self.with_client(move |it| look_up(it, &name)).await?;
                 self.known_topics.insert(record.topic.to_string(), id);
             }
-            round.push(record);
         }
+        Ok(())
+    }
+
+    /// Returns how many records were queued. Those that found no room go back to `rows`.
+    fn enqueue(&self, mut round: Vec<OutgoingRecord<'_>>, rows: &mut VecDeque<usize>) -> usize {
         let (mut count, mut tried) = (0, 0);
         for (result, record) in queue::enqueue(self.producer(), &mut round)
             .into_iter()
@@ -209,7 +219,7 @@ impl TopicWriter {
             .iter()
             .rev()
             .for_each(|it| rows.push_front(it.row));
-        Ok(count)
+        count
     }
 
     /// Sends the queued records and waits for their reports. Returns the failures, ordered by row.
@@ -314,7 +324,7 @@ impl TopicWriter {
             (code, _) if fatal.is_some() => {
                 return Err(ConnectorError::Transient(code.to_string()));
             }
-            (Code::MessageSizeTooLarge | Code::MessageBatchTooLarge, _) => &format!(
+            (code, _) if is_too_large(code) => &format!(
                 "it is larger than `max_message_size` ({}) or the topic's `max.message.bytes`",
                 self.settings.max_message_size
             ),
@@ -346,6 +356,10 @@ fn look_up(client: &Client<DeliveryReports>, name: &str) -> Option<TopicId> {
     topics.first()?.id
 }
 
+fn is_too_large(code: Code) -> bool {
+    matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
+}
+
 /// Whether the error concerns the topic or partition, and so applies to every record in the batch.
 fn is_about_destination(code: Code) -> bool {
     use Code::{
@@ -367,9 +381,12 @@ impl SinkWriter for TopicWriter {
     async fn write(&mut self, records: &Records) -> Result<WriteOutcome, ConnectorError> {
         self.producer().context().errors.check()?;
         let mut rows: VecDeque<usize> = (0..records.rows()).collect();
-        let (mut refused, mut max) = (Vec::new(), self.batch_records);
+        let (settings, mut refused) = (self.settings.clone(), Vec::new());
+        self.limits.start_write();
         while !rows.is_empty() {
-            let sent = self.enqueue(records, &mut rows, max, &mut refused).await?;
+            let round = self.encode_round(&settings.encoder, records, &mut rows, &mut refused);
+            self.look_up_topics(&round).await?;
+            let sent = self.enqueue(round, &mut rows);
             let failed = self.flush().await?;
             if failed.iter().any(|it| is_about_destination(it.code)) {
                 self.check_fixed_topic().await?;
@@ -379,21 +396,10 @@ impl SinkWriter for TopicWriter {
                 .into_iter()
                 .rev()
                 .for_each(|row| rows.push_front(row));
-            let is_too_large = |it: &DeliveryFailure| {
-                matches!(
-                    it.code,
-                    Code::MessageSizeTooLarge | Code::MessageBatchTooLarge
-                )
-            };
-            if is_unexplained && failed.iter().all(is_too_large) {
-                // The topic allows less than the client does, and would refuse the next round too.
-                self.batch_bytes =
-                    (self.batch_bytes / 2).max(MIN_BATCH_BYTES.min(self.batch_bytes));
-            }
             if is_unexplained {
-                max = (sent / 2).max(1);
+                (self.limits).refused(sent, failed.iter().all(|it| is_too_large(it.code)));
             } else if failed.is_empty() {
-                max = self.batch_records.min(max * 2);
+                self.limits.stored();
             }
         }
         Ok(refused.into())
