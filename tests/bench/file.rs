@@ -10,7 +10,7 @@ use crate::{
     rounds::run_rounds,
     setup::{
         JS_JSON, JS_TYPED, PYTHON_JSON, PYTHON_TYPED, RUST_JSON, RUST_TYPED, WEIR, add_child,
-        message, messages, prepare, write_lines,
+        csv_lines, message, messages, older_weir, prepare, write_lines,
     },
 };
 
@@ -25,7 +25,7 @@ pub const TWO_WORKERS: &str = "concurrency = 2";
 const STANDARD_OUTPUT: &str = "type = 'file'\npath = '-'";
 
 /// For a version of Weir that cannot take the fields from the child.
-const FIELDS: &str = "[fields]\nid = 'integer'\nsensor = 'string'\ncelsius = 'number'\nsite = 'string'\nts = 'integer'";
+pub const FIELDS: &str = "[fields]\nid = 'integer'\nsensor = 'string'\ncelsius = 'number'\nsite = 'string'\nts = 'integer'";
 
 /// A project with a file of messages for each of `counts`, named after that count.
 pub fn with_files(counts: &[usize]) -> Project {
@@ -50,7 +50,11 @@ fn start_silenced(project: &Project, command: &[&str]) -> Running {
 }
 
 pub fn weir(project: &Project, count: usize, child: &str, batch: &str) -> Usage {
-    prepare(project, &source(count), child, STANDARD_OUTPUT, batch);
+    time_weir(project, &source(count), count, child, batch)
+}
+
+fn time_weir(project: &Project, source: &str, count: usize, child: &str, batch: &str) -> Usage {
+    prepare(project, source, child, STANDARD_OUTPUT, batch);
     let running = start_silenced(project, &["weir", "run", "step.toml"]);
     let usage = until_exit(&running.process, count);
     running.finish().exits(0).says(&format!("read {count},"));
@@ -83,17 +87,29 @@ fn check_samples(project: &Project, children: &[&str]) {
     }
 }
 
+/// Writes the messages as CSV too, checks a sample, and returns the source's keys.
+fn add_csv(project: &Project) -> &'static str {
+    let source = "type = 'file'\npath = 'csv'\nformat = 'csv'";
+    write_lines(project, "csv", csv_lines(SAMPLE));
+    prepare(project, source, RUST_TYPED, STANDARD_OUTPUT, "");
+    check_lines(&project.run().exits(0).stdout, messages(SAMPLE));
+    write_lines(project, "csv", csv_lines(MESSAGES));
+    source
+}
+
 pub fn rust() {
     let project = with_files(&[MESSAGES, SAMPLE]);
     check_samples(&project, &[RUST_TYPED, RUST_JSON, "tuned"]);
     let copied = output(&project, SAMPLE, "copier", "");
     assert!(copied.lines().eq((0..SAMPLE).map(message)));
+    let csv = add_csv(&project);
     let weir = |child, batch| weir(&project, MESSAGES, child, batch);
     let [
         native,
         reading,
         typed,
         typed_two,
+        from_csv,
         json,
         json_two,
         tuned,
@@ -106,6 +122,9 @@ pub fn rust() {
             ("Weir, typed", &|| weir(RUST_TYPED, ONE_WORKER)),
             ("Weir, typed, two workers", &|| {
                 weir(RUST_TYPED, TWO_WORKERS)
+            }),
+            ("Weir, typed, from CSV", &|| {
+                time_weir(&project, csv, MESSAGES, RUST_TYPED, ONE_WORKER)
             }),
             ("Weir, JSON in the child", &|| weir(RUST_JSON, ONE_WORKER)),
             ("Weir, JSON in the child, two workers", &|| {
@@ -121,6 +140,7 @@ pub fn rust() {
     typed.compare_by_cpu(&native, Some(0.8));
     typed_two.compare_with_target(1.5, &native);
     typed_two.compare_by_cpu(&native, None);
+    from_csv.compare(&native, None);
     json.compare_with_target(0.7, &native);
     json.compare_by_cpu(&native, None);
     json.compare_with_target(0.8, &tuned);
@@ -164,12 +184,9 @@ pub fn scripts() {
 
 /// Compares typed JavaScript with the same in an older `weir`, which builds it with its own SDK.
 pub fn baseline() {
-    let Ok(older) = env::var("WEIR_BENCH_BASELINE") else {
+    let Some(older) = older_weir() else {
         return println!("\nNo baseline: set `WEIR_BENCH_BASELINE` to the path of an older `weir`");
     };
-    // A timed run finds the program by this name, in the folder that the project puts on the `PATH`.
-    let is_usable = older.starts_with('/') && older.ends_with("/weir");
-    assert!(is_usable, "give the absolute path of a file called `weir`");
     let (count, settings) = (TYPED_SCRIPT_MESSAGES, format!("{ONE_WORKER}\n{FIELDS}"));
     let [before, now] = [&older, WEIR].map(|program| {
         let project = add_files(Project::new(program, ""), &[count, SAMPLE]);

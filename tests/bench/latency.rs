@@ -1,4 +1,4 @@
-//! From publishing a message to RabbitMQ to consuming its result.
+//! From publishing a message to a broker to consuming its result.
 
 use std::{
     thread::{self, sleep},
@@ -7,18 +7,29 @@ use std::{
 
 use futures::StreamExt;
 use lapin::{BasicProperties, Connection, options::BasicConsumeOptions};
-use weir_tests::{Project, Running, block_on, servers::rabbitmq::Rabbit};
+use rdkafka::{
+    Message, Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer},
+    producer::{BaseRecord, DefaultProducerContext, ThreadedProducer},
+};
+use weir_tests::{
+    Project, Running, block_on,
+    servers::{kafka::Kafka, rabbitmq::Rabbit},
+};
 
 use crate::{
-    backlog::Broker,
+    backlog::{Broker, PARTITIONS},
     bare,
+    file::FIELDS,
     measure::{met_or_missed, min_median_max},
     relay::Route,
-    setup::{RUST_TYPED, WEIR, message, rounds},
+    setup::{RUST_TYPED, WEIR, message, older_weir, rounds},
 };
 
 const PINGS: u32 = 5000;
 const INTERVAL: Duration = Duration::from_millis(1);
+const WARM_UP_RUNS: usize = 3;
+const BATCH: &str = "duration = '2ms'";
 
 /// The median and the 99th percentile, in milliseconds. Both queues must be empty.
 pub fn ping(uri: &str, from: &str, to: &str, count: u32, interval: Duration) -> [f64; 2] {
@@ -39,11 +50,48 @@ pub fn ping(uri: &str, from: &str, to: &str, count: u32, interval: Duration) -> 
         now
     };
     let expected = bare::convert(payload.as_bytes()).unwrap();
-    let mut receive = move || {
+    let receive = move || {
         let (result, now) = (block_on(results.next()), Instant::now());
         assert_eq!(result.unwrap().unwrap().data, expected);
         now
     };
+    let percentiles = time_pings(count, interval, send, receive);
+    block_on(connection.close(200, "".into())).unwrap();
+    percentiles
+}
+
+/// Like [`ping`]. The results are alike, so one that overtakes another counts as the earlier one.
+fn ping_kafka(kafka: &Kafka, from: &str, to: &str) -> [f64; 2] {
+    let producer: ThreadedProducer<DefaultProducerContext> =
+        kafka.config().set("linger.ms", "0").create().unwrap();
+    let consumer: BaseConsumer = kafka.config().set("group.id", "ping").create().unwrap();
+    let mut partitions = TopicPartitionList::new();
+    partitions.add_partition_range(to, 0, PARTITIONS as i32 - 1);
+    partitions.set_all_offsets(Offset::Beginning).unwrap();
+    consumer.assign(&partitions).unwrap();
+    let payload = message(100);
+    let send = || {
+        let (now, record) = (Instant::now(), BaseRecord::<(), _>::to(from));
+        let record = record.partition(0).payload(&payload);
+        producer.send(record).map_err(|it| it.0).unwrap();
+        now
+    };
+    let expected = bare::convert(payload.as_bytes()).unwrap();
+    let receive = || {
+        let result = consumer.iter().next().unwrap().unwrap();
+        assert_eq!(result.payload(), Some(&expected[..]));
+        Instant::now()
+    };
+    time_pings(PINGS, INTERVAL, send, receive)
+}
+
+/// `send` and `receive` return the time at which they did so.
+fn time_pings(
+    count: u32,
+    interval: Duration,
+    send: impl Fn() -> Instant,
+    mut receive: impl FnMut() -> Instant + Send,
+) -> [f64; 2] {
     // The first message is not timed, because it waits for the candidate to start.
     send();
     let start = receive();
@@ -57,9 +105,49 @@ pub fn ping(uri: &str, from: &str, to: &str, count: u32, interval: Duration) -> 
         let received = receiving.join().unwrap().into_iter();
         received.zip(sent).map(|(end, start)| end - start).collect()
     });
-    block_on(connection.close(200, "".into())).unwrap();
     times.sort();
     [50, 99].map(|percent| times[times.len() * percent / 100].as_secs_f64() * 1e3)
+}
+
+/// Prints a candidate's percentiles over its runs, and returns the median of the 99th.
+fn report(name: &str, runs: &[[f64; 2]]) -> f64 {
+    let [median, p99] = [0, 1].map(|at| min_median_max(runs.iter().map(|it| it[at])));
+    println!(
+        "  {name:<16} p50 {:.1} ms, p99 {:.1} ms ({:.1} to {:.1})",
+        median[1], p99[1], p99[0], p99[2]
+    );
+    p99[1]
+}
+
+/// Weir beside an older one, if there is one. The bare loop lingers, so it is no measure here.
+pub fn through_kafka() {
+    let (broker, older) = (Broker::kafka(), older_weir());
+    let empty = broker.backlog(0, message);
+    let run = |program: &str| {
+        let (project, route) = (
+            Project::new(program, ""),
+            Route::new(&empty, broker.create()),
+        );
+        let _running = route.weir(&project, RUST_TYPED, &format!("{BATCH}\n{FIELDS}"));
+        ping_kafka(Kafka::for_benchmark(), &route.from, &route.to)
+    };
+    // The broker is slow until its JVM has compiled it.
+    for _ in 0..WARM_UP_RUNS {
+        run(WEIR);
+    }
+    let (mut now, mut before) = (Vec::new(), Vec::new());
+    for _ in 0..rounds() {
+        now.push(run(WEIR));
+        before.extend(older.as_deref().map(run));
+    }
+    println!(
+        "\nLatency through Kafka at 1000 messages a second; median of {} runs",
+        rounds()
+    );
+    report("Weir", &now);
+    if older.is_some() {
+        report("baseline", &before);
+    }
 }
 
 pub fn under_light_load() {
@@ -77,7 +165,7 @@ pub fn under_light_load() {
     let both = |_| {
         [
             run(&|route| route.bare(&project)),
-            run(&|route| route.weir(&project, RUST_TYPED, "duration = '2ms'")),
+            run(&|route| route.weir(&project, RUST_TYPED, BATCH)),
         ]
     };
     let by_round = Vec::from_iter((0..rounds()).map(both));
@@ -85,15 +173,8 @@ pub fn under_light_load() {
         "\nLatency through RabbitMQ at 1000 messages a second; median of {} runs",
         rounds()
     );
-    let [bare, weir] = [(0, "bare lapin loop"), (1, "Weir")].map(|(index, name)| {
-        let [median, p99] =
-            [0, 1].map(|at| min_median_max(by_round.iter().map(|it| it[index][at])));
-        println!(
-            "  {name:<16} p50 {:.1} ms, p99 {:.1} ms ({:.1} to {:.1})",
-            median[1], p99[1], p99[0], p99[2]
-        );
-        p99[1]
-    });
+    let [bare, weir] = [(0, "bare lapin loop"), (1, "Weir")]
+        .map(|(index, name)| report(name, &Vec::from_iter(by_round.iter().map(|it| it[index]))));
     let added = weir - bare;
     println!(
         "  p99 added: {added:.1} ms; target 5 or less: {}",

@@ -22,7 +22,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const CASES: [(&str, fn()); 17] = [
+const CASES: [(&str, fn()); 18] = [
     ("kafka", brokers::kafka),
     ("kafka-scripts", brokers::kafka_scripts),
     ("amqp", brokers::amqp),
@@ -32,6 +32,7 @@ const CASES: [(&str, fn()); 17] = [
     ("postgres", postgres::throughput),
     ("sizes", file::batch_sizes),
     ("latency", latency::under_light_load),
+    ("kafka-latency", latency::through_kafka),
     ("backlog", scale::backlog),
     ("stall", scale::stalled_sink),
     ("large", scale::large_messages),

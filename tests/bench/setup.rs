@@ -1,11 +1,14 @@
 //! Generates the messages, and prepares the steps.
 
 use std::{
+    collections::HashMap,
     env,
     fs::File,
     io::{BufWriter, Write},
+    iter,
 };
 
+use serde_json::value::RawValue;
 use weir_tests::Project;
 
 pub const WEIR: &str = env!("CARGO_BIN_EXE_weir");
@@ -21,6 +24,15 @@ pub const JS_JSON: &str = "js-json";
 
 pub fn rounds() -> usize {
     env::var("WEIR_BENCH_ROUNDS").map_or(5, |it| it.parse().unwrap())
+}
+
+/// The path of an older `weir` to compare with.
+pub fn older_weir() -> Option<String> {
+    let path = env::var("WEIR_BENCH_BASELINE").ok()?;
+    // A timed run finds the program by this name, in the folder that the project puts on the `PATH`.
+    let is_usable = path.starts_with('/') && path.ends_with("/weir");
+    assert!(is_usable, "give the absolute path of a file called `weir`");
+    Some(path)
 }
 
 pub fn message(id: usize) -> String {
@@ -39,6 +51,23 @@ pub fn message_with_note(id: usize, note: &str) -> String {
 
 pub fn messages(count: usize) -> impl Iterator<Item = String> {
     (0..count).map(message)
+}
+
+/// The same messages as CSV, below a header. The note and the tags need quotes.
+pub fn csv_lines(count: usize) -> impl Iterator<Item = String> {
+    let header = "id,sensor,celsius,site,ts,firmware,note,tags";
+    let rows = messages(count).map(move |json| {
+        let members: HashMap<&str, &RawValue> = serde_json::from_str(&json).unwrap();
+        let cells = header.split(',').map(|name| {
+            let text = members[name].get().replace(['"', '[', ']'], "");
+            match text.contains(',') {
+                true => format!("\"{text}\""),
+                false => text,
+            }
+        });
+        Vec::from_iter(cells).join(",")
+    });
+    iter::once(header.to_owned()).chain(rows)
 }
 
 /// Syncs the file, so that writing it back does not disturb a timed run.
