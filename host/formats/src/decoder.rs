@@ -45,6 +45,8 @@ pub(crate) trait Decoder: Send + Sync {
 /// What the manifest asks of every body.
 #[derive(Clone, Default)]
 pub(crate) struct DecodeOptions {
+    /// The document is only searched for fields' pointers, and that search validates it.
+    pub only_pointers_read: bool,
     pub charset: Option<Charset>,
     /// The top-level members of a record that fields select.
     pub members: BTreeSet<String>,

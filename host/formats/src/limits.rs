@@ -42,6 +42,12 @@ impl Limits {
         }
     }
 
+    /// Whether `json` has too few brackets to be nested too deeply. It need not be valid.
+    pub fn is_clearly_shallow(&self, json: &str) -> bool {
+        let mut brackets = memchr::memchr2_iter(b'[', b'{', json.as_bytes());
+        brackets.nth(self.max_depth).is_none()
+    }
+
     /// Checks the depth of `json`, which must be valid.
     pub fn check_nesting(&self, json: &str) -> Result<(), String> {
         let (mut bytes, mut depth, mut in_string) = (json.bytes(), 0, false);

@@ -45,6 +45,11 @@ impl Step {
         self.source.descriptor()
     }
 
+    /// Whether the child's field is a member of the body, and not one of the source's fields.
+    pub fn is_from_body(&self, field: &str) -> bool {
+        self.graph.current().decoder.has_pointer(field)
+    }
+
     /// The description of the sink for dead letters.
     pub fn dead_letter(&self) -> Option<String> {
         let (sink, _) = self.dead_letter.as_ref()?;

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use weir_core::records::{Field, FieldType};
+use weir_formats::framing::{LINE_NUMBER, MESSAGE};
 
 use super::names::words;
 use crate::json::quoted;
@@ -107,7 +108,7 @@ fn example(kind: FieldType) -> &'static str {
 
 /// Whether the source of the sample has a field of its own by this name.
 fn is_source_field(name: &str) -> bool {
-    ["message", "line_number"]
+    [MESSAGE, LINE_NUMBER]
         .iter()
         .any(|it| it.eq_ignore_ascii_case(name))
 }

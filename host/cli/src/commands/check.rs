@@ -53,16 +53,8 @@ fn describe(name: &str, step: &Step) -> String {
 
 /// Says where the child's fields come from, when no `[fields]` does.
 fn origins(step: &Step) -> Vec<String> {
-    let source = step.descriptor();
-    let is_of_source = |name: &&str| {
-        source.fields.iter().any(|it| it.name == *name)
-            || source
-                .defaults
-                .iter()
-                .any(|it| it.eq_ignore_ascii_case(name))
-    };
     let names = step.input.iter().map(|it| it.name.as_str());
-    let (of_source, of_body): (Vec<_>, Vec<_>) = names.partition(is_of_source);
+    let (of_body, of_source): (Vec<_>, Vec<_>) = names.partition(|it| step.is_from_body(it));
     let body = match step.manifest.decode {
         Some(_) => "the decoded record",
         None => "the JSON body",

@@ -45,11 +45,9 @@ pub(super) fn plan(
     manifest: &Manifest,
     descriptor: &SourceDescriptor,
 ) -> Result<DeclaredRules, Problem> {
-    let body = match &manifest.decode {
-        Some(decode) => Some(decode.from.as_str()),
-        // A table's `message` is its whole row, which has nothing that its columns lack.
-        None => (descriptor.defaults == [MESSAGE]).then_some(MESSAGE),
-    };
+    // A table's `message` is its whole row, which has nothing that its columns lack.
+    let has_body = manifest.decode.is_some() || descriptor.defaults == [MESSAGE];
+    let body = has_body.then(|| manifest.body());
     let all = Names::of(descriptor.fields.iter().map(|it| it.name.as_str()));
     let columns = Names::of(descriptor.defaults.iter().map(String::as_str));
     let (mut rules, mut from_source) = (Vec::new(), Vec::new());

@@ -163,6 +163,12 @@ impl FieldDecoder {
         self.rules.iter().map(|rule| rule.field.clone()).collect()
     }
 
+    /// Whether `field` takes a part of a document, and not a whole value.
+    pub fn has_pointer(&self, field: &str) -> bool {
+        let parts = self.extractions.iter().flat_map(|it| &it.parts);
+        (parts.filter_map(Part::field)).any(|&rule| self.rules[rule].field.name == field)
+    }
+
     /// The source's columns that [`Self::decode`] expects.
     pub fn source_fields(&self) -> &[Field] {
         &self.source_fields
@@ -244,9 +250,15 @@ impl FieldDecoder {
         let mut document_decoder =
             (self.document_decoder.as_mut()).filter(|it| it.field == *origin && !is_raw);
         let is_decoded = document_decoder.is_some();
-        let schema_type = match document_decoder.as_mut().zip(pointer.as_ref()) {
-            Some((document_decoder, path)) => document_decoder.select(path, rule.kind, key)?,
-            None => None,
+        let schema_type = match (document_decoder.as_mut(), &pointer) {
+            (Some(document_decoder), Some(path)) => {
+                document_decoder.select(path, rule.kind, key)?
+            }
+            (Some(document_decoder), None) => {
+                document_decoder.select_whole();
+                None
+            }
+            (None, _) => None,
         };
         let found = match header {
             Some(HeaderSelector::Named(_)) => FieldType::Binary,

@@ -88,6 +88,7 @@ impl DocumentDecoder {
         let options = DecodeOptions {
             charset: config.charset.as_deref().map(charset).transpose()?,
             members: BTreeSet::new(),
+            only_pointers_read: each.is_none(),
             prefixed_names: with_prefix(each.iter().flatten().chain(&config.lists)).collect(),
         };
         Ok(Self {
@@ -110,6 +111,11 @@ impl DocumentDecoder {
         self.options.members.extend(path.first().cloned());
         self.options.prefixed_names.extend(with_prefix(path));
         self.decoder.check_path(path, wanted, key)
+    }
+
+    /// Notes that a field takes each record as it is.
+    pub fn select_whole(&mut self) {
+        self.options.only_pointers_read = false;
     }
 
     pub fn is(&self, format: DecodeFormat) -> bool {

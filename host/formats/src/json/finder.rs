@@ -13,18 +13,18 @@ use std::{
     ops::Range,
 };
 
-use super::{pointer::PointerTree, stops::StringStops, syntax::Syntax};
+use super::{pointer::PointerTree, special::SpecialByteBitmap, syntax::Syntax};
 
 /// Members of an object beyond this many are looked up every time, which bounds the memory.
 const MAX_PREDICTED: usize = 8192;
 
 pub(crate) struct Finder<'a> {
-    stops: StringStops,
+    special: SpecialByteBitmap,
     search: Search<'a>,
 }
 
 /// What the finder learnt about a document in which it has found the values.
-pub(crate) struct Scanned {
+pub(crate) struct ScanResult {
     /// If not, the text of every string is what stands between its quotes.
     pub has_escapes: bool,
 }
@@ -71,8 +71,8 @@ impl<'a> Finder<'a> {
             document: 0,
         };
         search.add(pointers);
-        let stops = StringStops::of(text.as_bytes());
-        Self { stops, search }
+        let special = SpecialByteBitmap::of(text.as_bytes());
+        Self { special, search }
     }
 
     /// Like [`PointerTree::find`], for the document in this range of the text. `None` if the document
@@ -82,9 +82,9 @@ impl<'a> Finder<'a> {
         &mut self,
         document: Range<usize>,
         found: &mut [Option<&'a str>],
-    ) -> Option<Scanned> {
+    ) -> Option<ScanResult> {
         let bytes = self.search.text.as_bytes().get(..document.end)?;
-        let syntax = Syntax::new(bytes, &self.stops);
+        let syntax = Syntax::new(bytes, &self.special);
         let start = syntax.space(document.start);
         if syntax.byte(start)? != b'{' {
             return None;
@@ -92,7 +92,7 @@ impl<'a> Finder<'a> {
         self.search.document += 1;
         let end = self.search.node(&syntax, 0, start, found)?;
         let has_escapes = syntax.escapes.get() > 0;
-        (syntax.space(end) == document.end).then_some(Scanned { has_escapes })
+        (syntax.space(end) == document.end).then_some(ScanResult { has_escapes })
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! It stays text throughout: `scan` and `pointer` read it with `serde_json` without building a
 //! tree, and `build` concatenates it. `finder` does the work of `pointer` several times faster for
-//! ordinary documents, with `syntax` and `stops`.
+//! ordinary documents, with `syntax` and `special`.
 
 mod build;
 mod bytes;
@@ -10,7 +10,7 @@ mod decoder;
 mod finder;
 mod pointer;
 mod scan;
-mod stops;
+mod special;
 mod syntax;
 
 pub(crate) use build::{list, object, quote};

@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use super::stops::StringStops;
+use super::special::SpecialByteBitmap;
 
 /// Keeps the recursion shallow.
 const MAX_DEPTH: usize = 32;
@@ -13,17 +13,17 @@ const MAX_DEPTH: usize = 32;
 pub(super) struct Syntax<'a> {
     /// The batch's text, up to the end of the document.
     pub bytes: &'a [u8],
-    stops: &'a StringStops,
+    special: &'a SpecialByteBitmap,
     /// How many escapes the skipped strings have had.
     pub escapes: Cell<usize>,
 }
 
 impl<'a> Syntax<'a> {
-    pub fn new(bytes: &'a [u8], stops: &'a StringStops) -> Self {
+    pub fn new(bytes: &'a [u8], special: &'a SpecialByteBitmap) -> Self {
         let escapes = Cell::new(0);
         Self {
             bytes,
-            stops,
+            special,
             escapes,
         }
     }
@@ -70,7 +70,7 @@ impl<'a> Syntax<'a> {
         }
         let mut at = at + 1;
         loop {
-            at = self.stops.next(at);
+            at = self.special.next(at);
             match self.byte(at)? {
                 b'"' => return Some(at + 1),
                 b'\\' => at = self.escape(at)?,

@@ -6,9 +6,9 @@ const BLOCK: usize = u64::BITS as usize;
 
 /// One bit for each byte of a text. It is set for a quote, a backslash or a control character.
 #[derive(Debug, PartialEq)]
-pub(super) struct StringStops(Vec<u64>);
+pub(super) struct SpecialByteBitmap(Vec<u64>);
 
-impl StringStops {
+impl SpecialByteBitmap {
     /// Uses the widest vectors that this processor has.
     pub fn of(text: &[u8]) -> Self {
         Self::at_level(Level::new(), text)
@@ -16,20 +16,20 @@ impl StringStops {
 
     fn at_level(level: Level, text: &[u8]) -> Self {
         let (blocks, rest) = text.as_chunks::<BLOCK>();
-        // The zeros are control characters, so the end of the text is a stop too.
+        // The zeros are control characters, so the end of the text is special too.
         let mut last = [0; BLOCK];
         last[..rest.len()].copy_from_slice(rest);
         let mut words = vec![0; blocks.len() + 1];
         dispatch!(level, simd => {
             for (word, block) in words.iter_mut().zip(blocks) {
-                *word = stops(simd, block);
+                *word = bits(simd, block);
             }
-            words[blocks.len()] = stops(simd, &last);
+            words[blocks.len()] = bits(simd, &last);
         });
         Self(words)
     }
 
-    /// The first stop at or after `from`, which must not be past the end of the text.
+    /// The first special byte at or after `from`, which must not be past the end of the text.
     #[inline]
     pub fn next(&self, mut from: usize) -> usize {
         loop {
@@ -43,13 +43,13 @@ impl StringStops {
 
 // Only inlined code is compiled for the vector instructions that `dispatch` chooses.
 #[inline(always)]
-fn stops<S: Simd>(simd: S, block: &[u8; BLOCK]) -> u64 {
+fn bits<S: Simd>(simd: S, block: &[u8; BLOCK]) -> u64 {
     let bytes = u8x64::from_slice(simd, block);
     (bytes.simd_eq(b'"') | bytes.simd_eq(b'\\') | bytes.simd_lt(b' ')).to_bitmask()
 }
 
 #[test]
-fn every_instruction_set_finds_the_same_stops_as_a_plain_search() {
+fn every_instruction_set_finds_the_same_bytes_as_a_plain_search() {
     let mut random = fastrand::Rng::with_seed(15);
     for length in 0..300 {
         let rarity = random.u8(1..100);
@@ -58,13 +58,16 @@ fn every_instruction_set_finds_the_same_stops_as_a_plain_search() {
             _ => b'a',
         };
         let text = Vec::from_iter((0..length).map(byte));
-        let stops = StringStops::of(&text);
-        assert_eq!(stops, StringStops::at_level(Level::baseline(), &text));
+        let special = SpecialByteBitmap::of(&text);
+        assert_eq!(
+            special,
+            SpecialByteBitmap::at_level(Level::baseline(), &text)
+        );
         for from in 0..=length {
-            let is_stop = |at: &usize| matches!(text[*at], b'"' | b'\\' | ..b' ');
+            let is_special = |at: &usize| matches!(text[*at], b'"' | b'\\' | ..b' ');
             assert_eq!(
-                stops.next(from),
-                (from..length).find(is_stop).unwrap_or(length)
+                special.next(from),
+                (from..length).find(is_special).unwrap_or(length)
             );
         }
     }
