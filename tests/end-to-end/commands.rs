@@ -3,7 +3,7 @@
 use std::{fs::File, io::Write};
 
 use serde_json::{Value, json};
-use weir_tests::Signal;
+use weir_tests::{Signal, servers::postgres::Database};
 
 use crate::{PROBE, file_step, project};
 
@@ -203,5 +203,25 @@ fn schema_and_completions_describe_the_product() {
             .exits(0)
             .stdout;
         assert!(script.contains("log-format"), "{shell}");
+    }
+}
+
+#[test]
+fn the_default_prefetch_may_grow_for_a_file_or_a_table_but_not_for_a_pipe() {
+    let database = Database::with("CREATE TABLE t (id int8 PRIMARY KEY)");
+    let url = database.url_at(database.port);
+    let table = format!("type = 'postgres'\nurl = '{url}'\ntable = 't'\ncursor = 'id'");
+    for (source, batch, held) in [
+        ("type = 'file'\npath = 'in'", "", 12_000),
+        (&table, "", 12_000),
+        ("type = 'file'\npath = '-'", "", 3000),
+        ("type = 'file'\npath = 'in'", "prefetch = 2000", 2000),
+    ] {
+        let step = project(&format!(
+            "[source]\n{source}\n[child]\n{PROBE}\n[[downstream]]\ntype = 'discard'\n\
+             [batch]\nconcurrency = 1\n{batch}"
+        ));
+        let checked = step.with("in", "").command("check step.toml").exits(0);
+        checked.shows(&format!("; {held} messages held at most"));
     }
 }
