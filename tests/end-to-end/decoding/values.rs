@@ -56,6 +56,30 @@ fn a_number_is_not_rounded_to_another_whole_number_or_to_zero_or_infinity() {
 }
 
 #[test]
+fn a_json_body_is_checked_to_its_end_whichever_part_a_field_takes() {
+    let decode = format!("{JSON}\nmax_depth = 2");
+    let bad = [
+        (r#"{"it":1,"other":tru}"#, "is not valid JSON"),
+        (r#"{"it":1} {}"#, "is not valid JSON"),
+        (r#"{"it":1,"other":"\q"}"#, "is not valid JSON"),
+        (r#"{"it":1}}}"#, "is not valid JSON"),
+        ("plain text", "is not valid JSON"),
+        (r#"{"it":1,"other":[[]]}"#, "`decode.max_depth`"),
+    ];
+    let wide = r#"{"it":1,"a":[],"b":{},"c":"[[["}"#;
+    reads(&decode, "type = 'integer'", &[(wide, "1")], &bad);
+    for whole in ["from = 'message'", "from = 'message', type = 'string'"] {
+        reads(&decode, whole, &[], &bad);
+    }
+    reads(
+        &format!("{decode}\neach = ''"),
+        "from = 'message'",
+        &[],
+        &bad,
+    );
+}
+
+#[test]
 fn a_member_that_has_two_values_makes_its_message_bad() {
     reads(
         JSON,
