@@ -73,6 +73,25 @@ fn declared_names_find_the_header_below_a_title_and_let_a_pipe_start_without_one
 }
 
 #[test]
+fn a_spreadsheets_export_gives_a_row_type_the_same_numbers() {
+    let csv = "\u{feff}Sensor;Celsius\r\n\"a\";1,0\r\n\r\na; 3,0 \r\n";
+    let step = file_step("format = 'csv'", TOTALS).with("in", csv);
+    step.run().exits(0).prints(TOTAL);
+}
+
+#[test]
+fn an_indented_document_that_is_read_by_line_says_how_to_read_it_whole() {
+    let list = "[\n  {\"sensor\":\"a\",\"celsius\":1},\n  {\"sensor\":\"a\",\"celsius\":3}\n]\n";
+    let step = file_step("format = 'jsonl'", TOTALS).with("in", list);
+    (step.run().exits(1))
+        .says("line 1: `message` is not valid JSON")
+        .says("set `format = \"whole\"`");
+    let whole = "format = 'whole'\n[decode]\nformat = 'json'\neach = ''";
+    step.edit("step.toml", "format = 'jsonl'", whole);
+    step.run().exits(0).prints(TOTAL);
+}
+
+#[test]
 fn a_piped_column_called_line_number_is_not_replaced() {
     let step = copying("csv", "", "line_number:string", "");
     step.edit("step.toml", "path = 'in'", "path = '-'");

@@ -134,10 +134,11 @@ impl Header {
         } else {
             format!("an empty cell needs its `{delimiter}` too")
         };
-        Err(format!(
-            "it has {} cells, and the header {width}; {fix}",
-            cells.len()
-        ))
+        let count = match cells.len() {
+            1 => "1 cell".to_owned(),
+            count => format!("{count} cells"),
+        };
+        Err(format!("it has {count}, and the header {width}; {fix}"))
     }
 }
 

@@ -87,7 +87,14 @@ impl PointerTree {
                 nested = next.enter(name, value, is_xml, found);
             }
         })
-        .map_err(|error| not_json(&error))?;
+        .map_err(|error| match json {
+            // The first line of an indented document.
+            "[" | "{" => format!(
+                "{}; if a file is one document, set `format = \"whole\"` and add `[decode]`",
+                not_json(&error)
+            ),
+            _ => not_json(&error),
+        })?;
         nested
     }
 

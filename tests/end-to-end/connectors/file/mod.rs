@@ -132,7 +132,7 @@ fn a_table_that_could_be_misread_is_refused_with_the_cause() {
         (
             b"sensor,celsius\r\na,1\r\nb\r\n",
             1,
-            "line 3: it has 1 cells",
+            "line 3: it has 1 cell,",
         ),
         (
             b"celsius,sensor\n1,a\n2,\"b\n3,c\n",
