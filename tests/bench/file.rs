@@ -25,7 +25,12 @@ pub const TWO_WORKERS: &str = "concurrency = 2";
 const STANDARD_OUTPUT: &str = "type = 'file'\npath = '-'";
 
 /// For a version of Weir that cannot take the fields from the child.
-pub const FIELDS: &str = "[fields]\nid = 'integer'\nsensor = 'string'\ncelsius = 'number'\nsite = 'string'\nts = 'integer'";
+pub const FIELDS: &str = "[fields]
+    id = { pointer = '/id', type = 'integer' }
+    sensor = { pointer = '/sensor', type = 'string' }
+    celsius = { pointer = '/celsius', type = 'number' }
+    site = { pointer = '/site', type = 'string' }
+    ts = { pointer = '/ts', type = 'integer' }";
 
 /// A project with a file of messages for each of `counts`, named after that count.
 pub fn with_files(counts: &[usize]) -> Project {
