@@ -10,7 +10,6 @@ mod formula;
 mod header;
 mod parser;
 mod reader;
-mod special;
 
 pub(crate) use decoder::CsvDecoder;
 pub use dialect::{Dialect, Quoting, check_key_applies, parse_delimiter};

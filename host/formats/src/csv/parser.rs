@@ -2,15 +2,11 @@
 //!
 //! The `csv` crate accepts any bytes as a row, and so would hide that a file uses other quoting.
 
-use fearless_simd::{Level, Simd, dispatch};
 use memchr::memmem;
 use weir_core::records::append;
 use weir_manifest::Decode;
 
-use super::{
-    dialect::{Dialect, Quoting},
-    special::SpecialBytes,
-};
+use super::dialect::{Dialect, Quoting};
 
 pub struct Parser {
     dialect: Dialect,
@@ -18,7 +14,8 @@ pub struct Parser {
     /// A row suggested that backslashes escape quotes, although the manifest does not say so. Later
     /// rows are split that way, and those that contain an escape fail.
     suspects_backslash: bool,
-    special: SpecialBytes,
+    /// The bytes that interrupt a run of a cell's text.
+    is_special: [bool; 256],
     row: Row,
 }
 
@@ -47,15 +44,16 @@ fn is_break(byte: u8) -> bool {
 
 impl Parser {
     pub fn new(dialect: Dialect) -> Self {
-        let Quoting { quote, escape, .. } = dialect.quoting;
-        let escape = escape.filter(|_| escape != quote);
-        Self {
+        let mut parser = Self {
             dialect,
-            escape,
+            escape: None,
             suspects_backslash: false,
-            special: SpecialBytes::new(dialect.delimiter, quote, escape),
+            is_special: [false; 256],
             row: Row::default(),
-        }
+        };
+        let Quoting { quote, escape, .. } = dialect.quoting;
+        parser.restart_with(escape.filter(|_| escape != quote));
+        parser
     }
 
     /// Makes room for a row of this size.
@@ -69,7 +67,11 @@ impl Parser {
             delimiter, quoting, ..
         } = self.dialect;
         (self.escape, self.row.paused) = (escape, None);
-        self.special = SpecialBytes::new(delimiter, quoting.quote, escape);
+        self.is_special.fill(false);
+        let special = [delimiter, b'\r', b'\n'].into_iter().chain(quoting.quote);
+        for byte in special.chain(escape) {
+            self.is_special[usize::from(byte)] = true;
+        }
     }
 
     /// Reads the first row of `input`, which must be whole lines, and returns its length without
@@ -147,12 +149,6 @@ impl Parser {
     }
 
     fn scan(&mut self, input: &[u8]) -> Option<usize> {
-        dispatch!(Level::new(), simd => self.scan_with(simd, input))
-    }
-
-    // Only inlined code is compiled for the vector instructions that `dispatch` chooses.
-    #[inline(always)]
-    fn scan_with<S: Simd>(&mut self, simd: S, input: &[u8]) -> Option<usize> {
         let (mut at, mut is_quoted) = match self.row.paused.take() {
             Some(paused) => paused,
             None => {
@@ -162,7 +158,8 @@ impl Parser {
         };
         loop {
             let rest = &input[at..];
-            let run = self.special.find(simd, rest);
+            let run = rest.iter().position(|&it| self.is_special[usize::from(it)]);
+            let run = run.unwrap_or(rest.len());
             append(&rest[..run], &mut self.row.bytes);
             at += run;
             let Some(&byte) = input.get(at) else {
@@ -172,7 +169,7 @@ impl Parser {
             at += 1;
             let is_quote = Some(byte) == self.dialect.quoting.quote;
             match input.get(at) {
-                Some(&next) if Some(byte) == self.escape && self.special.contains(next) => {
+                Some(&next) if Some(byte) == self.escape && self.is_special[usize::from(next)] => {
                     self.row.has_escape = true;
                     self.row.bytes.push(next);
                     at += 1;
@@ -268,20 +265,8 @@ impl Row {
 #[test]
 fn what_the_csv_crate_writes_is_read_back_a_line_at_a_time() {
     let mut random = fastrand::Rng::with_seed(5);
-    let mut cell = || {
-        let pieces = [
-            " ",
-            ",",
-            "\"",
-            "\\",
-            "\r",
-            "\n",
-            "a",
-            "longer than one vector",
-        ];
-        let text = (0..random.usize(..6)).map(|_| pieces[random.usize(..pieces.len())]);
-        String::from_iter(text).into_bytes()
-    };
+    let mut cell =
+        || Vec::from_iter((0..random.usize(..6)).map(|_| b"a ,\"\\\r\n"[random.usize(..7)]));
     for escape in [None, Some('\\')].into_iter().cycle().take(4000) {
         let cells = [cell(), cell(), cell()];
         let written = cells.clone().map(|cell| match escape {
