@@ -23,7 +23,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const CASES: [(&str, fn()); 27] = [
+const CASES: [(&str, fn()); 28] = [
     ("kafka", brokers::kafka),
     ("kafka-scripts", brokers::kafka_scripts),
     ("amqp", brokers::amqp),
@@ -33,6 +33,7 @@ const CASES: [(&str, fn()); 27] = [
     ("postgres", postgres::throughput),
     ("sizes", file::batch_sizes),
     ("latency", latency::under_light_load),
+    ("kafka-latency", latency::through_kafka),
     ("backlog", scale::backlog),
     ("stall", scale::stalled_sink),
     ("large", scale::large_messages),

@@ -34,6 +34,7 @@ impl<S: Pollable> PollingSource<S> {
                 unsettled_note,
                 settles_after_error: true,
                 stores_position: true,
+                prefetch_can_grow: true,
                 ..descriptor
             },
             pollable,
