@@ -10,6 +10,7 @@ use crate::derive::snake_case;
 #[derive(Clone, Copy)]
 struct Method<'a> {
     ident: &'a Ident,
+    borrows_self: bool,
     /// The type behind its last argument, if that is the step's parameters.
     parameters: Option<&'a Type>,
 }
@@ -38,6 +39,7 @@ impl<'a> Method<'a> {
         };
         Ok(Some(Self {
             ident: &signature.ident,
+            borrows_self: (signature.receiver()).is_some_and(|it| it.reference.is_some()),
             parameters,
         }))
     }
@@ -75,39 +77,29 @@ pub fn expand(block: &ItemImpl) -> Result<TokenStream> {
 
     let glue = quote!(::weir::glue::keyed);
     let row_call = on_row.call(quote!(__row, __ctx));
-    let [timer_call, close_call] =
-        [on_timer, on_close].map(|method| method.map(|it| it.call(quote!(__ctx))));
     let has_merge = merge.is_some();
 
     // The closures let the compiler work out the types of rows, keys and records, lifetimes and all.
-    let outputs = |call: &TokenStream, receiver: TokenStream| {
+    let outputs = |method: Method<'_>, arguments| {
+        let call = method.call(arguments);
+        let borrow = method.borrows_self.then(|| quote!(&mut));
         quote!(#glue::outputs_of(#name, || {
-            let __state: #receiver = #glue::never();
+            let __state: #borrow #state = #glue::never();
             let __parameters: &Self::Parameters = #glue::never();
             let __ctx: &mut ::weir::Context<'_, _> = #glue::never();
             #call
         }))
     };
-    let optional = |call: &Option<TokenStream>, receiver| match call {
-        Some(call) => {
-            let outputs = outputs(call, receiver);
-            quote!(Some(#outputs))
-        }
-        None => quote!(None),
-    };
-    let row_outputs = outputs(
-        &on_row.call(quote!(#glue::never(), __ctx)),
-        quote!(&mut #state),
-    );
-    let timer_outputs = optional(&timer_call, quote!(&mut #state));
-    let close_outputs = optional(&close_call, quote!(#state));
+    let row_outputs = outputs(on_row, quote!(#glue::never(), __ctx));
+    let [timer_outputs, close_outputs] = [on_timer, on_close].map(|method| {
+        let outputs = method.map(|it| outputs(it, quote!(__ctx)));
+        outputs.map_or(quote!(None), |it| quote!(Some(#it)))
+    });
 
-    let emit = |call: Option<&TokenStream>| match call {
-        Some(call) => quote!(#glue::Returned::emit(#call, __event, __results)),
-        None => quote!(Ok(())),
-    };
-    let [run_row, run_timer, run_close] =
-        [Some(&row_call), timer_call.as_ref(), close_call.as_ref()].map(emit);
+    let emit = |call| quote!(#glue::Returned::emit(#call, __event, __results));
+    let run_row = emit(row_call.clone());
+    let [run_timer, run_close] = [on_timer, on_close]
+        .map(|method| method.map_or(quote!(Ok(())), |it| emit(it.call(quote!(__ctx)))));
     let run_merge = match merge.map(|it| it.call(quote!(__other))) {
         Some(call) => quote!(#glue::Merged::into_result(#call)),
         None => quote!(Ok(())),
@@ -143,7 +135,7 @@ pub fn expand(block: &ItemImpl) -> Result<TokenStream> {
                         __call,
                         |__state: &mut #state, __row, __ctx, __event, __results| #run_row,
                         |__state, __ctx, __event, __results| #run_timer,
-                        |__state, __ctx, __event, __results| #run_close,
+                        |mut __state, __ctx, __event, __results| #run_close,
                         |__state, __other| #run_merge,
                     )
                 }
