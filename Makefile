@@ -35,7 +35,8 @@ done
 endef
 
 PYTHON_TOOLS := $(CACHE)/python-lint
-PYTHON_SOURCES := guests/templates/python guests/examples/lookup $(wildcard tests/bench/children/python-*)
+PYTHON_SOURCES := guests/templates/python guests/templates/window/python guests/examples/lookup \
+	tests/sdks/python/keyed $(wildcard tests/bench/children/python-*)
 JS_CHECKS := npm --silent --prefix tests/sdks/js
 # The instrumentation by which libFuzzer sees what an input reaches.
 COVERAGE := -Cpasses=sancov-module -Cdebug-assertions $(addprefix -Cllvm-args=-sanitizer-coverage-, \

@@ -11,11 +11,16 @@ from . import BuildError, gil
 from .install import install_packages, install_tool, native_packages, run
 
 _SDK = Path(__file__).resolve().parent.parent
-_CONTRACT = _SDK.parent.parent / "wit" / "child.wit"
+_WIT = _SDK.parent.parent / "wit"
 
 _USES_HTTP = re.compile(
     rb"^[^#\n]*(\bweir\.http\b|\bfrom\s+weir\s+import\s+(\([^)]*|[^#\n]*)\bhttp\b)", re.MULTILINE
 )
+_KEYED = re.compile(rb"^@(\w+\.)?keyed\b", re.MULTILINE)
+
+
+class _OtherWorld(BuildError):
+    """The child is keyed and was built as a plain one, or the reverse."""
 
 
 def build(project: Path, out: Path) -> None:
@@ -24,18 +29,41 @@ def build(project: Path, out: Path) -> None:
     python = install_tool(project)
     packages = install_packages(project, python)
 
+    has_http = uses_http(project) or uses_http(packages)
+
+    # The tool must know the world before it runs any of the code, which may prove this guess wrong.
+    is_keyed = looks_keyed(project)
+    try:
+        component = _componentize(python, project, packages, is_keyed, has_http)
+    except _OtherWorld:
+        component = _componentize(python, project, packages, not is_keyed, has_http)
+
+    gil.never_release(component)
+    # A running step never sees half a component.
+    part = Path(f"{out}.part")
+    part.write_bytes(component)
+    part.replace(out)
+
+
+def _componentize(
+    python: Path, project: Path, packages: Path, is_keyed: bool, has_http: bool
+) -> bytearray:
     command: list[str | Path] = [python, "-I", "-c", "from componentize_py import script; script()"]
-    command += ["--quiet", "-d", _CONTRACT]
-    if uses_http(project) or uses_http(packages):
-        command += ["-d", _SDK / "wit" / "http.wit", "-w", "weir:python/http-child"]
+    command += ["--quiet", "-d", _WIT / "child.wit", "-d", _WIT / "keyed" / "keyed.wit"]
+    if has_http:
+        world = "weir:python/http-keyed-child" if is_keyed else "weir:python/http-child"
+        command += ["-d", _SDK / "wit" / "http.wit"]
+    elif is_keyed:
+        world = "weir:keyed/declaring-keyed-child@1.0.0"
     else:
-        command += ["-w", "declaring-child"]
+        world = "weir:child/declaring-child@1.0.0"
+    entry = "weir_runtime.keyed.entry" if is_keyed else "weir_runtime.entry"
 
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         built, problem = scratch / "child.wasm", scratch / "problem.txt"
         (scratch / "natives.json").write_text(json.dumps(native_packages(packages)))
-        command += ["componentize", "weir_runtime.entry", "-o", built]
+        command += ["-w", world, "componentize", entry, "-o", built]
         # `weir_runtime.loading` relies on this order of the folders.
         for folder in (_SDK, project, packages, scratch):
             command += ["-p", folder]
@@ -44,16 +72,15 @@ def build(project: Path, out: Path) -> None:
         settings = {"VIRTUAL_ENV": str(python.parent.parent), "RUST_BACKTRACE": "0"}
         done = run(command, os.environ | settings)
         if problem.exists():
-            raise BuildError(problem.read_text(encoding="utf-8"))
+            error = _OtherWorld if (scratch / "other-world").exists() else BuildError
+            raise error(problem.read_text(encoding="utf-8"))
         if done.returncode != 0:
             raise BuildError(f"componentize-py failed:\n{done.stdout.strip()}")
-        component = bytearray(built.read_bytes())
+        return bytearray(built.read_bytes())
 
-    gil.never_release(component)
-    # A running step never sees half a component.
-    part = Path(f"{out}.part")
-    part.write_bytes(component)
-    part.replace(out)
+
+def looks_keyed(project: Path) -> bool:
+    return any(_KEYED.search(file.read_bytes()) for file in _sources(project))
 
 
 def uses_http(folder: Path) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from wit_world.imports import records
 
-from .fields import Field
+from .fields import Field, Row
 from .input import Stored
 
 _TO_FLAGS = bytes.maketrans(b"01", b"\0\1")
@@ -21,6 +21,16 @@ _FILLERS = {
     "string": "",
     "pairs": (),
 }
+
+_TYPE_NAMES = {it: it.name.lower() for it in records.FieldType}
+
+
+def fields_of(row: Row) -> list[records.Field]:
+    return [records.Field(it.name, records.FieldType[it.kind.type.upper()]) for it in row.fields]
+
+
+def names_and_types(fields: Sequence[records.Field]) -> list[tuple[str, str]]:
+    return [(it.name, _TYPE_NAMES[it.type]) for it in fields]
 
 
 def read(column: records.Column, field_type: str, rows: int) -> Stored:

@@ -6,10 +6,12 @@ from wit_world.exports import child_transformation as contract
 from wit_world.imports import records
 
 from . import heap, loading, modules, snapshot, warmup
-from .instance import Instance, fields_of
+from .columns import fields_of
+from .instance import Instance
 from .plan import Plan
+from .signature import signature_of
 
-_SIGNATURE = loading.load_child()
+_SIGNATURE = loading.load_child(signature_of, is_keyed=False)
 _PLAN = Plan(_SIGNATURE)
 _OUTPUTS = [contract.Output(name, fields_of(row)) for name, row in _SIGNATURE.outputs.items()]
 

@@ -79,7 +79,11 @@ class Row:
 def row_of(annotation: Any, *, for_input: bool) -> Row:
     found = examine(annotation)
     if not found.json and len(found.choices) == 1 and is_record(found.choices[0]):
-        return _record_row(found.choices[0], for_input)
+        row = record_row(found.choices[0], for_input=for_input)
+        if not row.fields:
+            name = found.choices[0].__name__
+            raise Mistake(f"`{name}` has no fields; annotate one, as in `sensor: str`")
+        return row
     if found.json or found.choices in ([str], [bytes]) or _is_document(found.choices):
         return Row([Field("message", _kind_of(annotation, for_input), found.optional)])
     raise Mistake(
@@ -88,7 +92,7 @@ def row_of(annotation: Any, *, for_input: bool) -> Row:
     )
 
 
-def _record_row(record: type, for_input: bool) -> Row:
+def record_row(record: type, *, for_input: bool) -> Row:
     fields: list[Field] = []
     for member in members(record):
         if for_input and not member.settable:
@@ -101,9 +105,12 @@ def _record_row(record: type, for_input: bool) -> Row:
             raise Mistake(f"`{record.__name__}` has two fields named `{member.name}`")
         optional = examine(member.annotation).optional
         fields.append(Field(member.name, kind, optional, member.attribute))
-    if not fields:
-        raise Mistake(f"`{record.__name__}` has no fields; annotate one, as in `sensor: str`")
     return Row(fields, record)
+
+
+def kind_for(field_type: str) -> Kind:
+    """For a field that no annotation describes."""
+    return next((it for it in _KINDS.values() if it.type == field_type), None) or _json_kind(Any)
 
 
 def _kind_of(annotation: Any, for_input: bool) -> Kind:

@@ -7,6 +7,7 @@ from typing import Any
 from .fields import Convert, Field, Row
 from .problems import Mistake, Unfit
 from .shapes import unchanged
+from .values import read_timestamp, read_timestamps
 
 _NULL = "it is missing or null, and the child needs a value"
 
@@ -59,6 +60,12 @@ def _find(field: Field, given: Sequence[tuple[str, str]]) -> int:
 def _convert(field: Field, read: Convert, column: Stored, reject: Reject) -> Sequence[Any]:
     if read is unchanged and (field.optional or not column.has_nulls):
         return column.values
+    if (
+        read is read_timestamp
+        and not column.has_nulls
+        and (times := read_timestamps(column.values))
+    ):
+        return times
     converted = []
     for row, stored in enumerate(column.values):
         value = None

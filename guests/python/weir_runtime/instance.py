@@ -7,22 +7,15 @@ from wit_world.imports import records
 from weir import Abort, Refuse, Retry
 
 from . import columns
-from .fields import Row
 from .plan import Plan
 from .problems import Mistake
 from .reasons import text_of
 from .runner import Runner
 
-_TYPE_NAMES = {it: it.name.lower() for it in records.FieldType}
-
-
-def fields_of(row: Row) -> list[records.Field]:
-    return [records.Field(it.name, records.FieldType[it.kind.type.upper()]) for it in row.fields]
-
 
 class Instance:
     def __init__(self, plan: Plan, root: str, setup: contract.Setup) -> None:
-        fields = [(it.name, _TYPE_NAMES[it.type]) for it in setup.input]
+        fields = columns.names_and_types(setup.input)
         try:
             self._runner = Runner(plan, root, setup.parameters, fields)
         except Mistake as mistake:

@@ -6,16 +6,19 @@ import inspect
 import json
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import weir.http
 from weir._child import MARK
+from weir._keyed import KEYED_MARK
 
 from . import data, libc, modules, snapshot, zones
 from .problems import Mistake
-from .signature import Signature, signature_of
+
+Prepared = TypeVar("Prepared")
 
 # componentize-py numbers the folders that the builder gives it. This package is in the first.
 PROJECT, _PACKAGES, _SCRATCH = "/1/", "/2/", "/3/"
@@ -27,7 +30,8 @@ _TOP_LEVEL = (
 )
 
 
-def load_child() -> Signature:
+def load_child(prepare: Callable[[Any], Prepared], *, is_keyed: bool) -> Prepared:
+    """`prepare` gets the author's function, or the class of a keyed child."""
     # componentize-py adds the packages of whichever Python runs it.
     sys.path[:] = ["/python", "/world", "/bundled", PROJECT.rstrip("/"), _PACKAGES.rstrip("/")]
     sys.dont_write_bytecode = True
@@ -35,10 +39,15 @@ def load_child() -> Signature:
     try:
         with snapshot.guarded(PROJECT):
             module = importlib.import_module("child")
+        child = _marked(module)
+        if _is_keyed(child) != is_keyed:
+            # This tells the builder to start again with the other world.
+            Path(_SCRATCH, "other-world").touch()
+            raise Mistake("child.py must define the same child each time that it is imported")
         modules.import_ahead(PROJECT)
         modules.import_ahead_in_libraries((_STANDARD, _PACKAGES))
         zones.keep()
-        signature = _signature(_marked_function(module))
+        prepared = _prepare(prepare, child)
     except BaseException as error:
         problem = str(error) if isinstance(error, Mistake) else _explain(error)
         Path(_SCRATCH, "problem.txt").write_text(problem, errors="backslashreplace")
@@ -50,26 +59,42 @@ def load_child() -> Signature:
         weir.http._exchange = exchange
     modules.forget_sources()
     data.keep(PROJECT, _PACKAGES)
-    return signature
+    return prepared
 
 
-def _marked_function(module: ModuleType) -> Any:
-    marked = {id(it): it for it in vars(module).values() if inspect.getattr_static(it, MARK, None)}
+def _marked(module: ModuleType) -> Any:
+    marked = {
+        id(it): it
+        for it in vars(module).values()
+        if inspect.getattr_static(it, MARK, None) or _is_keyed(it)
+    }
     if not marked:
-        raise Mistake("child.py has no child; put `@weir.child` above one function")
+        raise Mistake(
+            "child.py has no child; put `@weir.child` above one function, "
+            "or `@weir.keyed` above one dataclass"
+        )
     if len(marked) > 1:
         names = " and ".join(f"`{it.__name__}`" for it in marked.values())
-        raise Mistake(f"child.py has the children {names}; keep `@weir.child` on one of them")
+        raise Mistake(f"child.py has the children {names}; keep the decorator on one of them")
     return marked.popitem()[1]
 
 
-def _signature(function: Any) -> Signature:
+def _is_keyed(value: object) -> bool:
+    """A subclass or an instance of a keyed child is no second child."""
+    return isinstance(value, type) and KEYED_MARK in vars(value)
+
+
+def _prepare(prepare: Callable[[Any], Prepared], child: Any) -> Prepared:
     try:
-        return signature_of(function)
+        return prepare(child)
     except Mistake as mistake:
-        code = inspect.unwrap(function).__code__
-        place = f"{code.co_filename.removeprefix(PROJECT)}:{code.co_firstlineno}"
-        raise Mistake(f"{place}: the child `{function.__name__}`: {mistake}") from None
+        if isinstance(child, type):
+            file, line = inspect.getfile(child), vars(child).get("__firstlineno__", 1)
+        else:
+            code = inspect.unwrap(child).__code__
+            file, line = code.co_filename, code.co_firstlineno
+        place = f"{file.removeprefix(PROJECT)}:{line}"
+        raise Mistake(f"{place}: the child `{child.__name__}`: {mistake}") from None
 
 
 def _explain(error: BaseException) -> str:

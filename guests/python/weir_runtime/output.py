@@ -10,6 +10,7 @@ from weir import Refuse
 
 from .fields import Field, Row
 from .plan import Put
+from .values import store_timestamps
 
 # Gets a record's origin, and why the record is unusable.
 Reject = Callable[[int | None, Refuse], None]
@@ -35,13 +36,8 @@ class Output:
 
     def convert(self, reject: Reject) -> None:
         for field, column in zip(self.row.fields, self._columns, strict=True):
-            if field.kind.is_mutable or _is_stored_as_is(field, column):
-                continue
-            for at, value in enumerate(column):
-                try:
-                    column[at] = field.store(value)
-                except Refuse as refusal:
-                    reject(self._origins[at], refusal)
+            if not field.kind.is_mutable:
+                store_column(field, column, lambda at, refusal: reject(self._origins[at], refusal))
 
     def finish(self, refused: Container[int | None]) -> Emitted:
         """Omits the records of refused rows. Every output must already be converted."""
@@ -52,6 +48,20 @@ class Output:
             origins = [origins[at] for at in standing]
         typed = list(zip(self.row.fields, columns, strict=True))
         return Emitted(len(origins), typed, None if None in origins else origins)
+
+
+def store_column(field: Field, column: list[Any], reject: Callable[[int, Refuse], None]) -> None:
+    """Converts the values in place. `reject` gets the index of each one that does not fit."""
+    if _is_stored_as_is(field, column):
+        return
+    if field.kind.type == "timestamp" and (micros := store_timestamps(column)) is not None:
+        column[:] = micros
+        return
+    for at, value in enumerate(column):
+        try:
+            column[at] = field.store(value)
+        except Refuse as refusal:
+            reject(at, refusal)
 
 
 def _is_stored_as_is(field: Field, column: list[Any]) -> bool:

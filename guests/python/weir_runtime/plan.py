@@ -22,18 +22,18 @@ class Plan:
 
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
-        self.row_maker = _row_maker(signature.input)
+        self.row_maker = row_maker(signature.input)
         self.copiers = {name: _copier(row) for name, row in signature.outputs.items()}
 
 
-def _row_maker(row: Row) -> Callable[..., MakeRow]:
+def row_maker(row: Row) -> Callable[..., MakeRow]:
     """The result takes the input's columns."""
     columns = [f"column_{at}" for at in range(len(row.fields))]
     values = [f"{column}[place]" for column in columns]
     if row.record and any(it.kw_only is True for it in dataclasses.fields(row.record)):
         values = [f"{it.attribute}={value}" for it, value in zip(row.fields, values, strict=True)]
     made = f"record({', '.join(values)})" if row.record else values[0]
-    return _closure_maker(columns, "place", [f"return {made}"], record=row.record)
+    return closure_maker(columns, "place", [f"return {made}"], record=row.record)
 
 
 def _copier(row: Row) -> Callable[..., Put]:
@@ -49,10 +49,10 @@ def _copier(row: Row) -> Callable[..., Put]:
             stores.append(f"value_{at} = fields[{at}].store(value_{at})")
         appends.append(f"column_{at}.append(value_{at})")
     lists = ["origins", *(f"column_{at}" for at in range(len(row.fields)))]
-    return _closure_maker(lists, "origin, record", reads + stores + appends, fields=row.fields)
+    return closure_maker(lists, "origin, record", reads + stores + appends, fields=row.fields)
 
 
-def _closure_maker(
+def closure_maker(
     captured: list[str], arguments: str, body: list[str], **names: Any
 ) -> Callable[..., Any]:
     """`names` become the code's globals."""

@@ -6,6 +6,8 @@ import traceback
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from weir import Abort, Refuse, Retry
+
 from .problems import LeftOut, Unfit
 
 _SHORTEST_HIDDEN = 4
@@ -14,6 +16,15 @@ _QUOTED_START = 199
 # The host truncates long reasons, and the source location at the end must survive.
 _LONGEST_TEXT = 400
 _PUBLIC_NAMES: dict[type, str] = {LeftOut: "ModuleNotFoundError", Unfit: "ValueError"}
+
+
+def signal_of(
+    error: BaseException, root: str, payload: Iterable[tuple[str, Any]]
+) -> Refuse | Retry | Abort:
+    """What an exception of the child's means. The arguments are those of `describe`."""
+    if isinstance(error, Refuse | Retry | Abort):
+        return error
+    return (Abort if isinstance(error, LeftOut) else Refuse)(describe(error, root, payload))
 
 
 def describe(error: BaseException, root: str, payload: Iterable[tuple[str, Any]] = ()) -> str:

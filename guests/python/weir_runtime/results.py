@@ -1,5 +1,6 @@
 """Gathers one batch's records and refusals."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,9 @@ from weir._types import To
 from .fields import Row
 from .output import Emitted, Output
 from .plan import Plan, Put
+
+# The results that hold several records.
+MANY = (list, tuple, Iterator)
 
 
 @dataclass(frozen=True)

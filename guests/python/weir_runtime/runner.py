@@ -9,11 +9,9 @@ from weir import Abort, Emitter, Refuse, Retry, Stop
 from .fields import Field
 from .input import Input, Stored
 from .plan import Plan
-from .problems import LeftOut, Mistake, Unfit
-from .reasons import describe, text_of
-from .results import Outcome, Results
-
-_MANY = (list, tuple, Iterator)
+from .problems import Mistake, Unfit
+from .reasons import describe, signal_of, text_of
+from .results import MANY, Outcome, Results
 
 
 class Runner:
@@ -78,7 +76,7 @@ class _Batch:
                     continue
                 if route := routes.get(type(result)):
                     route(place, result)
-                elif fans_out and isinstance(result, _MANY):
+                elif fans_out and isinstance(result, MANY):
                     for record in result:
                         put(place, record)
                 else:
@@ -109,11 +107,8 @@ class _Batch:
         """Without a `place` it fails the whole batch."""
         if isinstance(error, Stop):
             self.stop(error)
-        elif isinstance(error, Refuse | Retry | Abort):
-            self.results.fail(place, error)
         else:
-            reason = describe(error, self._runner.root, self._payload(place))
-            self.results.fail(place, (Abort if isinstance(error, LeftOut) else Refuse)(reason))
+            self.results.fail(place, signal_of(error, self._runner.root, self._payload(place)))
 
     def stop(self, reason: object) -> None:
         if self.results.stop is None:

@@ -48,19 +48,29 @@ def signature_of(function: Callable[..., Any]) -> Signature:
         row, *parameters = taken
         given = annotations.get("return", inspect.Signature.empty)
 
-    outputs = _outputs(function.__name__, declared, given)
-    is_lone_json = all(
-        not it.record and it.fields[0].kind.type == "json" for it in outputs.values()
-    )
+    if given is inspect.Signature.empty and declared.outputs is None:
+        example = "out: weir.Emitter[Total]" if declared.batch else "-> Alert | None"
+        raise Mistake(f"say what it emits, as in `{example}`, or give `outputs`")
+    outputs = outputs_of(function.__name__, declared, [given], "child")
     return Signature(
         function,
         declared.batch,
         row_of(row, for_input=True),
         shaper(parameters[0]) if parameters else None,
         outputs,
-        fans_out=not is_lone_json
+        fans_out(function, given, outputs),
+    )
+
+
+def fans_out(function: Callable[..., Any], given: Any, outputs: dict[str, Row]) -> bool:
+    """`given` is the annotation of what the function emits."""
+    is_lone_json = all(
+        not it.record and it.fields[0].kind.type == "json" for it in outputs.values()
+    )
+    return (
+        not is_lone_json
         or inspect.isgeneratorfunction(function)
-        or any((get_origin(it) or it) in _COLLECTIONS for it in alternatives(given)),
+        or any((get_origin(it) or it) in _COLLECTIONS for it in alternatives(given))
     )
 
 
@@ -79,25 +89,24 @@ def _arguments(function: Callable[..., Any], batch: bool, annotations: dict[str,
     return taken
 
 
-def _outputs(default_name: str, declared: Declaration, given: Any) -> dict[str, Row]:
+def outputs_of(
+    default_name: str, declared: Declaration, given: list[Any], decorator: str
+) -> dict[str, Row]:
+    """`given` has the annotations of what the child's functions emit."""
     if declared.outputs is not None:
         if not isinstance(declared.outputs, dict) or {*map(type, declared.outputs)} - {str}:
             raise Mistake('`outputs` must map names to types, as in `outputs={"alerts": Alert}`')
         return {name: row_of(it, for_input=False) for name, it in declared.outputs.items()}
-    if given is inspect.Signature.empty:
-        example = "out: weir.Emitter[Total]" if declared.batch else "-> Alert | None"
-        raise Mistake(f"say what it emits, as in `{example}`, or give `outputs`")
-    records = _records(given)
+    records = list(dict.fromkeys(each for it in given for each in _records(it)))
     if len(records) > 1:
         names = " and ".join(f"`{spelling(it)}`" for it in records)
-        raise Mistake(
-            f'it emits {names}; name an output for each, as in `@weir.child(outputs={{"a": A}})`'
-        )
+        example = f'@weir.{decorator}(outputs={{"a": A}})'
+        raise Mistake(f"it emits {names}; name an output for each, as in `{example}`")
     return {default_name: row_of(records[0], for_input=False)} if records else {}
 
 
 def _records(given: Any) -> list[Any]:
-    """The distinct record types in an annotation such as `Alert | list[Alert] | None`."""
+    """The record types in an annotation such as `Alert | list[Alert] | None`."""
     found = []
     for choice in alternatives(given):
         if (get_origin(choice) or choice) not in _COLLECTIONS:
@@ -108,4 +117,4 @@ def _records(given: Any) -> list[Any]:
             count = None if get_origin(choice) is tuple else 1
             items = [it for it in get_args(choice)[:count] if it is not ...]
             found += [each for item in items for each in alternatives(item)]
-    return list(dict.fromkeys(found))
+    return found

@@ -1,7 +1,10 @@
 """Converts one value between its Python type and what a column stores."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from itertools import repeat
+from operator import add, countOf, floordiv, mul, sub
 from typing import Any
 
 from .problems import Unfit
@@ -36,6 +39,14 @@ def read_timestamp(stored: int) -> datetime:
         raise Unfit("it does not fit in `datetime`") from None
 
 
+def read_timestamps(column: Sequence[int]) -> list[datetime] | None:
+    """Converts a whole column, with no Python code for each value, unless one does not fit."""
+    try:
+        return list(map(add, repeat(_EPOCH), map(mul, repeat(_MICROSECOND), column)))
+    except OverflowError:
+        return None
+
+
 def store_boolean(value: Any) -> bool:
     if not isinstance(value, bool):
         raise _wrong_type("bool", value)
@@ -65,6 +76,16 @@ def store_timestamp(value: Any) -> int:
     if value.utcoffset() is None:
         raise Unfit("it has no time zone; give it one, as in `datetime.now(UTC)`")
     return (value - _EPOCH) // _MICROSECOND
+
+
+def store_timestamps(column: Sequence[Any]) -> list[int] | None:
+    """Converts a whole column, with no Python code for each value, unless one is unusual."""
+    if countOf(map(type, column), datetime) != len(column):
+        return None
+    try:
+        return list(map(floordiv, map(sub, column, repeat(_EPOCH)), repeat(_MICROSECOND)))
+    except TypeError:
+        return None
 
 
 def store_decimal(value: Any) -> bytes:

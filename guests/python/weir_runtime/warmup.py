@@ -12,7 +12,7 @@ from wit_world.imports import records
 import weir
 
 from . import columns
-from .instance import Instance, fields_of
+from .instance import Instance
 from .plan import Plan
 from .signature import signature_of
 
@@ -35,7 +35,7 @@ def _copy(sample: _Sample, _: dict[str, int]) -> _Sample:
 def run() -> None:
     plan = Plan(signature_of(_copy))
     row = plan.signature.input
-    setup = contract.Setup("warmup", "{}", fields_of(row))
+    setup = contract.Setup("warmup", "{}", columns.fields_of(row))
     values: list[list[object]] = [[1, 2], [1.0, 2.0], ["a", "b"], ["a", None]]
     for _ in range(_ROUNDS):
         batch = records.Batch(2, list(map(columns.write, row.fields, values)))

@@ -5,6 +5,7 @@ import random
 import unittest
 from collections.abc import Iterator
 from dataclasses import dataclass, field, make_dataclass
+from datetime import UTC, datetime, timedelta, timezone
 
 from support import first_column, reasons, run
 
@@ -27,8 +28,10 @@ USUAL = {
     float: [0.5, float("inf")],
     str: ["", "plain", "Åse", "\0"],
     bytes: [b"", b"\xff"],
+    datetime: [datetime.min.replace(tzinfo=UTC), datetime.now(timezone(timedelta(hours=2)))],
 }
 ODD = [None, True, 1, 1.0, "1", b"1", 2**63, -(2**63) - 1, 10**400, Level.LOW, Wide("a"), "\ud800"]
+ODD += [datetime(2025, 1, 31)]
 
 
 @dataclass

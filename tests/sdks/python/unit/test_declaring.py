@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import weir
-from builder.component import uses_http
+from builder.component import looks_keyed, uses_http
 from weir_runtime.problems import Mistake
 from weir_runtime.signature import signature_of
 
@@ -62,3 +62,13 @@ class Imports(unittest.TestCase):
                 path.parent.mkdir(exist_ok=True)
                 path.write_text(source)
                 self.assertEqual(uses_http(Path(folder)), expected)
+
+    def test_the_first_guess_at_the_world_follows_the_decorator(self):
+        for source, expected in [
+            ("@weir.keyed\nclass A: ...", True),
+            ("@keyed(outputs={})\nclass A: ...", True),
+            ("# @weir.keyed\n@weir.child\ndef keyed(): ...", False),
+        ]:
+            with self.subTest(source), tempfile.TemporaryDirectory() as folder:
+                Path(folder, "child.py").write_text(source)
+                self.assertEqual(looks_keyed(Path(folder)), expected)
