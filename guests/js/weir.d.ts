@@ -1,4 +1,4 @@
-/** Write a Weir child as one function. */
+/** Write a Weir child as one function, or as a few methods if it keeps state. */
 
 export type FieldType = keyof Values;
 
@@ -188,6 +188,97 @@ export namespace child {
     const P extends Fields | undefined = undefined,
   >(definition: BatchChild<I, O, P>): BatchChild<I, O, P>;
 }
+
+// The manifest chooses the key, so only the author can say what its type is.
+// eslint-disable-next-line @typescript-eslint/no-explicit-any
+type AnyKey = any;
+
+/** The key, time and window of an event, and the key's timer. It is valid during one method. */
+export interface Context<Key = AnyKey> {
+  /** The key's value, an array if it has several fields, or null for the one global key. */
+  readonly key: Key;
+  /** The row's event time, the time of the timer that fired, or the closed window's end. */
+  readonly time: Timestamp;
+  /** The first moment in the window. Without windows, this is `time`. */
+  readonly start: Timestamp;
+  /** The first moment after the window. Without windows, this is `time`. */
+  readonly end: Timestamp;
+  /** The key's pending timer. */
+  readonly timer: Timestamp | null;
+  /** Whether `clear` was called. */
+  readonly cleared: boolean;
+  /** Has `onTimer` called at this event time. It replaces the key's earlier timer. */
+  setTimer(at: Timestamp | Date): void;
+  cancelTimer(): void;
+  /** Deletes the key's state and timer. A timer that is set next gets the default state. */
+  clear(): void;
+}
+
+/** A `Context` for unit tests. With `start` and `end` it is in a window. */
+export const Context: new <Key = AnyKey>(event?: {
+  key?: Key;
+  time?: Timestamp;
+  start?: Timestamp;
+  end?: Timestamp;
+}) => Context<Key>;
+
+/** In these, `this` is the state, so they cannot be arrow functions. */
+export interface Methods<
+  I extends Fields,
+  O extends Outputs,
+  P extends Fields | undefined,
+  S extends Fields,
+> {
+  onRow(row: Row<I>, ctx: Context, parameters: ParameterValues<P>): Result<O> | void;
+  /** The window has ended. Its state is deleted afterwards. */
+  onClose?(ctx: Context, parameters: ParameterValues<P>): Result<O> | void;
+  /** Event time has reached the key's timer. */
+  onTimer?(ctx: Context, parameters: ParameterValues<P>): Result<O> | void;
+  /** A row has joined this session with a later one. */
+  merge?(other: Row<S>): void;
+}
+
+export interface KeyedChild<
+  I extends Fields,
+  O extends Outputs,
+  P extends Fields | undefined,
+  S extends Fields,
+> extends Declaration<I, O, P> {
+  /** The fields that the host keeps for each key, or for each window of a key. */
+  readonly state: S;
+  /** A new state's value for each field. */
+  readonly defaults: NoInfer<Row<S>>;
+}
+
+/** A state as a unit test has it. A child without `parameters` needs none. */
+export type State<
+  I extends Fields,
+  O extends Outputs,
+  P extends Fields | undefined,
+  S extends Fields,
+> = Row<S> & {
+  onRow(row: Row<I>, ctx: Context, ...parameters: Passed<P>): Result<O>;
+  onClose(ctx: Context, ...parameters: Passed<P>): Result<O>;
+  onTimer(ctx: Context, ...parameters: Passed<P>): Result<O>;
+  merge(other: Row<S>): void;
+};
+
+type Passed<P extends Fields | undefined> = P extends Fields
+  ? [ParameterValues<P>]
+  : [ParameterValues<P>?];
+
+/** Declares a child that has a state for each key. Make it the default export. */
+export function keyed<
+  const I extends Fields,
+  const O extends Outputs,
+  const S extends Fields,
+  const P extends Fields | undefined = undefined,
+>(
+  definition: KeyedChild<I, O, P, S> & NoInfer<Methods<I, O, P, S>> & ThisType<Row<S>>,
+): KeyedChild<I, O, P, S> & {
+  /** For unit tests: a state with its defaults and its methods. */
+  create(): State<I, O, P, S>;
+};
 
 /** Collects a whole-batch child's results. A `row` is an index into its array of rows. */
 export interface Emitter<O extends Outputs> {

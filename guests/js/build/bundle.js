@@ -4,6 +4,7 @@
 /** @import { Places } from "../src/runner/places.js" */
 /** @import { Tools } from "./tools.js" */
 
+import { realpathSync } from "node:fs";
 import { isBuiltin } from "node:module";
 import { isAbsolute, join, relative, resolve, sep } from "node:path";
 
@@ -12,21 +13,52 @@ import { AS_CALLS, spellOutProperties } from "./patterns.js";
 import { Problem } from "./problem.js";
 import { SDK } from "./tools.js";
 
-/** @typedef {{ code: string, places: Places, imports: string[] }} Bundled */
+/** @typedef {{ code: string, places: Places, imports: string[], isKeyed: boolean }} Bundled */
 
 export const PLACES = "places.js";
 
 const PACKAGE = /.*node_modules\/((?:@[^/]+\/)?[^/]+)/;
 
 /**
+ * Whether the author's code uses `keyed`. The bundler drops that module if nothing does.
  * @param {Tools} tools
  * @param {string} entry
+ */
+export async function usesKeyed(tools, entry) {
+  const { inputs } = (await link(tools, entry, "main.js")).metafile.outputs[BUNDLE];
+  const keyed = realpathSync(join(SDK, "src/keyed/keyed.js"));
+  return Object.entries(inputs).some(([path, it]) => it.bytesInOutput && resolve(path) === keyed);
+}
+
+/**
+ * @param {Tools} tools
+ * @param {string} entry
+ * @param {boolean} isKeyed
  * @returns {Promise<Bundled>}
  */
-export async function bundle(tools, entry) {
-  const built = await tools.esbuild
+export async function bundle(tools, entry, isKeyed) {
+  const built = await link(tools, entry, isKeyed ? "keyed-main.js" : "main.js");
+  for (const warning of built.warnings) console.error(`warning: ${explain(warning, entry)}`);
+
+  const [map, code] = built.outputFiles.map(({ text }) => text);
+  const imports = built.metafile.outputs[BUNDLE].imports.map(({ path }) => path);
+  return {
+    code: spellOutProperties(tools, code),
+    places: placesOf(tools, map),
+    imports: [...new Set(imports.filter((path) => path.startsWith("wasi:")))],
+    isKeyed,
+  };
+}
+
+/**
+ * @param {Tools} tools
+ * @param {string} entry
+ * @param {string} main The SDK's module that imports the author's.
+ */
+function link(tools, entry, main) {
+  return tools.esbuild
     .build({
-      entryPoints: [join(SDK, "src/sandbox/main.js")],
+      entryPoints: [join(SDK, "src/sandbox", main)],
       outfile: BUNDLE,
       write: false,
       bundle: true,
@@ -50,15 +82,6 @@ export async function bundle(tools, entry) {
       const explained = onePerPackage(failure.errors).map((error) => explain(error, entry));
       throw new Problem(explained.join("\nerror: "));
     });
-  for (const warning of built.warnings) console.error(`warning: ${explain(warning, entry)}`);
-
-  const [map, code] = built.outputFiles.map(({ text }) => text);
-  const imports = built.metafile.outputs[BUNDLE].imports.map(({ path }) => path);
-  return {
-    code: spellOutProperties(tools, code),
-    places: placesOf(tools, map),
-    imports: [...new Set(imports.filter((path) => path.startsWith("wasi:")))],
-  };
 }
 
 /**

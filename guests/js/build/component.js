@@ -19,7 +19,7 @@ import { SDK } from "./tools.js";
  * @param {Tools} tools
  * @param {Bundled} bundled
  */
-export async function componentOf(tools, { code, places, imports }) {
+export async function componentOf(tools, { code, places, imports, isKeyed }) {
   const componentize = await tools.loadComponentize();
   const project = process.cwd();
   const sends = imports.some((name) => name.startsWith("wasi:http/"));
@@ -29,7 +29,7 @@ export async function componentOf(tools, { code, places, imports }) {
     process.chdir(folder);
     writeFileSync(BUNDLE, code);
     writeFileSync(PLACES, `export default ${JSON.stringify(places)};`);
-    writeWorld(imports);
+    writeWorld(imports, isKeyed);
     const { component } = await componentize({
       sourcePath: join(folder, BUNDLE),
       witPath: join(folder, "wit"),
@@ -49,14 +49,14 @@ export async function componentOf(tools, { code, places, imports }) {
 /**
  * The component imports only the interfaces that the bundle does.
  * @param {string[]} imports
+ * @param {boolean} isKeyed
  */
-function writeWorld(imports) {
+function writeWorld(imports, isKeyed) {
   cpSync(join(SDK, "../../wit/child.wit"), "wit/deps/child.wit");
+  cpSync(join(SDK, "../../wit/keyed/keyed.wit"), "wit/deps/keyed.wit");
   cpSync(join(SDK, "src/sandbox/wasi.wit"), "wit/wasi.wit");
-  const items = [
-    "include weir:child/declaring-child@1.0.0;",
-    ...imports.map((name) => `import ${name};`),
-  ];
+  const world = isKeyed ? "weir:keyed/declaring-keyed-child" : "weir:child/declaring-child";
+  const items = [`include ${world}@1.0.0;`, ...imports.map((name) => `import ${name};`)];
   writeFileSync("wit/guest.wit", `package weir:javascript;\nworld guest { ${items.join(" ")} }`);
 }
 

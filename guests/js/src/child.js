@@ -57,7 +57,7 @@ function declare(definition, isBatch) {
 }
 
 /** @param {unknown} outputs */
-function examineOutputs(outputs) {
+export function examineOutputs(outputs) {
   if (!isObject(outputs) || !Object.values(outputs).every(isObject)) {
     throw new Mistake(
       '`outputs` must map names to fields, as in `outputs: { alerts: { sensor: "string" } }`',

@@ -12,6 +12,9 @@ import { Unfit } from "./problems.js";
 /** The origin of records that come from the whole batch. */
 export const WHOLE_BATCH = -1;
 
+/** In a keyed child, while it handles an event without a row or its state is stored. */
+export const NO_ROW = -2;
+
 /** The row whose JSON is being read or written. */
 export const current = { row: WHOLE_BATCH };
 
@@ -25,12 +28,18 @@ const ofBatch = new Map();
 const pending = [];
 /** Whether a number of this batch would lose part of its value, and not only its spelling. */
 let isAnyRounded = false;
+let isAnyCarried = false;
 
 export function forgetDigits() {
-  isAnyRounded = false;
+  isAnyRounded = isAnyCarried = false;
   byRow.clear();
   ofBatch.clear();
   pending.length = 0;
+}
+
+/** A keyed child's state carries the objects that were read so far from one row to another. */
+export function carryDigits() {
+  isAnyCarried = byRow.size > 0;
 }
 
 /** @param {Use[]} uses All numbers of one document. */
@@ -106,7 +115,7 @@ export function digitKeeper() {
   const isNoted =
     current.row === WHOLE_BATCH ? byRow.size > 0 : byRow.has(current.row) || byRow.has(WHOLE_BATCH);
   // A child may have kept an object of an earlier row.
-  return isNoted || isAnyRounded ? replace : undefined;
+  return isNoted || isAnyRounded || isAnyCarried ? replace : undefined;
 }
 
 /**

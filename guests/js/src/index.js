@@ -1,6 +1,8 @@
 export { child } from "./child.js";
 export { files } from "./files.js";
 export { http } from "./http.js";
+export { Context } from "./keyed/context.js";
+export { keyed } from "./keyed/keyed.js";
 export { Recorder } from "./recorder.js";
 export { Abort, Refuse, Retry, stop, to } from "./signals.js";
 export { Timestamp } from "./timestamp.js";

@@ -36,6 +36,8 @@ export function listed(names) {
   return names.map((name) => `\`${name}\``).join(", ");
 }
 
+export const NOT_KEYED = "the default export is not a keyed child";
+
 export const NOT_ASYNC =
   "a child cannot be `async` or return a promise; remove `async` and `await`, " +
   "and call services with `http` from `weir`, which blocks";

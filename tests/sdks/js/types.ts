@@ -1,6 +1,17 @@
 // `tsc` runs this test: the types that the SDK infers, and the mistakes that it catches.
 
-import { child, http, type Json, optional, type Pairs, stop, type Timestamp, to } from "weir";
+import {
+  child,
+  Context,
+  http,
+  type Json,
+  keyed,
+  optional,
+  type Pairs,
+  stop,
+  type Timestamp,
+  to,
+} from "weir";
 
 type Same<A, B> = [A] extends [B] ? ([B] extends [A] ? unknown : never) : never;
 
@@ -77,3 +88,51 @@ child({ input, outputs: two, transform: (row) => to("alarms", row) });
 child({ input, outputs: one, transform: async (row) => row });
 // @ts-expect-error A whole-batch child returns nothing.
 child.batch({ input, outputs: one, transform: (rows) => rows });
+
+const counting = { state: { count: "integer" }, defaults: { count: 0n } } as const;
+
+const sessions = keyed({
+  input,
+  parameters: { step: "integer" },
+  outputs: two,
+  state: { count: "integer", last: "timestamp?", seen: ["string"] },
+  defaults: { count: 0n, last: null, seen: [] },
+  onRow(row, ctx, { step }) {
+    has<string>()(row.sensor);
+    has<Timestamp | null>()(this.last);
+    this.count += step;
+    this.seen.push(row.sensor);
+    ctx.setTimer(new Date());
+    // @ts-expect-error It is no field of the state.
+    this.other = 1;
+    // @ts-expect-error An integer is a bigint.
+    this.count = 1;
+  },
+  *onClose({ key, end }: Context<string>) {
+    has<string>()(key);
+    has<Timestamp>()(end);
+    yield to("alerts", { sensor: key, count: this.count });
+  },
+  onTimer: () => stop("enough"),
+  merge(other) {
+    has<string[]>()(other.seen);
+  },
+});
+const session = sessions.create();
+session.onRow({ sensor: "pump" }, new Context({ key: "pump" }), { step: 1n });
+session.merge(sessions.create());
+has<bigint>()(session.count);
+keyed({ input, outputs: one, ...counting, onRow: (row) => row })
+  .create()
+  .onRow({ sensor: "pump" }, new Context());
+
+// @ts-expect-error Every field needs a default.
+keyed({ input, outputs: one, ...counting, defaults: {}, onRow() {} });
+// @ts-expect-error A default has the wrong type.
+keyed({ input, outputs: one, ...counting, defaults: { count: 0 }, onRow() {} });
+// @ts-expect-error It needs `onRow`.
+keyed({ input, outputs: one, ...counting });
+// @ts-expect-error A field is missing.
+keyed({ input, outputs: one, ...counting, onRow() {}, onClose: () => ({ count: 1n }) });
+// @ts-expect-error There is no such method.
+keyed({ input, outputs: one, ...counting, onRow() {}, onEnd() {} });

@@ -21,7 +21,7 @@ import { GREATEST_INTEGER, LEAST_INTEGER, storeOf } from "./stores.js";
  * The condition under which `value` can be stored without conversion.
  * @type {Partial<Record<FieldType, string>>}
  */
-const FITS = {
+export const FITS = {
   boolean: 'typeof value === "boolean"',
   integer: 'typeof value === "bigint" && value >= least && value <= greatest',
   number: 'typeof value === "number"',
@@ -40,6 +40,19 @@ export function assemblerOf(fields) {
     `const ${localsOf(fields, "input")} = inputs, rows = [];
     for (let row = 0; row < count; row++) rows[row] = ${rowCode(fields)};
     return rows;`,
+  );
+}
+
+/**
+ * Makes one row of a batch.
+ * @param {Field[]} fields
+ * @returns {(inputs: Inputs, row: number) => object}
+ */
+export function rowMakerOf(fields) {
+  return compile(
+    {},
+    "inputs, row",
+    `const ${localsOf(fields, "input")} = inputs; return ${rowCode(fields)};`,
   );
 }
 
@@ -139,7 +152,7 @@ function localsOf(fields, prefix) {
  * @param {string} parameters
  * @param {string} body
  */
-function compile(constants, parameters, body) {
+export function compile(constants, parameters, body) {
   const generated = new Function(...Object.keys(constants), parameters, `"use strict"; ${body}`);
   return generated.bind(undefined, ...Object.values(constants));
 }

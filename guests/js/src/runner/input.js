@@ -55,13 +55,15 @@ export class Input {
    * @param {Batch} batch
    * @param {Source[]} sources
    * @param {Reject} reject Hears of each value that does not fit. Its row must not be used.
+   * @param {number} firstRow The number under which the first row's digits are recorded.
    */
-  read({ rows, columns }, sources, reject) {
+  read({ rows, columns }, sources, reject, firstRow = 0) {
     return sources.map(({ column, convert }, at) => {
       const field = this.fields[at];
       const { values, present } = columns[column];
       const stored = unpack(values, rows, field.type !== "binary");
-      return convert || present ? convertAll(field, stored, present, convert, reject) : stored;
+      if (!convert && !present) return stored;
+      return convertAll(field, stored, present, convert, reject, firstRow);
     });
   }
 }
@@ -110,12 +112,13 @@ function asText(stored) {
  * @param {Uint8Array | undefined} present
  * @param {Convert | undefined} convert
  * @param {Reject} reject
+ * @param {number} firstRow
  */
-function convertAll({ name, isOptional }, stored, present, convert, reject) {
+function convertAll({ name, isOptional }, stored, present, convert, reject, firstRow) {
   const rows = stored.length;
   const values = new Array(rows).fill(null);
   for (let row = 0; row < rows; row++) {
-    current.row = row;
+    current.row = firstRow + row;
     try {
       if (!present || isSet(present, row)) {
         values[row] = convert ? convert(stored[row]) : stored[row];

@@ -5,7 +5,29 @@
 /** @import { Writer } from "./generate.js" */
 
 import { WHOLE_BATCH } from "../digits.js";
+import { writerOf } from "./generate.js";
 import { pack } from "./pack.js";
+
+/** Limits the memory that a batch reserves for records that may never come. */
+const RESERVED_CELLS = 1 << 16;
+
+/**
+ * The result makes a batch's outputs, each with room for about `count` records.
+ * @param {{ name: string, fields: Field[] }[]} declared
+ */
+export function outputMakerOf(declared) {
+  const writers = declared.map(({ fields }) => writerOf(fields));
+  const width = declared.reduce((sum, { fields }) => sum + fields.length, 1);
+  const capacity = Math.floor(RESERVED_CELLS / width);
+  return (/** @type {number} */ count) => {
+    /** @type {Map<string, Output>} */
+    const outputs = new Map();
+    declared.forEach(({ name, fields }, at) => {
+      outputs.set(name, new Output(fields, writers[at], Math.min(count, capacity)));
+    });
+    return outputs;
+  };
+}
 
 export class Output {
   /** @type {number[]} One for each record. A column may have spare cells beyond them. */

@@ -7,20 +7,16 @@
 /** @import { Places } from "./places.js" */
 
 import { current, forgetDigits, noteOtherDigits, WHOLE_BATCH } from "../digits.js";
-import { parseJson } from "../json.js";
-import { Mistake, NOT_ASYNC, Unfit } from "../problems.js";
-import { shaperOf } from "../shapes.js";
+import { NOT_ASYNC } from "../problems.js";
 import { Abort } from "../signals.js";
 import { emitterOf } from "./emitter.js";
-import { assemblerOf, loopOf, writerOf } from "./generate.js";
+import { assemblerOf, loopOf } from "./generate.js";
 import { Input } from "./input.js";
-import { Output } from "./output.js";
+import { outputMakerOf } from "./output.js";
 import { describe } from "./reasons.js";
 import { Results } from "./results.js";
+import { parameterReaderOf, started } from "./setup.js";
 import { unpack } from "./unpack.js";
-
-/** Limits the memory that a batch reserves for records that may never come. */
-const RESERVED_CELLS = 1 << 16;
 
 /** Created before the snapshot, so an instance pays only for `init` and `transform`. */
 export class Runner {
@@ -37,12 +33,9 @@ export class Runner {
     this.signature = signature;
     this.places = places;
     this.input = new Input(signature.input);
-    this.writers = signature.outputs.map(({ fields }) => writerOf(fields));
-    const width = signature.outputs.reduce((sum, { fields }) => sum + fields.length, 1);
-    this.capacity = Math.floor(RESERVED_CELLS / width);
+    this.outputsFor = outputMakerOf(signature.outputs);
     this.run = signature.isBatch ? wholeOf(signature) : loopOf(signature);
-    const members = signature.parameters;
-    this.shapeParameters = shaperOf({ type: "json", isOptional: false, members }, undefined);
+    this.readParameters = parameterReaderOf(signature.parameters);
   }
 
   /**
@@ -50,27 +43,17 @@ export class Runner {
    * @returns {contract.Answer<contract.Output[], string>}
    */
   init({ parameters, input }) {
-    try {
-      this.#parameters = this.shapeParameters(parseJson(parameters));
+    return started(() => {
+      this.#parameters = this.readParameters(parameters);
       this.#sources = this.input.match(input);
-      return { tag: "ok", val: this.signature.outputs };
-    } catch (error) {
-      if (error instanceof Mistake) return { tag: "err", val: error.message };
-      if (!(error instanceof Unfit)) throw error;
-      const subject = error.path ? `parameter \`${error.path}\` does` : "`parameters` do";
-      return { tag: "err", val: `its ${subject} not fit: ${error.message}` };
-    }
+      return this.signature.outputs;
+    });
   }
 
   /** @param {contract.Batch} batch */
   transform(batch) {
     forgetDigits();
-    /** @type {Map<string, Output>} */
-    const outputs = new Map();
-    this.signature.outputs.forEach(({ name, fields }, at) => {
-      outputs.set(name, new Output(fields, this.writers[at], Math.min(batch.rows, this.capacity)));
-    });
-    const results = new Results(outputs, this.#describerOf(batch));
+    const results = new Results(this.outputsFor(batch.rows), this.#describerOf(batch));
     const inputs = this.input.read(batch, this.#sources, (row, error) => results.fail(row, error));
     this.run(batch.rows, inputs, this.#parameters, results);
     return results.finish();
