@@ -36,6 +36,19 @@ fn new_makes_a_usable_name_of_any_folder() {
 }
 
 #[test]
+fn new_writes_a_template_in_one_language() {
+    let folder = empty_folder();
+    let done = folder.command("new --template window --lang python");
+    done.exits(0).shows(
+        ":\n  pyproject.toml\n  child.py\n  clicks.csv\n  step.toml\n  tests/visits.json\n  .gitignore\nnext",
+    );
+    assert!(folder.read("child.py").contains("@weir.keyed"));
+    assert!(folder.path(".weir/wit/keyed/keyed.wit").exists());
+    let done = folder.command("new other --template window --step step.toml");
+    done.exits(2).says("cannot be used with");
+}
+
+#[test]
 fn build_names_the_tool_that_is_missing() {
     let folder = empty_folder().variable("PATH", "");
     for (language, tool) in [("rust", "rustc"), ("python", "python3"), ("js", "node")] {

@@ -15,6 +15,6 @@ mod runner;
 pub use bench::Bench;
 pub use case::{CaseResult, TestCase};
 pub use inspect::inspect;
-pub use project::{Language, Package, scaffold};
+pub use project::{Language, Package, Template, scaffold};
 pub use replay::ReplayRun;
 pub use runner::ChildUnderTest;

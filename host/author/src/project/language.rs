@@ -11,6 +11,9 @@ pub enum Language {
 }
 
 impl Language {
+    pub(super) const ALL: [Self; 4] =
+        [Self::Rust, Self::Python, Self::JavaScript, Self::TypeScript];
+
     /// The languages that a package file identifies. TypeScript is found and built as JavaScript.
     const DETECTABLE: [Self; 3] = [Self::Rust, Self::Python, Self::JavaScript];
 
@@ -22,12 +25,13 @@ impl Language {
         }
     }
 
+    /// The name of its folders among the templates.
     pub(super) fn template(self) -> &'static str {
         match self {
-            Self::Rust => "guests/templates/rust",
-            Self::Python => "guests/templates/python",
-            Self::JavaScript => "guests/templates/js",
-            Self::TypeScript => "guests/templates/ts",
+            Self::Rust => "rust",
+            Self::Python => "python",
+            Self::JavaScript => "js",
+            Self::TypeScript => "ts",
         }
     }
 

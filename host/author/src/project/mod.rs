@@ -10,4 +10,4 @@ mod scaffold;
 
 pub use language::Language;
 pub use package::Package;
-pub use scaffold::scaffold;
+pub use scaffold::{Template, scaffold};

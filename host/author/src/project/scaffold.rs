@@ -13,33 +13,47 @@ use super::{
 };
 use crate::files;
 
-/// Creates a project in `folder`, and returns the names of its files. With `fields`, the child
-/// passes those fields through. If any of the files exists already, nothing is written.
-pub fn scaffold(
-    folder: &Path,
-    language: Language,
-    fields: Option<&[Field]>,
-) -> Result<Vec<String>> {
+/// The child that a new project starts with.
+#[derive(Clone, Copy, Debug)]
+pub enum Template<'a> {
+    /// Filters and maps rows.
+    Alerts,
+    /// Counts each key's rows in windows.
+    Window,
+    /// Passes these fields through.
+    Passthrough(&'a [Field]),
+}
+
+/// Creates a project in `folder`, and returns the names of its files. If any of the files exists
+/// already, nothing is written.
+pub fn scaffold(folder: &Path, language: Language, template: Template<'_>) -> Result<Vec<String>> {
     let name = package_name(folder)?;
-    let template = |folder| {
-        embedded::files_under(folder)
+    let files_of = |folder: &str| -> ProjectFiles {
+        embedded::files_under(&format!("guests/templates/{folder}"))
             .map(|(path, text)| (path.to_owned(), text.replace("{{name}}", &name)))
+            .collect()
     };
-    let mut files: ProjectFiles = template(language.template()).collect();
+    let mut files = files_of(language.template());
     let mut take = |name: &str| {
         let at = files.iter().position(|(path, _)| path == name);
         at.map(|at| files.remove(at).1)
             .context("the template is incomplete")
     };
     let (source, syntax) = (take("passthrough.in")?, take("fields.json")?);
-    match fields {
-        Some(fields) => {
-            let generated = passthrough::files(&name, &source, &syntax, fields)?;
-            files.retain(|(path, _)| !generated.iter().any(|(other, _)| other == path));
-            files.extend(generated);
+    // These are added to the language's files, and replace those of the same name.
+    let own = match template {
+        Template::Alerts => files_of("alerts"),
+        Template::Window => {
+            let mut own = files_of("window");
+            own.retain(|(path, _)| {
+                !(Language::ALL.iter()).any(|it| Path::new(path).starts_with(it.template()))
+            });
+            [files_of(&format!("window/{}", language.template())), own].concat()
         }
-        None => files.extend(template("guests/templates/alerts")),
-    }
+        Template::Passthrough(fields) => passthrough::files(&name, &source, &syntax, fields)?,
+    };
+    files.retain(|(path, _)| !own.iter().any(|(other, _)| other == path));
+    files.extend(own);
     for (path, _) in &mut files {
         path.truncate(path.trim_end_matches(".in").len());
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::{Args, Subcommand, ValueEnum};
-use weir_author::{Bench, CaseResult, Language, Package, ReplayRun, TestCase};
+use weir_author::{Bench, CaseResult, Language, Package, ReplayRun, Template, TestCase};
 use weir_manifest::{Count, Size};
 
 use crate::{
@@ -46,8 +46,10 @@ pub struct NewArgs {
     dir: PathBuf,
     #[arg(long, value_enum, default_value_t = Lang::Rust)]
     lang: Lang,
+    #[arg(long, value_enum, default_value_t = TemplateName::Alerts)]
+    template: TemplateName,
     /// Give the child this manifest's fields as its input
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "template")]
     step: Option<PathBuf>,
     #[command(flatten)]
     cache: CacheArgs,
@@ -62,6 +64,14 @@ enum Lang {
     Js,
     #[value(alias = "typescript")]
     Ts,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum TemplateName {
+    /// Filter and map rows
+    Alerts,
+    /// Count each key's rows by the minute
+    Window,
 }
 
 #[derive(Args)]
@@ -154,8 +164,13 @@ impl NewArgs {
             Some(step) => Some(step_fields(step, &self.cache).await?),
             None => None,
         };
-        let files = weir_author::scaffold(&self.dir, language, fields.as_deref())
-            .map_err(UsageError::from)?;
+        let template = match (&fields, self.template) {
+            (Some(fields), _) => Template::Passthrough(fields),
+            (None, TemplateName::Alerts) => Template::Alerts,
+            (None, TemplateName::Window) => Template::Window,
+        };
+        let files =
+            weir_author::scaffold(&self.dir, language, template).map_err(UsageError::from)?;
         let files: String = files.iter().map(|file| format!("  {file}\n")).collect();
         let there = match self.dir == Path::new(".") {
             true => "here".to_owned(),
