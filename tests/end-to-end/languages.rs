@@ -101,6 +101,19 @@ fn start_from_a_step(language: &str) {
     );
 }
 
+/// Runs the commands of the guide to state, with this `--lang`.
+fn start_from_the_window_template(sdk: &str, language: &str) {
+    let script =
+        blocks("guide/state.md", "sh").replace("--lang rust", &format!("--lang {language}"));
+    let name = format!("window-{language}");
+    let done = run_with_cached_builds(&empty_folder(), sdk, &name, &script).exits(0);
+    done.never_says("warning").shows("1 passed").shows(
+        r#"{"user":"ada","start":"2025-01-31T12:00:00Z","end":"2025-01-31T12:01:00Z","clicks":2}
+{"user":"bob","start":"2025-01-31T12:00:00Z","end":"2025-01-31T12:01:00Z","clicks":1}
+{"user":"ada","start":"2025-01-31T12:01:00Z","end":"2025-01-31T12:02:00Z","clicks":1}"#,
+    );
+}
+
 #[test]
 fn rust_tutorial() {
     follow_tutorial("rust", "guide/rust.md");
@@ -118,7 +131,7 @@ fn javascript_tutorial() {
 
 #[test]
 fn rust_passes_the_shared_cases() {
-    for child in ["typed", "whole"] {
+    for child in ["typed", "whole", "keyed"] {
         pass_shared_cases(child, &repository().join("tests/children").join(child));
     }
 }
@@ -186,6 +199,37 @@ fn javascript_passes_the_shared_cases_and_gives_native_results() {
     assert_eq!(results, expected);
     let (_, done) = call(&typed, &[("timer", "null")]);
     done.exits(1).says("a child has no `setTimeout`");
+}
+
+#[test]
+fn python_passes_the_keyed_cases() {
+    pass_shared_cases("keyed", &built_child("python", "keyed").path(""));
+}
+
+#[test]
+fn javascript_passes_the_keyed_cases() {
+    pass_shared_cases("keyed", &built_child("js", "keyed").path(""));
+}
+
+#[test]
+fn rust_window_template() {
+    start_from_the_window_template("rust", "rust");
+}
+
+#[test]
+fn python_window_template() {
+    start_from_the_window_template("python", "python");
+}
+
+#[test]
+fn javascript_window_template() {
+    start_from_the_window_template("js", "js");
+}
+
+#[test]
+#[ignore = "run by make test-full"]
+fn full_typescript_window_template() {
+    start_from_the_window_template("js", "ts");
 }
 
 #[test]

@@ -10,12 +10,17 @@ mod declared_fields;
 mod decoding;
 mod docs;
 mod grants;
+mod keyed_children;
 mod languages;
+mod lookups;
 mod projects;
 mod replay;
 mod sandbox;
 mod sdk;
 mod serve;
+mod state_commands;
+mod state_guide;
+mod stateful_steps;
 mod watch;
 
 use serde_json::Value;
