@@ -50,10 +50,13 @@ fn swap_often(host: &Host, manifest: &str, times: u8) {
 }
 
 /// How many numbers `under_load` puts at a time.
-const ROUND: usize = 20;
+pub(super) const ROUND: usize = 20;
 
 /// Calls `put` with one range of numbers after another while `work` runs, and gives their count.
-fn under_load(put: impl Fn(std::ops::Range<usize>), work: impl FnOnce() + Send) -> usize {
+pub(super) fn under_load(
+    put: impl Fn(std::ops::Range<usize>),
+    work: impl FnOnce() + Send,
+) -> usize {
     thread::scope(|scope| {
         let (working, mut count) = (scope.spawn(work), 0);
         while !working.is_finished() {

@@ -5,11 +5,13 @@ mod budgets;
 mod changes;
 mod confinement;
 mod full_stalls;
+mod keyed_changes;
 mod landlock;
 mod lifecycle;
 mod logging;
 mod observing;
 mod restarts;
+mod state;
 
 use weir_tests::{
     Project,
