@@ -12,13 +12,15 @@ use weir_formats::framing::{MessageReader, unreadable};
 use weir_manifest::{Key, Problem};
 
 use super::{
-    config::FileSourceConfig, format::ReadFormat, location::Location, regular_file::RegularFile,
-    source,
+    config::FileSourceConfig, file_io::age, format::ReadFormat, location::Location,
+    regular_file::RegularFile, source,
 };
 use crate::common::BuildContext;
 
-/// How often the file is looked at. A change counts once the file has stayed the same for this long.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A file is read once it has stayed the same for this long, since its writer may not be done before.
+const QUIET_PERIOD: Duration = Duration::from_millis(500);
 
 /// The device, inode, length and time of the last change, which no program can set back.
 type Stamp = (u64, u64, u64, (i64, i64));
@@ -68,6 +70,19 @@ impl FileTable {
         })
         .await
     }
+
+    async fn open_when_quiet(&self) -> Result<(File, Stamp), ConnectorError> {
+        let mut previous = None;
+        loop {
+            let (file, stamp) = self.open_file().await?;
+            let wait = QUIET_PERIOD.saturating_sub(age(&file).unwrap_or_default());
+            // A file with a time in the future is quiet if it is the same after the wait.
+            if wait.is_zero() || previous.replace(stamp) == Some(stamp) {
+                return Ok((file, stamp));
+            }
+            sleep(wait).await;
+        }
+    }
 }
 
 #[async_trait]
@@ -86,7 +101,7 @@ impl TableSource for FileTable {
 
     async fn open(&mut self, fields: &[Field]) -> Result<Box<dyn TableReader>, ConnectorError> {
         self.opened = None;
-        let (file, stamp) = self.open_file().await?;
+        let (file, stamp) = self.open_when_quiet().await?;
         self.opened = Some(stamp);
         let (file, format) = (Arc::new(file), self.format.clone());
         let bytes = Box::new(RegularFile::new(file.clone(), None));
@@ -101,14 +116,8 @@ impl TableSource for FileTable {
     }
 
     async fn changed(&mut self) {
-        let mut previous = self.opened;
-        loop {
+        while self.open_file().await.ok().map(|(_, stamp)| stamp) == self.opened {
             sleep(CHECK_INTERVAL).await;
-            let current = self.open_file().await.ok().map(|(_, stamp)| stamp);
-            if current != self.opened && current == previous {
-                return;
-            }
-            previous = current;
         }
     }
 }

@@ -29,7 +29,7 @@ macro_rules! sql_sources {
 
             fn table(&self, key: &Key, context: BuildContext<'_>) -> Result<Box<dyn TableSource>, Problem> {
                 self.0.refuse_keys_of_others($kind, key)?;
-                let plan_source = |config: &SqlSourceConfig| {
+                let plan_source = |config: &SqlSourceConfig, context: BuildContext<'_>| {
                     SqlSource::plan($plan_database(config, key, context)?, config, key, context)
                 };
                 Ok(Box::new(SqlTable::plan(&self.0, key, context, plan_source)?))

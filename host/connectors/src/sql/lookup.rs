@@ -1,16 +1,16 @@
 //! A table or query as the table of a lookup.
 //!
-//! It is first read once, which holds no row back for `late`. With a `cursor` and `poll`, a second
-//! reader then follows it. That reader starts at the first row too, because only so does it find
-//! the rows of transactions that were open during the first read.
+//! The first reader holds no row back for `late`, so that the step starts soon. That leaves no
+//! position from which a `cursor` could be followed safely. Later readers therefore read the table
+//! as a run with a checkpoint does, and then follow it from where that has ended.
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::{sync::Mutex, time::sleep};
 use weir_core::{
-    ConnectorError, DiscoveryError, Disposition, Source, SourceDescriptor, SourceEvent,
-    SourceReader, TableEvent, TableInfo, TableReader, TableSource, records::Field,
+    ConnectorError, DiscoveryError, Disposition, PositionStore, Source, SourceDescriptor,
+    SourceEvent, SourceReader, TableEvent, TableInfo, TableReader, TableSource, records::Field,
 };
 use weir_manifest::{Key, Period, Problem};
 
@@ -21,11 +21,17 @@ use crate::common::{BuildContext, poll::Schedule};
 const CHUNK_ROWS: usize = 8192;
 
 pub(super) struct SqlTable {
+    /// Reads all rows once.
     whole: SqlSource,
-    changes: Option<Arc<Mutex<SqlSource>>>,
+    /// With `cursor` and `poll`: takes the place of `whole` after the first reader.
+    resumable: Option<(SqlSource, Changes)>,
+    /// Follows the table from the position at which `whole` has ended.
+    changes: Option<Changes>,
     poll: Option<Period>,
     has_cursor: bool,
 }
+
+type Changes = Arc<Mutex<SqlSource>>;
 
 impl SqlTable {
     /// `plan_source` plans an ordinary source with the given keys.
@@ -33,16 +39,25 @@ impl SqlTable {
         config: &SqlSourceConfig,
         key: &Key,
         context: BuildContext<'_>,
-        plan_source: impl Fn(&SqlSourceConfig) -> Result<SqlSource, Problem>,
+        plan_source: impl Fn(&SqlSourceConfig, BuildContext<'_>) -> Result<SqlSource, Problem>,
     ) -> Result<Self, Problem> {
         let schedule = Schedule::plan(config.poll, config.quiet, key, &context.manifest.stop)?;
         let has_cursor = config.cursor.is_some();
         let mut once = config.clone();
         once.poll = None;
-        let changes = (has_cursor && schedule.follows()).then(|| plan_source(config));
+        let mut resumable = None;
+        if has_cursor && schedule.follows() {
+            let context = BuildContext {
+                has_checkpoint: true,
+                ..context
+            };
+            let changes = Arc::new(Mutex::new(plan_source(config, context)?));
+            resumable = Some((plan_source(&once, context)?, changes));
+        }
         Ok(Self {
-            whole: plan_source(&once)?,
-            changes: changes.transpose()?.map(|it| Arc::new(Mutex::new(it))),
+            whole: plan_source(&once, context)?,
+            resumable,
+            changes: None,
             poll: config.poll,
             has_cursor,
         })
@@ -75,25 +90,31 @@ impl TableSource for SqlTable {
     }
 
     async fn open(&mut self, fields: &[Field]) -> Result<Box<dyn TableReader>, ConnectorError> {
+        let positions = PositionStore::default();
         Ok(Box::new(SqlRows {
-            reader: Some(self.whole.read_from_start(fields).await?),
+            reader: Some(self.whole.connect_afresh(fields, &positions).await?),
             is_loaded: false,
             changes: self.changes.clone(),
             fields: fields.to_vec(),
+            positions,
         }))
     }
 
     async fn changed(&mut self) {
-        sleep(self.poll.map_or(Duration::MAX, |it| it.0)).await;
+        match self.resumable.take() {
+            Some((whole, changes)) => (self.whole, self.changes) = (whole, Some(changes)),
+            None => sleep(self.poll.map_or(Duration::MAX, |it| it.0)).await,
+        }
     }
 }
 
 struct SqlRows {
-    /// `None` between the first read and the one that follows.
+    /// `None` between the whole read and the one that follows the table.
     reader: Option<Box<dyn SourceReader>>,
     is_loaded: bool,
-    changes: Option<Arc<Mutex<SqlSource>>>,
+    changes: Option<Changes>,
     fields: Vec<Field>,
+    positions: PositionStore,
 }
 
 #[async_trait]
@@ -103,7 +124,12 @@ impl TableReader for SqlRows {
             (Some(reader), _) => reader,
             (None, None) => return Ok(TableEvent::End),
             (reader, Some(changes)) => {
-                reader.insert(changes.lock().await.read_from_start(&self.fields).await?)
+                let mut changes = changes.lock().await;
+                reader.insert(
+                    changes
+                        .connect_afresh(&self.fields, &self.positions)
+                        .await?,
+                )
             }
         };
         match reader.read(CHUNK_ROWS).await {
@@ -116,8 +142,10 @@ impl TableReader for SqlRows {
                 (self.reader, self.is_loaded) = (None, true);
                 Ok(TableEvent::Loaded)
             }
-            // Rows may have turned up behind the cursor, and reading the table again finds them.
-            Err(ConnectorError::NeedsOperator(_)) if self.is_loaded => Ok(TableEvent::End),
+            // The source's own advice is about checkpoints, which a lookup does not have.
+            Err(ConnectorError::NeedsOperator(_)) => Err(ConnectorError::Transient(
+                "the table was replaced, or rows have turned up behind its `cursor`".to_owned(),
+            )),
             Err(error) => Err(error),
         }
     }

@@ -101,10 +101,11 @@ impl SqlSource {
         })
     }
 
-    /// For a lookup: reads from the first row, whatever has become of the table's other columns.
-    pub async fn read_from_start(
+    /// For a lookup: connects as a new run would, whatever has become of the table's other columns.
+    pub async fn connect_afresh(
         &mut self,
         fields: &[Field],
+        positions: &PositionStore,
     ) -> Result<Box<dyn SourceReader>, ConnectorError> {
         let unusable = |problem: Problem| ConnectorError::Permanent(problem.to_string());
         let table = &mut self.inner.pollable;
@@ -126,7 +127,7 @@ impl SqlSource {
             prefetch: usize::MAX,
             prefetch_bytes: None,
             gaps: GapReporter::default(),
-            positions: PositionStore::default(),
+            positions: positions.clone(),
         };
         self.inner.connect(&options).await
     }
