@@ -49,17 +49,22 @@ pub fn delete_state(project: &Project) {
 }
 
 /// Writes `step.toml` and checks it, so that no timed run compiles the child. `more` follows the
-/// child's `component`.
+/// child's `component`. The last, partial batch is timed, so it waits only as long as the producer of
+/// Kafka Streams lingers.
 pub fn prepare_step(project: &Project, topics: &Topics, child: &str, more: &str) {
     let [brokers, from, to, group] = topics.route();
     let kafka = format!("type = 'kafka'\nbrokers = '{brokers}'");
     let manifest = format!(
         "[source]\n{kafka}\ntopics = ['{from}']\ngroup = '{group}'
 [[downstream]]\n{kafka}\ntopic = '{to}'
+[batch]\nduration = '100ms'
 [child]\ncomponent = '{child}.wasm'\n{more}"
     );
     project.write("step.toml", manifest);
-    project.command("check step.toml").exits(0);
+    let checked = project.command("check step.toml").exits(0);
+    if child != STATELESS {
+        checked.shows("moves between hosts with its partitions");
+    }
 }
 
 /// State follows the partitions because its key is Kafka's. As in the peers, only rows move time.
@@ -100,7 +105,9 @@ pub fn streams(project: &Project, topics: &Topics, workload: Workload, store: St
     let heap = if workload.keys > 100_000 { "4g" } else { "1g" };
     let [least, most] = ["-Xms", "-Xmx"].map(|it| format!("{it}{heap}"));
     let emit = env::var("WEIR_BENCH_STREAMS_EMIT");
-    let emit = emit.as_deref().unwrap_or(faster_emit(workload, store));
+    let emit = emit
+        .as_deref()
+        .unwrap_or(default_emit(workload.kind, store));
     let store = match store {
         Store::Memory => "memory",
         Store::RocksDb => "rocksdb",
@@ -111,9 +118,14 @@ pub fn streams(project: &Project, topics: &Topics, workload: Workload, store: St
     project.program(Path::new("java"), &arguments)
 }
 
-/// The faster way to get only final results: `suppress`, or `close` to emit as a window closes.
-fn faster_emit(_workload: Workload, _store: Store) -> &'static str {
-    "suppress"
+/// How Kafka Streams gives only final results, unless `WEIR_BENCH_STREAMS_EMIT` says otherwise.
+/// `suppress` keeps a second copy of the state, with its own changelog. `close` emits from the store
+/// as a window closes, but turns off the cache of sessions, which RocksDB needs most.
+fn default_emit(kind: Kind, store: Store) -> &'static str {
+    match (kind, store) {
+        (Kind::Sessions, Store::RocksDb) => "suppress",
+        _ => "close",
+    }
 }
 
 pub fn quix(project: &Project, topics: &Topics, workload: Workload) -> Running {

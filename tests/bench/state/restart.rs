@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use weir_tests::{Project, Signal, eventually};
+use weir_tests::{Project, Running, Signal, eventually};
 
 use super::{
     MILLION,
-    clicks::{Click, Kind, Part, Workload},
+    clicks::{Click, Kind, MINUTE, Workload},
     programs::{RUST_KEYED, STATELESS, prepare_step, project, start_step, state_keys},
     topics::Topics,
     totals::Totals,
@@ -19,66 +19,81 @@ use crate::{
 
 const TARGET_SECONDS: f64 = 2.0;
 
-/// A stopped step that has read every user's first click.
+/// A gap and the default lateness, after which a session closes.
+const CLOSES_AFTER: i64 = MINUTE + 5_000;
+
+/// A step that has read a backlog, and has stopped.
 struct Step {
     project: Project,
     topics: Topics,
 }
 
 impl Step {
-    fn new(part: Part, child: &str, more: &str) -> Self {
+    fn new(child: &str, more: &str, backlog: impl Iterator<Item = Click>) -> Self {
         let (project, topics) = (project(), Topics::new());
         prepare_step(&project, &topics, child, more);
+        topics.send(backlog);
         let step = Self { project, topics };
-        step.read(part.clicks());
+        step.stop(start_step(&step.project));
         step
     }
 
-    /// Starts the step, and stops it once it has committed `clicks`. Returns the seconds until that
-    /// commit from its start, and from when it got its partitions.
-    fn read(&self, clicks: impl Iterator<Item = Click>) -> [f64; 2] {
-        let Self { project, topics } = self;
-        topics.send(clicks);
-        rustix::fs::sync();
-        let ends = topics.ends();
-        let started = Instant::now();
-        let mut running = start_step(project);
-        topics.until_assigned(&mut running);
-        let assigned = Instant::now();
-        topics.until_committed(&mut running, &ends);
-        let seconds = [started, assigned].map(|it| it.elapsed().as_secs_f64());
+    fn stop(&self, mut running: Running) {
+        let topics = &self.topics;
+        topics.until_committed(&mut running, &topics.ends());
         running.end_with(Signal::TERM).exits(0);
         eventually("it has left its group", || {
             topics.kafka.members(&topics.to) == 0
         });
+    }
+
+    /// Runs the step until `clicks` have given that many `results`. Returns the seconds until then
+    /// from its start, and from when it got its partitions.
+    fn restart(&self, clicks: impl Iterator<Item = Click>, results: usize) -> [f64; 2] {
+        let Self { project, topics } = self;
+        let wanted = topics.kafka.count(&topics.to) + results;
+        topics.send(clicks);
+        rustix::fs::sync();
+        let started = Instant::now();
+        let mut running = start_step(project);
+        topics.until_assigned(&mut running);
+        let assigned = Instant::now();
+        topics.until_results(&mut running, wanted);
+        let seconds = [started, assigned].map(|it| it.elapsed().as_secs_f64());
+        self.stop(running);
         seconds
     }
 }
 
 pub fn after_clean_stop() {
-    let workload = Workload::new(Kind::Windows, MILLION, MILLION);
+    let workload = Workload::new(Kind::Sessions, MILLION, MILLION);
     let part = workload.first_part(workload.keys);
-    let keyed = Step::new(part, RUST_KEYED, &state_keys(workload.kind));
-    let stateless = Step::new(part, STATELESS, "");
-    // One for each partition, in the window that is open.
-    let at = part.end();
-    let probes = || (0..PARTITIONS).map(move |user| Click { user, at });
-    let by_round = (0..rounds()).map(|_| [&keyed, &stateless].map(|it| it.read(probes())));
-    let by_round = Vec::from_iter(by_round);
+    // For each round, every partition has an early session of a further user. That round's probes
+    // close it, and leave all other sessions open.
+    let early_time = |round: usize| part.end() - MINUTE + 100 * round as i64;
+    let early = (0..rounds() * PARTITIONS).map(|index| Click {
+        user: workload.keys + index,
+        at: early_time(index / PARTITIONS),
+    });
+    let probes = |round| {
+        let at = early_time(round) + CLOSES_AFTER;
+        (0..PARTITIONS).map(move |user| Click { user, at })
+    };
+    let backlog = || early.clone().chain(part.clicks());
+    let keyed = Step::new(RUST_KEYED, &state_keys(workload.kind), backlog());
+    let stateless = Step::new(STATELESS, "", backlog());
+    let restart_both = |round| [&keyed, &stateless].map(|it| it.restart(probes(round), PARTITIONS));
+    let by_round = Vec::from_iter((0..rounds()).map(restart_both));
 
     // The restarts must have kept every key's state.
-    let Step { project, topics } = &keyed;
-    let all_probes = (0..rounds()).flat_map(|_| probes());
-    let expected = Totals::expected(workload, part.clicks().chain(all_probes));
-    topics.send(part.closing_clicks());
-    let mut running = start_step(project);
-    topics.until_results(&mut running, expected.records);
-    let found = Totals::read(topics.kafka, &topics.to);
+    let all = backlog().chain((0..rounds()).flat_map(probes));
+    let expected = Totals::expected(workload.kind, all);
+    keyed.restart(part.closing_clicks(), workload.keys);
+    let found = Totals::read(keyed.topics.kafka, &keyed.topics.to);
     assert_eq!(found, expected, "the results are wrong");
-    running.end_with(Signal::TERM).exits(0);
 
     println!(
-        "\nA restart, until a new message of every partition is committed; median of {} runs",
+        "\nA restart, until every partition has given a result; median of {} runs",
         rounds()
     );
     let median =

@@ -38,8 +38,8 @@ impl Input {
             workload,
             warm_up,
             timed,
-            warm_up_results: Totals::expected(workload, warm_up.clicks()).records,
-            expected: Totals::expected(workload, closed),
+            warm_up_results: Totals::expected(workload.kind, warm_up.clicks()).records,
+            expected: Totals::expected(workload.kind, closed),
         }
     }
 
@@ -55,8 +55,9 @@ impl Input {
         topics.until_results(&mut running, self.warm_up_results);
         let (id, broker) = (running.process.id(), topics.kafka.process_id());
         let (cpu, broker_cpu) = (cpu_seconds(id), broker.map(cpu_seconds));
-        let clock = Instant::now();
+        // The broker answers before it writes the markers that let consumers read.
         held.release();
+        let clock = Instant::now();
         topics.until_results(&mut running, self.expected.records);
         let seconds = clock.elapsed().as_secs_f64();
         let cpu = cpu_seconds(id) - cpu;

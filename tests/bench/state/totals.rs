@@ -7,7 +7,7 @@ use rdkafka::Message;
 use serde::Deserialize;
 use weir_tests::servers::kafka::Kafka;
 
-use super::clicks::{Click, Kind, MINUTE, Workload};
+use super::clicks::{Click, Kind, MINUTE};
 
 #[derive(Clone, Copy, Hash)]
 struct Window {
@@ -52,14 +52,15 @@ impl Time {
 
 impl Totals {
     /// The results once all windows of `clicks`, which are in the order of their times, have closed.
-    pub fn expected(workload: Workload, clicks: impl Iterator<Item = Click>) -> Self {
+    pub fn expected(kind: Kind, clicks: impl Iterator<Item = Click>) -> Self {
         let mut totals = Self::default();
-        let mut open: Vec<Option<Window>> = vec![None; workload.keys];
+        let mut open: Vec<Option<Window>> = Vec::new();
         for Click { user, at } in clicks {
+            open.resize(open.len().max(user + 1), None);
             if let Some(ended) = open[user].take_if(|it| at >= it.end) {
                 totals.add(user, ended);
             }
-            let start = match workload.kind {
+            let start = match kind {
                 Kind::Windows => at - at % MINUTE,
                 Kind::Sessions => at,
             };
