@@ -99,6 +99,17 @@ fn a_bad_or_oversized_table_fails_the_step_before_it_reads() {
 }
 
 #[test]
+fn an_empty_file_is_not_taken_for_a_table_without_rows() {
+    let project = Tiers::project(&tiers(&CSV.replace("'csv'", "'jsonl'"), ""));
+    let project = project.with("customers.csv", "");
+    project.run().exits(1).says("as after a failed export");
+    assert_eq!(
+        Tiers::start(project.with("customers.csv", "\n")).of(1),
+        "null"
+    );
+}
+
+#[test]
 fn a_member_that_no_row_has_is_warned_about() {
     let source = CSV.replace("'csv'", "'jsonl'");
     let project = Tiers::project(&tiers(&source, ""));

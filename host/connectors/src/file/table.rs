@@ -22,6 +22,9 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// A file is read once it has stayed the same for this long, since its writer may not be done before.
 const QUIET_PERIOD: Duration = Duration::from_millis(500);
 
+const EMPTY: &str = "it is empty, as after a failed export; a table without rows needs its CSV \
+                     header, or in other formats a blank line";
+
 /// The device, inode, length and time of the last change, which no program can set back.
 type Stamp = (u64, u64, u64, (i64, i64));
 
@@ -105,8 +108,14 @@ impl TableSource for FileTable {
         self.opened = Some(stamp);
         let (file, format) = (Arc::new(file), self.format.clone());
         let bytes = Box::new(RegularFile::new(file.clone(), None));
-        let no_header = || "it is empty; a table without rows still needs its header".to_owned();
-        let reader = blocking(move || format.open(bytes)?.ok_or_else(no_header)).await?;
+        let is_empty = file.metadata().is_ok_and(|it| it.len() == 0);
+        let open = move || {
+            format
+                .open(bytes)?
+                .filter(|_| !is_empty)
+                .ok_or(EMPTY.to_owned())
+        };
+        let reader = blocking(open).await?;
         Ok(Box::new(FileRows {
             reader: Some(reader),
             fields: fields.into(),
