@@ -1,10 +1,10 @@
 """Converts one value between its Python type and what a column stores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import repeat
-from operator import add, countOf, floordiv, mul, sub
+from operator import countOf, floordiv, sub, truediv
 from typing import Any
 
 from .problems import Unfit
@@ -14,6 +14,9 @@ _GREATEST_INTEGER = 2**63 - 1
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+
+# Until 2106, a double holds a time in seconds to a quarter of a microsecond, which rounds exactly.
+_EXACT_AS_SECONDS = 2**32 * 1_000_000
 
 # Plain notation spells out every zero that an exponent stands for.
 _GREATEST_EXPONENT = 1_000_000
@@ -40,11 +43,20 @@ def read_timestamp(stored: int) -> datetime:
 
 
 def read_timestamps(column: Sequence[int]) -> list[datetime] | None:
-    """Converts a whole column, with no Python code for each value, unless one does not fit."""
-    try:
-        return list(map(add, repeat(_EPOCH), map(mul, repeat(_MICROSECOND), column)))
-    except OverflowError:
+    """Converts a whole column, with no Python code for each value, unless one is unusual."""
+    distinct = set(column)
+    if not distinct or min(distinct) < 0 or max(distinct) >= _EXACT_AS_SECONDS:
         return None
+    if len(distinct) * 2 > len(column):
+        return list(_from_seconds(column))
+    # In a busy stream, many rows have the same millisecond.
+    converted = dict(zip(distinct, _from_seconds(distinct), strict=True))
+    return list(map(converted.__getitem__, column))
+
+
+def _from_seconds(micros: Iterable[int]) -> Iterator[datetime]:
+    """This takes half as long as arithmetic with `timedelta`."""
+    return map(datetime.fromtimestamp, map(truediv, micros, repeat(1e6)), repeat(UTC))
 
 
 def store_boolean(value: Any) -> bool:
@@ -82,10 +94,16 @@ def store_timestamps(column: Sequence[Any]) -> list[int] | None:
     """Converts a whole column, with no Python code for each value, unless one is unusual."""
     if countOf(map(type, column), datetime) != len(column):
         return None
+    # The records of one window share the objects of its bounds. Hashing a `datetime` is slow.
+    distinct = dict(zip(map(id, column), column, strict=True))
+    since = map(sub, distinct.values(), repeat(_EPOCH))
     try:
-        return list(map(floordiv, map(sub, column, repeat(_EPOCH)), repeat(_MICROSECOND)))
+        micros = list(map(floordiv, since, repeat(_MICROSECOND)))
     except TypeError:
         return None
+    if len(micros) == len(column):
+        return micros
+    return list(map(dict(zip(distinct, micros, strict=True)).__getitem__, map(id, column)))
 
 
 def store_decimal(value: Any) -> bytes:

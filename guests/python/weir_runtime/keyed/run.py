@@ -76,8 +76,13 @@ class _Run:
         for event in range(count):
             cursor.event = event
             slot = slots[event]
-            if kinds[event] != ROW:
-                self._run_other(event, slot)
+            if (kind := kinds[event]) != ROW:
+                if kind == CLOSE:
+                    self._close(slot)
+                elif kind == MERGE:
+                    self._merge(slot, operands[event])
+                else:
+                    self._fire(slot, events.times[event])
                 continue
             state = states[slot]
             if state is None:
@@ -93,21 +98,12 @@ class _Run:
                 self._stop(stop)
             check(state)
 
-    def _run_other(self, event: int, slot: int) -> None:
-        events = self._call.events
-        kind = events.kinds[event]
-        if kind == CLOSE:
-            self._close(slot)
-        elif kind == MERGE:
-            self._merge(slot, events.operands[event])
-        else:
-            self._fire(slot, events.times[event])
-
     def _close(self, slot: int) -> None:
         state, method = self._states[slot], self._child.signature.on_close
         if state is not None and method:
             try:
-                self._child.layout.check_mutable(state)
+                if self._child.layout.mutable:
+                    self._child.layout.check_mutable(state)
             except UnfitState as unfit:
                 raise _UnfitAtClose(unfit) from None
             self._invoke(method, state)

@@ -43,7 +43,7 @@ class Layout:
         self.fields = row.fields
         self.create: Callable[[], Any] = row.record
         self.check_scalars = _scalar_checker(row)
-        self._mutable = [it for it in row.fields if it.kind.is_mutable]
+        self.mutable = [it for it in row.fields if it.kind.is_mutable]
         self._input = Input(row, [(it.name, it.kind.type) for it in row.fields])
         self._row_maker = row_maker(row)
         try:
@@ -57,7 +57,7 @@ class Layout:
 
     def check_mutable(self, state: Any) -> None:
         """This takes as long as the documents are large, unlike `check_scalars`."""
-        for field in self._mutable:
+        for field in self.mutable:
             _store_mutable(field, getattr(state, field.attribute))
 
     def check(self, state: Any) -> None:

@@ -11,6 +11,7 @@ from support import first_column, reasons, run
 
 import weir
 from weir_runtime.fields import row_of
+from weir_runtime.values import read_timestamp, read_timestamps
 
 
 class Level(enum.IntEnum):
@@ -71,6 +72,13 @@ class Checks(unittest.TestCase):
             found = first_column(outcome)
             self.assertEqual((found, reasons(outcome)), (stored, refused), ascii(values))
             self.assertEqual(list(map(type, found)), list(map(type, stored)), ascii(values))
+
+    def test_a_column_of_timestamps_is_read_exactly(self):
+        draw, limit = random.Random(1), 2**32 * 10**6
+        times = [0, limit - 1, *(draw.randrange(limit // 2, limit) for _ in range(10_000))]
+        for column in (times, draw.choices(times[:9], k=99)):
+            self.assertEqual(read_timestamps(column), list(map(read_timestamp, column)))
+        self.assertEqual([read_timestamps([0, it]) for it in (-1, limit)], [None, None])
 
     def test_a_subclass_of_str_cannot_change_the_offsets(self):
         outcome = emit_each(make_dataclass("Record", [("value", str)]), [Wide("a")])
