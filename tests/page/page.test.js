@@ -91,6 +91,35 @@ test("a chain runs from left to right, with its outputs on the edges", async () 
   assert(again.x === file.x && again.y + again.height < file.y);
 });
 
+test("a step with state shows its keys and watermark, and no other step does", async () => {
+  const own = await startHost(
+    { acme: "" },
+    {
+      "acme/visits.wasm": component("guests/examples/visits"),
+      "acme/in": "user,at\nada,2025-01-31T12:00:35Z\nbob,2025-01-31T11:00:00Z\n",
+      "acme/visits.toml": `
+        source = { type = 'file', path = 'in', format = 'csv' }
+        stop = { messages = 2 }
+        downstream = [{ type = 'discard' }]
+        [child]
+        component = 'visits.wasm'
+        state = { key = 'user', time = 'at', late = 'skip', window = { size = '1m' } }`,
+    },
+  );
+  try {
+    const tab = await newTab(browser, ADMIN);
+    await tab.goto(own.url);
+    await shows(tab, ".state", "finished");
+    await shows(tab, ".watermark", "31/01/2025, 12:00:30");
+    await shows(tab, ".watermark-lag", /^[\d,]+\sd$/);
+    assert.deepEqual([await texts(tab, ".keys"), await texts(tab, ".late")], [["1"], ["1"]]);
+    assert.deepEqual(await texts(await card("flow"), ".keys"), []);
+    await tab.close();
+  } finally {
+    await own.stop();
+  }
+});
+
 test("a busy step has counts and plots", async () => {
   const flow = await card("flow");
   await shows(flow, ".state", "running");

@@ -101,7 +101,13 @@ async fn changelog(
     let home = step.state_plan().map(|it| &it.home);
     match (matches!(home, Some(StateHome::Changelog(_))), store_path) {
         (true, _) => Ok(step.open_changelog(access).await?),
-        (false, Some(_)) => Ok(None),
+        (false, Some(path)) => {
+            // A mistyped `--state` would otherwise pass for empty state.
+            if !path.exists() {
+                tracing::info!("there was no store at `{}`", path.display());
+            }
+            Ok(None)
+        }
         (false, None) => Err(AdminError::Invalid(
             "the step keeps its state only in the folder of `--state`; pass that".to_owned(),
         )),

@@ -88,7 +88,7 @@ pub(crate) struct StateChunk {
     /// Whole lines.
     pub text: String,
     /// The number with which to resume or end the read. `None` after the last chunk.
-    pub next: Option<u64>,
+    pub read: Option<u64>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -39,7 +39,8 @@ pub(super) struct EntriesQuery {
 /// A read that the tenant's process keeps open. Dropping this ends it.
 struct OpenRead {
     scope: TenantScope,
-    next: Option<u64>,
+    /// `None` before the first chunk, and after the last.
+    id: Option<u64>,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -83,7 +84,7 @@ async fn read(scope: TenantScope, query: StateQuery) -> Result<Response, ApiErro
     let mut read = OpenRead {
         _permit: upload::permit(&scope)?,
         scope,
-        next: None,
+        id: None,
     };
     // In its own task, so that the permit lasts as long as the work, which may be a whole restore.
     let opening = tokio::spawn(async move {
@@ -92,7 +93,7 @@ async fn read(scope: TenantScope, query: StateQuery) -> Result<Response, ApiErro
     });
     let (first, read) = (opening.await).map_err(|it| ApiError::unavailable(it.to_string()))??;
     let rest = stream::unfold(read, |mut read| async move {
-        let request = StateRequest::ResumeRead(read.next.take()?);
+        let request = StateRequest::ResumeRead(read.id?);
         let chunk = read.chunk(request).await;
         Some((chunk.map_err(|it| io::Error::other(it.1)), read))
     });
@@ -103,17 +104,17 @@ async fn read(scope: TenantScope, query: StateQuery) -> Result<Response, ApiErro
 impl OpenRead {
     async fn chunk(&mut self, request: StateRequest) -> Result<String, ApiError> {
         let reply = call(&self.scope, request).await?;
-        let StateChunk { text, next } = serde_json::from_str(reply.get())
+        let StateChunk { text, read } = serde_json::from_str(reply.get())
             .map_err(|error| ApiError::unavailable(error.to_string()))?;
-        self.next = next;
+        self.id = read;
         Ok(text)
     }
 }
 
 impl Drop for OpenRead {
     fn drop(&mut self) {
-        if let Some(chunk) = self.next {
-            let (step, request) = (self.scope.step.clone(), StateRequest::EndRead(chunk));
+        if let Some(id) = self.id {
+            let (step, request) = (self.scope.step.clone(), StateRequest::EndRead(id));
             (self.scope.tenant).send(TenantRequest::State { step, request });
         }
     }

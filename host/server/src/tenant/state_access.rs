@@ -28,9 +28,14 @@ const READ_TIMEOUT: Duration = Duration::from_secs(300);
 pub(super) struct StateAccess {
     pub path: PathBuf,
     store: Mutex<Weak<DiskStore>>,
-    /// Each unfinished read by the number of its next chunk, with the task that ends it.
-    reads: Mutex<HashMap<u64, (Lines, AbortOnDropHandle<()>)>>,
-    chunks: AtomicU64,
+    reads: Mutex<HashMap<u64, OpenRead>>,
+    reads_begun: AtomicU64,
+}
+
+struct OpenRead {
+    lines: Arc<Mutex<Lines>>,
+    /// The task that ends the read after [`READ_TIMEOUT`].
+    expiry: AbortOnDropHandle<()>,
 }
 
 impl StateAccess {
@@ -39,7 +44,7 @@ impl StateAccess {
             path,
             store: Mutex::default(),
             reads: Mutex::default(),
-            chunks: AtomicU64::new(0),
+            reads_begun: AtomicU64::new(0),
         })
     }
 
@@ -59,41 +64,41 @@ impl StateAccess {
         opening.await.map_err(|panic| panic.to_string())?
     }
 
-    /// Takes the next chunk of `lines`, and keeps the rest for [`Self::resume_read`].
-    pub async fn read(self: &Arc<Self>, mut lines: Lines) -> Result<StateChunk, ApiError> {
-        let reading = spawn_blocking(move || {
-            let mut text = String::new();
-            while text.len() < CHUNK_BYTES {
-                let Some(line) = lines.next() else {
-                    return Ok((text, None));
-                };
-                text += &line?;
-            }
-            Ok((text, Some(lines)))
-        });
-        let read: Result<_, String> = reading.await.map_err(|it| it.to_string()).flatten();
-        let (text, rest) = read.map_err(ApiError::conflict)?;
-        let next = rest.map(|lines| {
-            let (chunk, access) = (self.chunks.fetch_add(1, Relaxed), self.clone());
-            let expiry = tokio::spawn(async move {
-                sleep(READ_TIMEOUT).await;
-                access.end_read(chunk);
-            });
-            lock(&self.reads).insert(chunk, (lines, AbortOnDropHandle::new(expiry)));
-            chunk
-        });
-        Ok(StateChunk { text, next })
+    /// Returns the first chunk of `lines`, and keeps the rest for [`Self::resume_read`].
+    pub async fn read(self: &Arc<Self>, lines: Lines) -> Result<StateChunk, ApiError> {
+        let id = self.reads_begun.fetch_add(1, Relaxed);
+        let (lines, expiry) = (Arc::new(Mutex::new(lines)), self.expiry(id));
+        lock(&self.reads).insert(id, OpenRead { lines, expiry });
+        self.resume_read(id).await
     }
 
-    pub async fn resume_read(self: &Arc<Self>, chunk: u64) -> Result<StateChunk, ApiError> {
-        let read = lock(&self.reads).remove(&chunk);
+    pub async fn resume_read(self: &Arc<Self>, id: u64) -> Result<StateChunk, ApiError> {
+        let lines = lock(&self.reads).get_mut(&id).map(|read| {
+            read.expiry = self.expiry(id);
+            read.lines.clone()
+        });
         let ended = "the state was replaced meanwhile, or the client paused for too long";
-        let (lines, _) = read.ok_or_else(|| ApiError::conflict(ended.to_owned()))?;
-        self.read(lines).await
+        let lines = lines.ok_or_else(|| ApiError::conflict(ended.to_owned()))?;
+        let reading = spawn_blocking(move || next_chunk(&mut lock(&lines)));
+        let text = reading.await.map_err(|panic| panic.to_string()).flatten();
+        let read = (text.as_ref().is_ok_and(|it| it.len() >= CHUNK_BYTES)).then_some(id);
+        if read.is_none() {
+            self.end_read(id);
+        }
+        let text = text.map_err(ApiError::conflict)?;
+        Ok(StateChunk { text, read })
     }
 
-    pub fn end_read(&self, chunk: u64) {
-        let read = lock(&self.reads).remove(&chunk);
+    fn expiry(self: &Arc<Self>, id: u64) -> AbortOnDropHandle<()> {
+        let access = self.clone();
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            sleep(READ_TIMEOUT).await;
+            access.end_read(id);
+        }))
+    }
+
+    pub fn end_read(&self, id: u64) {
+        let read = lock(&self.reads).remove(&id);
         // Closing a store may wait for a compaction.
         spawn_blocking(move || drop(read));
     }
@@ -113,4 +118,15 @@ impl StateAccess {
             tracing::warn!("`{}` cannot be removed: {error}", self.path.display());
         }
     }
+}
+
+/// Only the last one is shorter than [`CHUNK_BYTES`].
+fn next_chunk(lines: &mut Lines) -> Result<String, String> {
+    let mut text = String::new();
+    while text.len() < CHUNK_BYTES
+        && let Some(line) = lines.next()
+    {
+        text += &line?;
+    }
+    Ok(text)
 }

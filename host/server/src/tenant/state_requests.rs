@@ -22,16 +22,16 @@ impl StepSupervisor {
                 }
                 json!(access.read(state.read(query).await?).await?)
             }
-            StateRequest::ResumeRead(chunk) => {
-                let read = access.resume_read(chunk).await;
+            StateRequest::ResumeRead(id) => {
+                let read = access.resume_read(id).await;
                 // The response has begun, and can no longer say this.
                 if let Err(ApiError(_, cause)) = &read {
                     (self.span).in_scope(|| tracing::warn!("a read of the state failed: {cause}"));
                 }
                 json!(read?)
             }
-            StateRequest::EndRead(chunk) => {
-                access.end_read(chunk);
+            StateRequest::EndRead(id) => {
+                access.end_read(id);
                 Json::Null
             }
             StateRequest::Import(path) => {

@@ -102,6 +102,23 @@ fn a_stream_that_is_recreated_is_read_from_its_start() {
 }
 
 #[test]
+fn a_step_with_state_must_know_its_stream_and_does_not_read_it_again() {
+    let (client, name) = stream(Rabbit::shared(), &numbered(0..2));
+    let step = reader(Rabbit::shared(), &name, "declare = false", 2);
+    let dedupe = "[dedupe]\nkey = 'message'\nwithin = '1h'\n[stop]";
+    step.edit("step.toml", "[stop]", dedupe);
+    step.run().exits(1).says("set `queue_type = \"stream\"`");
+    step.edit("step.toml", "declare", "queue_type = 'stream'\ndeclare");
+    step.run().exits(0).prints(&lines(&numbered(0..2)));
+    client.delete(&name);
+    client.declare(&name, table([("x-queue-type", text("stream"))]));
+    client.fill(&name, &numbered(5..7));
+    step.run().exits(1).prints("").says("`weir state reset`");
+    step.command("state reset step.toml").exits(0);
+    step.run().exits(0).prints(&lines(&numbered(5..7)));
+}
+
+#[test]
 fn messages_that_expired_unread_are_reported() {
     let (client, name) = (Rabbit::shared().client(), fresh_name());
     let small = |name| (name, AMQPValue::LongLongInt(10_000));

@@ -60,6 +60,18 @@ fn a_bucket_that_is_recreated_with_the_same_objects_is_read_from_its_start() {
 }
 
 #[test]
+fn a_bucket_that_is_recreated_is_not_counted_again() {
+    let bucket = Bucket::default();
+    let step = from(&bucket, "", "[dedupe]\nkey = 'key'\nwithin = '1h'");
+    bucket.upload("a", "1");
+    resume(&step).prints("1\n");
+    bucket.recreate();
+    bucket.upload("a", "1");
+    let refused = step.command("run --state state").exits(1);
+    refused.says("filled again").says("`weir state reset`");
+}
+
+#[test]
 fn an_object_that_is_deleted_half_read_is_a_gap() {
     let bucket = Bucket::default();
     let step = from(&bucket, "format = 'lines'", "[stop]\nmessages = 2");

@@ -48,8 +48,8 @@ const MAX_VALUE_BYTES: usize = 64 << 20;
 const MIN_UNFLUSHED_BYTES: u64 = 1 << 20;
 const MAX_UNFLUSHED_BYTES: u64 = 16 << 20;
 
-/// A read that runs beside a write may see a part of it. After a write has failed, all later ones
-/// fail too, until the store is opened again.
+/// A read that runs beside a write may see a part of it. A write that fails may still have been
+/// applied, as a whole, and all later ones fail too until the store is opened again.
 pub struct DiskStore {
     writer: Mutex<Writer>,
     tree: AnyTree,
@@ -247,13 +247,13 @@ impl Store for DiskStore {
 
 impl Writer {
     fn write(&mut self, tree: &AnyTree, changes: Vec<Change>) -> Result<(), Error> {
-        // First, so that a write that returns an error has changed nothing.
-        let limit = (tree.disk_space()).clamp(MIN_UNFLUSHED_BYTES, MAX_UNFLUSHED_BYTES);
-        if tree.active_memtable().size() >= limit {
-            self.flush(tree)?;
-        }
         apply(tree, self.journal.append(&changes)?, changes);
-        Ok(())
+        // At once, because every read searches the unflushed writes first, and that is slow.
+        let limit = (tree.disk_space()).clamp(MIN_UNFLUSHED_BYTES, MAX_UNFLUSHED_BYTES);
+        match tree.active_memtable().size() >= limit {
+            true => self.flush(tree),
+            false => Ok(()),
+        }
     }
 
     fn flush(&mut self, tree: &AnyTree) -> Result<(), Error> {
