@@ -34,6 +34,10 @@ pub(crate) enum Exports {
 }
 
 /// What `transform` returned, with what is needed to validate it.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "there is one for each call, and it is never stored"
+)]
 pub(crate) enum Returned<'a> {
     Plain {
         result: Result<contract::Outcome, contract::Failure>,
