@@ -1,6 +1,7 @@
 //! Steps with state on real sources and stores. The pipeline's own tests have the rules of time.
 
 mod redrive;
+mod rocketmq;
 mod sources;
 mod stored;
 

@@ -52,6 +52,7 @@ impl RocketmqSource {
             start: config.start,
         };
         let mut source = Self::new(cluster, subscription, context);
+        source.descriptor.lists_partitions = true;
         source.max_reconsume = config.max_reconsume.0;
         Ok(source)
     }
@@ -111,7 +112,7 @@ impl Source for RocketmqSource {
             Client::new(self.cluster.clone()),
             self.subscription.clone(),
             self.progress.clone(),
-            options.gaps.clone(),
+            options,
         );
         member.check_consistency().await?;
         if self.subscription.start == Start::Latest {

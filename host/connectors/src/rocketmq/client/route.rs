@@ -129,7 +129,7 @@ impl Queue {
         format!("{}/{}/{}", self.topic, self.broker, self.id)
     }
 
-    /// For logs and positions.
+    /// For logs and positions. A step's state stores it, so its form must not change.
     pub fn name(&self) -> String {
         format!("`{}` queue {} on {}", self.topic, self.id, self.broker)
     }

@@ -8,9 +8,10 @@ use std::{
 
 use futures::future::join_all;
 use serde::Deserialize;
-use weir_core::{ConnectorError, GapReporter, lock};
+use weir_core::{ConnectorError, GapReporter, PositionStore, ReadOptions, lock};
 
 use super::{
+    partitions::Partitions,
     position::{Assignment, QueueProgress},
     subscription::{ALL_TAGS, Subscription, id_suffix},
 };
@@ -47,7 +48,9 @@ pub(crate) struct GroupMember {
     pub queues: Mutex<HashMap<Queue, Option<Arc<Assignment>>>>,
     /// Offsets that an operator has reset, until reading resumes from them.
     pub resets: Mutex<HashMap<Queue, i64>>,
+    pub partitions: Partitions,
     pub gaps: GapReporter,
+    pub positions: PositionStore,
     /// By address, whether each of the topic's brokers has failed since it last answered.
     is_down: Mutex<HashMap<String, bool>>,
 }
@@ -57,7 +60,7 @@ impl GroupMember {
         client: Client,
         subscription: Subscription,
         progress: Arc<Mutex<QueueProgress>>,
-        gaps: GapReporter,
+        options: &ReadOptions,
     ) -> Arc<Self> {
         Arc::new(Self {
             id: client.cluster.new_client_id() + &id_suffix(&client.cluster.topic, &subscription),
@@ -67,7 +70,9 @@ impl GroupMember {
             progress,
             queues: Mutex::default(),
             resets: Mutex::default(),
-            gaps,
+            partitions: Partitions::default(),
+            gaps: options.gaps.clone(),
+            positions: options.positions.clone(),
             is_down: Mutex::default(),
         })
     }

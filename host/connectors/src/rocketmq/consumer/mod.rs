@@ -5,6 +5,7 @@ mod consistency;
 mod member;
 mod message;
 mod offsets;
+mod partitions;
 mod position;
 mod pull;
 mod puller;

@@ -128,19 +128,28 @@ impl GroupMember {
             },
         };
         let (name, start) = (queue.name(), position.next);
-        if let Some(offset) = reset.or(next).filter(|_| is_beyond_end) {
-            let what = format!(
-                "{name} ends before offset {offset}, so it has lost messages; going on from {start}"
-            );
-            self.gaps.report(None, &what);
-        } else if reset.is_some() {
-            tracing::info!("the group's offset in {name} was reset to {start}");
-        } else if has_changed {
-            let what = format!(
-                "{name} has lost its newest messages, or its topic was created again; going on \
-                 from {start}"
-            );
-            self.gaps.report(None, &what);
+        let cause = match reset.or(next).filter(|_| is_beyond_end) {
+            Some(offset) => Some(format!(
+                "{name} ends before offset {offset}, so it has lost messages"
+            )),
+            None if reset.is_some() => {
+                Some(format!("the group's offset in {name} was reset to {start}"))
+            }
+            None => has_changed.then(|| {
+                format!("{name} has lost its newest messages, or its topic was created again")
+            }),
+        };
+        if let Some(cause) = cause {
+            // Only a broadcast stores its position with the step's state.
+            if !self.is_clustering() {
+                self.positions.start_over(&cause)?;
+            }
+            if reset.is_some() && !is_beyond_end {
+                tracing::info!("{cause}");
+            } else {
+                let what = format!("{cause}; going on from {start}");
+                self.gaps.report(None, &what);
+            }
         }
         if reset.is_some() {
             lock(&self.resets).remove(queue);
@@ -154,6 +163,7 @@ impl GroupMember {
         let assignment = Arc::new(Assignment {
             queue: queue.clone(),
             name: queue.name().into(),
+            partition: self.partitions.get(queue),
             committed: Default::default(),
             is_slow: false.into(),
         });

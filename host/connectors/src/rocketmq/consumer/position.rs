@@ -5,11 +5,12 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
-    sync::{Arc, atomic::AtomicBool},
+    sync::{Arc, Mutex, atomic::AtomicBool},
 };
 
 use serde::{Deserialize, Serialize};
 
+use super::partitions::Partition;
 use crate::rocketmq::client::route::Queue;
 
 /// Distinguishes a stored message from every other. Checkpoints store it.
@@ -71,6 +72,7 @@ pub(crate) struct Assignment {
     pub queue: Queue,
     /// For logs and positions.
     pub name: Arc<str>,
+    pub partition: Arc<Mutex<Partition>>,
     /// The offset that the broker is known to have. The lock keeps commits in order.
     pub committed: tokio::sync::Mutex<Option<i64>>,
     /// The last commit timed out.

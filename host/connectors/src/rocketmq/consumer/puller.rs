@@ -7,7 +7,10 @@ use std::{
     time::Duration,
 };
 
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 use tracing::Instrument;
 use weir_core::{ConnectorError, exponential_backoff, lock};
 
@@ -23,6 +26,10 @@ use crate::{
 };
 
 const LONG_POLL: Duration = Duration::from_secs(15);
+
+/// How long a queue counts as empty after the broker has said so. It covers the next long poll,
+/// which a broker may answer five seconds late.
+const EMPTY_FOR: Duration = LONG_POLL.saturating_add(Duration::from_secs(7));
 
 /// A backlog is pulled up to this many times, or up to this size, for each validation of the
 /// position.
@@ -132,6 +139,8 @@ struct Fetched {
     position: QueuePosition,
     /// Offsets whose messages the broker no longer has.
     gaps: Vec<std::ops::Range<i64>>,
+    /// Set if the queue ended at `position`.
+    empty_until: Option<Instant>,
 }
 
 impl Puller {
@@ -148,6 +157,7 @@ impl Puller {
                     self.member.mark_down(&self.queue.address, error)?;
                     // The broker may restart without the latest commits, so send the offset again.
                     if let Some(cursor) = &self.cursor {
+                        lock(&cursor.assignment.partition).empty_until = None;
                         *cursor.assignment.committed.lock().await = None;
                     }
                     sleep(backoff.next().unwrap_or(MAX_BACKOFF)).await;
@@ -184,6 +194,7 @@ impl Puller {
         let is_reset = lock(&member.resets).contains_key(queue);
         self.has_changed = fetched.is_none() && !is_reset;
         let Some(fetched) = fetched.filter(|_| !is_reset) else {
+            lock(&cursor.assignment.partition).empty_until = None;
             self.cursor = None;
             return Ok(true);
         };
@@ -200,7 +211,10 @@ impl Puller {
         let (member, queue) = (&*self.member, &self.queue);
         let limit = member.client.cluster.config.max_message_size;
         let (mut messages, mut gaps, mut bytes) = (Vec::new(), Vec::new(), 0);
-        let (mut next, mut wait) = (cursor.position.next, LONG_POLL);
+        let (mut next, mut empty_until) = (cursor.position.next, None);
+        // A long poll would not tell that the queue is empty until it ends.
+        let is_empty = lock(&cursor.assignment.partition).is_empty_at(Instant::now());
+        let mut wait = if is_empty { LONG_POLL } else { Duration::ZERO };
         for _ in 0..PULLS_PER_FETCH {
             let mut pulled = member.pull(queue, next, wait).await?;
             if pulled.is_reset || pulled.offsets.end < next {
@@ -219,6 +233,7 @@ impl Puller {
                 let wanted = |it: &ReceivedMessage| (start..end).contains(&it.offset);
                 messages.extend(all.into_iter().filter(wanted));
             }
+            empty_until = (next >= pulled.offsets.end).then(|| Instant::now() + EMPTY_FOR);
             let has_more = next > start && next < pulled.offsets.end.min(end);
             // Without a fingerprint to validate, a change between two pulls would go unnoticed.
             if !has_more || bytes >= BYTES_PER_FETCH || cursor.position.last.is_none() {
@@ -237,6 +252,7 @@ impl Puller {
             messages,
             position,
             gaps,
+            empty_until,
         }))
     }
 
@@ -266,8 +282,16 @@ impl Puller {
             cursor.delivered = fetched.position.next;
         }
         cursor.position = fetched.position;
+        let partition = &cursor.assignment.partition;
+        if !fetched.messages.is_empty() {
+            let mut partition = lock(partition);
+            (partition.has_messages, partition.empty_until) = (true, None);
+        }
         for message in fetched.messages {
             self.inbox.send(message).await;
+            // Counted afterwards, because a rebalance may cancel the wait above.
+            lock(partition).unread += 1;
         }
+        lock(partition).empty_until = fetched.empty_until;
     }
 }

@@ -14,8 +14,8 @@ use futures::{
 };
 use tokio_util::task::AbortOnDropHandle;
 use weir_core::{
-    Closed, ConnectorError, Disposition, ReadOptions, SourceBacklog, SourceEvent, SourceReader,
-    StoredPosition, lock, records::Field,
+    Closed, ConnectorError, Disposition, PartitionStatus, ReadOptions, SourceBacklog, SourceEvent,
+    SourceReader, StoredPosition, lock, records::Field,
 };
 
 use super::{
@@ -123,6 +123,9 @@ impl SourceReader for GroupReader {
         let Some(messages) = self.inbox.recv(max).await? else {
             return Ok(SourceEvent::End);
         };
+        for run in messages.chunk_by(|a, b| Arc::ptr_eq(&a.assignment, &b.assignment)) {
+            lock(&run[0].assignment.partition).unread -= run.len() as isize;
+        }
         self.unsettled
             .extend(messages.iter().map(|it| UnsettledMessage {
                 assignment: it.assignment.clone(),
@@ -172,6 +175,10 @@ impl SourceReader for GroupReader {
 
     fn backlog(&self) -> Option<Arc<dyn SourceBacklog>> {
         Some(self.member.clone())
+    }
+
+    fn partitions(&self) -> Vec<PartitionStatus> {
+        self.member.partitions.list()
     }
 }
 

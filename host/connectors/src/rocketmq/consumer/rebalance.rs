@@ -68,19 +68,20 @@ impl GroupMember {
                 self.subscription.group
             ))
         })?;
-        let mut own = BTreeSet::new();
+        let mut own = Vec::new();
         for all in topics {
             let share = share(all.len(), members.len(), index);
             for (at, queue) in all.into_iter().enumerate() {
                 if !share.contains(&at) {
                     lock(&self.resets).remove(&queue);
                     lock(&self.progress).revoked.insert(queue.key());
-                } else if queue.is_up() {
-                    own.insert(queue);
+                } else {
+                    own.push(queue);
                 }
             }
         }
-        Ok(own)
+        self.partitions.set_own(&own);
+        Ok(own.into_iter().filter(Queue::is_up).collect())
     }
 
     fn heartbeat(&self) -> Frame {
