@@ -43,6 +43,8 @@ pub struct SourceDescriptor {
     pub unsettled_note: &'static str,
     /// It keeps its place in a [`crate::StoredPosition`], so its server does not remember it.
     pub stores_position: bool,
+    /// Its reader has [`crate::SourceReader::partitions`], even without a changelog.
+    pub lists_partitions: bool,
     /// It can reject and requeue messages. Other sources are only ever asked to acknowledge.
     pub can_reject: bool,
     /// It accepts many senders, so one sender's failed message must not stop the step. The message

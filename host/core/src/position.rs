@@ -6,7 +6,10 @@
 
 use std::{
     any::Any,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use serde::{Serialize, de::DeserializeOwned};
@@ -24,6 +27,8 @@ struct Store {
     checkpoint: Option<Checkpoint>,
     /// The source's identity and position that were committed with the step's state.
     committed: OnceLock<(String, Json)>,
+    /// The step's state has counted messages, in this run or an earlier one.
+    has_counted: AtomicBool,
     /// The source's identity and position. It stays locked during a save, to keep saves in order.
     entry: Mutex<Option<(String, Arc<dyn Entry>)>>,
     changed: Arc<Notify>,
@@ -40,17 +45,23 @@ impl PositionStore {
     /// Makes [`Self::open`] start from a position that was committed with the step's state.
     pub fn resume_from(&self, source: String, position: Json) {
         self.0.committed.set((source, position)).ok();
+        self.note_counted();
+    }
+
+    /// Makes [`Self::start_over`] fail from now on.
+    pub fn note_counted(&self) {
+        self.0.has_counted.store(true, Relaxed);
     }
 
     /// Call this before ignoring the stored position, for the reason `cause`. It fails if the step's
     /// state has counted the messages before that position.
     pub fn start_over(&self, cause: &str) -> Result<(), ConnectorError> {
-        match self.0.committed.get() {
-            Some(_) => Err(ConnectorError::NeedsOperator(format!(
+        match self.0.has_counted.load(Relaxed) {
+            true => Err(ConnectorError::NeedsOperator(format!(
                 "{cause}, so the step's state could count messages twice; to start anew, run \
                  `weir state reset`"
             ))),
-            None => Ok(()),
+            false => Ok(()),
         }
     }
 

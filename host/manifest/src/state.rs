@@ -49,7 +49,7 @@ impl Default for State {
 
 /// Tumbling windows have a `size`, hopping windows also `every`, and sessions only a `gap`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table, such as { size = \"1m\" }")]
 pub struct Window {
     /// A window's length. It holds its start and not its end, and windows are aligned to 1970.
     pub size: Option<Period>,

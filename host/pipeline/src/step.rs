@@ -121,6 +121,7 @@ impl Step {
             errors: manifest.errors.clone(),
             position_unit: descriptor.position_unit,
             is_listener: descriptor.is_listener,
+            is_transactional: descriptor.transactional,
         };
         let transform = TransformStage::new(
             self.graph,

@@ -11,7 +11,7 @@
 //! | `e` | a time, a key | nothing: the key's last row was then, or later |
 //! | `d` | a `[dedupe]` key | when it was first seen |
 //! | `x` | that time, the key | nothing |
-//! | `r` | a ticket | nothing: a dead letter with this ticket has not been counted |
+//! | `r` | a ticket | nothing; see `ticket` |
 //!
 //! The step's own child has the empty name, so that its component may be renamed.
 

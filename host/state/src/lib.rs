@@ -4,7 +4,7 @@
 //! |---|---|
 //! | Committed entries | `store`, in the form that `layout`, `encoding` and `metadata` give |
 //! | Uncommitted entries | `shard` and `live` cache them, and `pending` gathers them for a commit |
-//! | Event time and windows | `operator` turns rows and due entries into a `plan` of events |
+//! | Event time and windows | `operator` and `due` turn rows and due entries into a `plan` of events |
 //!
 //! A plan changes nothing until its result is applied, so a run that fails leaves no trace. The
 //! pipeline decides what is run and when it is committed.
@@ -12,6 +12,7 @@
 pub mod admin;
 mod changelog;
 mod dedupe;
+mod due;
 mod due_queue;
 mod encoding;
 mod entry;
@@ -37,7 +38,7 @@ pub use entry::StateEntry;
 pub use key::{decode_keys, encode_key};
 pub use live::LiveState;
 pub use metadata::{ChildMetadata, EventTime, Metadata, StoredField};
-pub use operator::{DueEntries, Operator, RowTime};
+pub use operator::{Operator, RowTime};
 pub use pending::{PendingChanges, Write};
 pub use plan::{Finished, Lane, Plan, Staged};
 pub use position::{SourcePosition, StorePosition};

@@ -104,10 +104,10 @@ impl Metadata {
     /// Makes stored metadata describe a step that `wanted` describes, or says why the stored entries
     /// do not fit that step.
     pub fn adapt_to(&mut self, wanted: &Self) -> Result<(), String> {
-        let misfit = |cause: String| format!("the stored state does not fit: {cause}; {FIX}");
+        let misfit = |cause: String| format!("{cause}; {FIX}");
         match (&self.dedupe, &wanted.dedupe) {
             (Some(old), Some(new)) if old != new => {
-                return Err(misfit(changed("the key of `[dedupe]`", old, new)));
+                return Err(misfit(changed("the stored key of `[dedupe]`", old, new)));
             }
             (None, new) => self.dedupe.clone_from(new),
             // Without `[dedupe]`, the old keys expire.
@@ -115,12 +115,17 @@ impl Metadata {
         }
         for (name, old) in &mut self.children {
             let child = match name.as_str() {
-                "" => "the step's child".to_owned(),
+                "" => "the child".to_owned(),
                 name => format!("child `{name}`"),
             };
-            let gone = || misfit(format!("{child} no longer has `state`"));
+            let gone = || {
+                misfit(format!(
+                    "{child} has stored state, but no longer has `state`"
+                ))
+            };
             let new = wanted.children.get(name).ok_or_else(gone)?;
-            (old.adapt_to(new)).map_err(|cause| misfit(format!("for {child}, {cause}")))?;
+            (old.adapt_to(new))
+                .map_err(|cause| misfit(format!("{child} does not fit what is stored: {cause}")))?;
         }
         for (name, new) in &wanted.children {
             (self.children.entry(name.clone())).or_insert_with(|| new.clone());
@@ -135,7 +140,10 @@ impl ChildMetadata {
             return Err(changed("the key", &self.key, &new.key));
         }
         if self.windows != new.windows {
-            return Err(format!("it has {}, and not {}", self.windows, new.windows));
+            return Err(format!(
+                "it had {}, and now has {}",
+                self.windows, new.windows
+            ));
         }
         for StoredField { name, kind } in &self.state {
             match new.state.iter().find(|it| it.name == *name) {

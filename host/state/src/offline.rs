@@ -174,12 +174,15 @@ impl<'a> OfflineState<'a> {
             stored.watermark = stored.watermark.max(Some(time));
         }
         let no_rows = Records::empty(self.input);
+        let advanced = self.operator.advance(&mut self.state, &self.time, None);
+        advanced.map_err(host_failure)?;
         loop {
-            let due = self
-                .operator
-                .advance(&mut self.state, &self.time, None, 1000);
+            let due = self.operator.take_due(&mut self.state, &self.time, 1000);
             let due = due.map_err(host_failure)?;
-            let mut parts = vec![&due.entries[..]];
+            if due.is_empty() {
+                return Ok(());
+            }
+            let mut parts = vec![&due[..]];
             while let Some(part) = parts.pop() {
                 match self
                     .operator
@@ -189,9 +192,6 @@ impl<'a> OfflineState<'a> {
                     Some(plan) => self.run_plan(plan, &no_rows, &[]).await?,
                     None => parts.extend(part.chunks(1).rev()),
                 }
-            }
-            if !due.has_more {
-                return Ok(());
             }
         }
     }

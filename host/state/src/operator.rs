@@ -1,9 +1,6 @@
-//! One child's `state`: plans what the child must run for some rows, or as time goes on.
+//! One child's `state`: plans what the child must run for some rows. `due` adds the passing of time.
 
-use std::{
-    collections::{BTreeMap, btree_map::Entry},
-    time::Duration,
-};
+use std::{collections::btree_map::Entry, time::Duration};
 
 use weir_core::{
     KeyedSetup, ShardId, StateDeclaration,
@@ -20,8 +17,8 @@ use crate::{
     plan::Plan,
     schedule::Cause,
     shard::Shard,
-    time::{BatchTime, Clock, Completed, Progress, ShardCompleted, micros},
-    windows::{Due, FixedWindows, SessionWindows, Unwindowed, Windowing, Windows},
+    time::{BatchTime, Clock, Progress, micros},
+    windows::{FixedWindows, SessionWindows, Unwindowed, Windowing, Windows},
 };
 
 /// A row further ahead of the clock fails, so that one wrong time cannot close every window.
@@ -30,8 +27,8 @@ const MAX_AHEAD: Duration = Duration::from_secs(60 * 60);
 /// The start of year 0. A bound keeps the arithmetic on windows from overflowing.
 const MIN_TIME: i64 = -62_167_219_200_000_000;
 
-/// A run with more stored state than this is split.
-const MAX_LOADED_BYTES: usize = 16 << 20;
+/// A run whose entries take more memory than this is split.
+pub(crate) const MAX_LOADED_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Operator {
@@ -42,10 +39,12 @@ pub struct Operator {
     pub state: StateDeclaration,
     /// A row's time is when it was read, so event time goes on without rows.
     pub follows_clock: bool,
-    lateness: i64,
+    /// Another keyed child needs the time of each timer, so those fire one by one.
+    pub feeds_keyed_child: bool,
+    pub(crate) lateness: i64,
     late: Late,
-    idle: Option<Duration>,
-    ttl: Option<i64>,
+    pub(crate) idle: Option<Duration>,
+    pub(crate) ttl: Option<i64>,
 }
 
 /// What an operator needs to know of a row, beside its key.
@@ -56,15 +55,6 @@ pub struct RowTime {
     pub partition: u32,
     /// For the record of another keyed child, that child's progress when it made the record.
     pub upstream: Option<Progress>,
-}
-
-/// The entries that are due as of one batch.
-pub struct DueEntries {
-    pub entries: Vec<Due>,
-    /// As of when the entries have run.
-    pub completed: Completed,
-    /// More are due than were taken.
-    pub has_more: bool,
 }
 
 impl Operator {
@@ -85,6 +75,7 @@ impl Operator {
             windows: Windows::new(config.window),
             state,
             follows_clock: false,
+            feeds_keyed_child: false,
             lateness: micros(config.lateness.0),
             late: config.late,
             idle: config.idle.nonzero(),
@@ -141,63 +132,13 @@ impl Operator {
             } else {
                 plan.late.push(row);
                 if self.late == Late::Fail {
-                    plan.rejected.push((row, late(&cause)));
+                    plan.rejected.push((row, late(&cause, clock.latest)));
                 }
             }
             if may_split && plan.schedule.loaded_bytes > MAX_LOADED_BYTES {
                 return Ok(None);
             }
         }
-        Ok(Some(plan))
-    }
-
-    /// Moves the watermarks, and takes up to about `limit` entries that are due. Each must then be
-    /// planned and applied. `upstream` is given if another keyed child feeds this one.
-    pub fn advance(
-        &self,
-        state: &mut LiveState,
-        time: &BatchTime,
-        upstream: Option<&Completed>,
-        limit: usize,
-    ) -> Result<DueEntries, String> {
-        let (mut entries, mut completed, mut has_more) = (Vec::new(), BTreeMap::new(), false);
-        let share = limit.div_ceil(state.shards.len().max(1));
-        for shard in state.shards.values_mut() {
-            let mut clock = self.clock(shard, time)?;
-            let before = clock.watermark;
-            let upstream = upstream.and_then(|it| it.0.get(&shard.id()));
-            let has_ended = upstream.map_or(time.has_source_ended, |it| it.is_final);
-            self.move_watermark(&mut clock, time, upstream, has_ended);
-            clock.save(time, self.event_time(shard)?);
-            let next = self.take_due(shard, &clock, share, &mut entries)?;
-            // Time that passes while nothing waits for it is not worth a commit.
-            shard.is_changed |= clock.watermark > before && (next.is_some() || has_ended);
-            let behind = next.filter(|&it| it <= clock.watermark);
-            has_more |= behind.is_some();
-            let done = ShardCompleted {
-                watermark: behind.map_or(clock.watermark, |it| it.saturating_sub(1)),
-                is_final: has_ended && behind.is_none(),
-            };
-            completed.insert(shard.id(), done);
-        }
-        let completed = Completed(completed);
-        Ok(DueEntries {
-            entries,
-            completed,
-            has_more,
-        })
-    }
-
-    /// Like [`Self::plan_rows`], for entries from [`Self::advance`].
-    pub fn plan_due(&self, state: &mut LiveState, entries: &[Due]) -> Result<Option<Plan>, String> {
-        let mut plan = Plan::new(self.windowing());
-        for due in entries {
-            (plan.windowing).add_due(&mut plan.schedule, state.shard(due.shard)?, due)?;
-            if entries.len() > 1 && plan.schedule.loaded_bytes > MAX_LOADED_BYTES {
-                return Ok(None);
-            }
-        }
-        plan.schedule.events.sort_by_key(|(event, _)| event.end);
         Ok(Some(plan))
     }
 
@@ -213,7 +154,7 @@ impl Operator {
         self.stored(shard).map(|it| &mut it.time)
     }
 
-    fn clock(&self, shard: &mut Shard, time: &BatchTime) -> Result<Clock, String> {
+    pub(crate) fn clock(&self, shard: &mut Shard, time: &BatchTime) -> Result<Clock, String> {
         let id: ShardId = shard.id();
         Ok(Clock::new(
             self.event_time(shard)?,
@@ -240,67 +181,7 @@ impl Operator {
         }
     }
 
-    fn move_watermark(
-        &self,
-        clock: &mut Clock,
-        time: &BatchTime,
-        upstream: Option<&ShardCompleted>,
-        has_ended: bool,
-    ) {
-        match self.idle {
-            _ if self.follows_clock => clock.observe_everywhere(time.now),
-            Some(idle) => clock.pass_idle_time(time, idle),
-            None => {}
-        }
-        let reached = match upstream {
-            Some(upstream) => upstream.watermark.saturating_sub(self.lateness),
-            None => clock.slowest(),
-        };
-        let last_end = clock
-            .latest
-            .filter(|_| has_ended)
-            .map(|it| self.windows.last_end(it));
-        clock.watermark = clock
-            .watermark
-            .max(reached)
-            .max(last_end.unwrap_or(i64::MIN));
-    }
-
-    /// Adds a shard's due entries to `entries`, and returns when the next one is due.
-    fn take_due(
-        &self,
-        shard: &mut Shard,
-        clock: &Clock,
-        limit: usize,
-        entries: &mut Vec<Due>,
-    ) -> Result<Option<i64>, String> {
-        let main = match self.windows {
-            Windows::Fixed { .. } => TableKind::Windows,
-            _ => TableKind::Timers,
-        };
-        let mut next = None;
-        for (kind, delay) in [(main, 0)]
-            .into_iter()
-            .chain(self.ttl.map(|it| (TableKind::Expiry, it)))
-        {
-            let table = Table::new(kind, &self.name);
-            for key in shard.take_due(&table, clock.watermark.saturating_sub(delay), limit)? {
-                let (time, fields) = table.split(&key);
-                entries.push(Due {
-                    shard: shard.id(),
-                    partition: clock.partition(),
-                    watermark: clock.watermark,
-                    time,
-                    key: fields.into(),
-                });
-            }
-            let first = shard.first_time(&table)?.map(|it| it.saturating_add(delay));
-            next = next.into_iter().chain(first).min();
-        }
-        Ok(next)
-    }
-
-    fn windowing(&self) -> Box<dyn Windowing> {
+    pub(crate) fn windowing(&self) -> Box<dyn Windowing> {
         let (table, index) = (self.windows.table(&self.name), |kind| {
             Table::new(kind, &self.name)
         });
@@ -316,6 +197,7 @@ impl Operator {
                 lateness: self.lateness,
                 ttl: self.ttl,
                 has_timers: self.state.has_timers,
+                fires_singly: self.feeds_keyed_child,
                 keys: Vec::new(),
             }),
         }
@@ -336,11 +218,18 @@ fn check_time(time: Option<i64>, now: i64) -> Result<i64, String> {
     }
 }
 
-fn late(cause: &Cause) -> String {
-    format!(
-        "it is late: its time is {}, and its window had ended when event time reached {}; raise \
-         `lateness`, or set `late = \"skip\"`",
-        Rfc3339(cause.time),
-        Rfc3339(cause.progress.partition)
-    )
+/// `latest` is the time of the latest row so far.
+fn late(cause: &Cause, latest: Option<i64>) -> String {
+    let (time, now) = (Rfc3339(cause.time), cause.progress.partition);
+    match latest.is_some_and(|it| it < now) {
+        true => format!(
+            "it is late: its time is {time}, and its window was closed when the source ended or \
+             was idle; set `late = \"skip\"` to drop such rows"
+        ),
+        false => format!(
+            "it is late: its time is {time}, and its window had ended when event time reached {}; \
+             raise `lateness`, or set `late = \"skip\"`",
+            Rfc3339(now)
+        ),
+    }
 }

@@ -18,6 +18,13 @@ pub struct Write {
     pub(crate) existed: bool,
 }
 
+impl Write {
+    /// About how much memory it takes until it is committed.
+    pub fn bytes(&self) -> usize {
+        CHANGE_OVERHEAD + self.key.len() + self.value.as_ref().map_or(0, |it| it.len())
+    }
+}
+
 #[derive(Default)]
 pub struct PendingChanges {
     /// Each entry's value, and whether it may have existed at the last commit.

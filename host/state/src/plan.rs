@@ -18,8 +18,8 @@ use crate::{
     live::{LiveState, Put},
     operator::Operator,
     schedule::{Cause, Schedule},
-    time::{BatchTime, Clock},
-    windows::Windowing,
+    time::{BatchTime, Clock, Progress},
+    windows::{Due, Windowing},
 };
 
 pub struct Plan {
@@ -107,6 +107,28 @@ impl Plan {
             EventKind::Timer => format!("the timer of {key}"),
             EventKind::Close => format!("the end of a window of {key}"),
         }
+    }
+
+    /// The key of a timer event that has made a record, unless that event is known to be one firing.
+    pub fn inexact_timer(&self, results: &[(Lane, KeyedOutcome)]) -> Option<Due> {
+        let mut events = results.iter().flat_map(|(lane, outcome)| {
+            let origins = outcome
+                .outputs
+                .iter()
+                .flat_map(|it| it.origins.iter().flatten());
+            origins.map(|&it| self.schedule.events[lane.events[it as usize] as usize])
+        });
+        let (event, cause) = events.find(|(event, cause)| {
+            event.kind == EventKind::Timer && cause.progress == Progress::NONE
+        })?;
+        let entry = &self.schedule.entries[self.schedule.slots[event.slot as usize].entry];
+        Some(Due {
+            shard: entry.shard,
+            partition: cause.partition,
+            watermark: event.time,
+            time: event.time,
+            key: entry.key_fields().into(),
+        })
     }
 
     /// Keeps only the timers before the first row, to find out whether those are what fails. Returns

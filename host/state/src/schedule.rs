@@ -7,12 +7,15 @@ use weir_core::{Bytes, EventKind, KeyedEvent, ShardId};
 
 use crate::{layout::Table, shard::Shard, time::Progress};
 
+/// About what an entry costs with its slot and an event, beside its key and value.
+const ENTRY_OVERHEAD: usize = 300;
+
 #[derive(Default)]
 pub(crate) struct Schedule {
     pub entries: Vec<LoadedEntry>,
     pub slots: Vec<Slot>,
     pub events: Vec<(KeyedEvent, Cause)>,
-    /// The size of the entries' values.
+    /// About how much memory the entries take.
     pub loaded_bytes: usize,
     index: BTreeMap<ShardId, HashMap<Bytes, usize>>,
     scratch: Vec<u8>,
@@ -67,7 +70,7 @@ impl Schedule {
         }
         let key = Bytes::new(&self.scratch);
         let value = shard.get(&key)?;
-        self.loaded_bytes += value.as_ref().map_or(0, |it| it.len());
+        self.loaded_bytes += ENTRY_OVERHEAD + key.len() + value.as_ref().map_or(0, |it| it.len());
         index.insert(key.clone(), self.entries.len());
         self.entries.push(LoadedEntry {
             shard: shard.id(),

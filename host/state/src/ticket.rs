@@ -3,6 +3,9 @@
 //! The dead letter of a failed message carries a ticket, which is committed with the message's batch.
 //! A redrive counts a letter only if its ticket is stored, and deletes the ticket in the same commit.
 //! So it skips a letter that it has counted, and one whose batch was run again after a kill.
+//!
+//! A volatile source gives no message again, so its letters count even if their batch was never
+//! committed. Their tickets are stored only once they are redeemed.
 
 use std::{fmt, str::FromStr};
 
@@ -13,12 +16,15 @@ use crate::{
     shard::Shard,
 };
 
+const VOLATILE: &str = "volatile";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ticket {
     pub shard: ShardId,
     /// Tells the shard from that of another `--state` or changelog.
     issuer: u64,
     number: u64,
+    is_volatile: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,26 +48,31 @@ impl Ticket {
         Ok(issuer)
     }
 
-    pub fn issue(shard: &mut Shard) -> Result<Self, String> {
+    pub fn issue(shard: &mut Shard, is_volatile: bool) -> Result<Self, String> {
         let ticket = Self {
             shard: shard.id(),
             issuer: Self::issuer(shard)?,
             number: fastrand::u64(..),
+            is_volatile,
         };
-        shard.put(ticket.key(), Some(Bytes::default()));
+        if !is_volatile {
+            shard.put(ticket.key(), Some(Bytes::default()));
+        }
         Ok(ticket)
     }
 
     pub fn status(self, shard: &mut Shard) -> Result<TicketStatus, String> {
-        Ok(match shard.get(&self.key())? {
-            Some(_) => TicketStatus::Open,
-            None if Self::issuer(shard)? == self.issuer => TicketStatus::Void,
-            None => TicketStatus::Foreign,
-        })
+        Ok(
+            match shard.get(&self.key())?.is_some() != self.is_volatile {
+                _ if Self::issuer(shard)? != self.issuer => TicketStatus::Foreign,
+                true => TicketStatus::Open,
+                false => TicketStatus::Void,
+            },
+        )
     }
 
     pub fn redeem(self, shard: &mut Shard) {
-        shard.put(self.key(), None);
+        shard.put(self.key(), self.is_volatile.then(Bytes::default));
     }
 
     fn key(self) -> Bytes {
@@ -75,11 +86,17 @@ fn table() -> Table {
 
 impl fmt::Display for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}-{:016x}-{:016x}",
-            self.shard, self.issuer, self.number
-        )
+        let Self {
+            shard,
+            issuer,
+            number,
+            ..
+        } = self;
+        write!(f, "{shard}-{issuer:016x}-{number:016x}")?;
+        match self.is_volatile {
+            true => write!(f, "-{VOLATILE}"),
+            false => Ok(()),
+        }
     }
 }
 
@@ -87,12 +104,13 @@ impl FromStr for Ticket {
     type Err = std::num::ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut parts = text.splitn(3, '-');
+        let mut parts = text.splitn(4, '-');
         let mut next = || parts.next().unwrap_or_default();
         Ok(Self {
             shard: next().parse()?,
             issuer: u64::from_str_radix(next(), 16)?,
             number: u64::from_str_radix(next(), 16)?,
+            is_volatile: next() == VOLATILE,
         })
     }
 }

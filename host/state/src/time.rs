@@ -153,9 +153,17 @@ impl Clock {
 #[derive(Clone, Debug, Default)]
 pub struct Completed(pub(crate) BTreeMap<ShardId, ShardCompleted>);
 
+impl Completed {
+    /// Whether more entries are due.
+    pub fn has_more(&self) -> bool {
+        self.0.values().any(|it| it.has_more)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ShardCompleted {
     pub watermark: i64,
+    pub has_more: bool,
     /// The source has ended, and nothing more is due.
     pub is_final: bool,
 }

@@ -6,9 +6,11 @@ use weir_tests::{
     host::{ADMIN_TOKEN, Host},
     send_request,
     servers::rabbitmq::Rabbit,
+    systems::{IN, System, Topics, step},
 };
 
 use super::{broker_keys, file_manifest, metric, queue_manifest, two_tenants};
+use crate::bodies;
 
 const STEP: &str = "/v1/tenants/acme/steps/step";
 const DEDUPE: &str = "[dedupe]\nkey = 'message'\nwithin = '1h'";
@@ -63,7 +65,7 @@ fn a_running_steps_state_is_shown_and_is_changed_only_once_the_step_is_paused() 
         host.command(refused).exits(1).says("pause it first");
     }
     let deploy = || host.command("deploy relay.toml --tenant acme");
-    deploy().exits(2).says("it has windows of 1m, and not");
+    deploy().exits(2).says("it had windows of 1m, and now has");
     assert_eq!(host.step("acme/relay")["state"], "running");
 
     host.command("pause relay").exits(0);
@@ -146,4 +148,25 @@ fn state_counts_against_the_tenants_disk() {
     eventually("there is room again", || {
         host.tenant("acme")["state"] == "up"
     });
+}
+
+#[test]
+fn a_tenants_changelog_is_read_while_its_step_runs_and_reset_once_that_is_paused() {
+    let topics = Topics::new(1);
+    topics.put(IN, &bodies(0..3));
+    let brokers = Vec::from_iter(topics.kafka.brokers.split(','));
+    let project = two_tenants(&format!("connect = {brokers:?}"));
+    let host = Host::start(project.with("acme/relay.toml", step(&topics, DEDUPE)));
+    eventually("all are committed", || topics.committed() == [3]);
+    assert_eq!(
+        host.command("state list relay")
+            .exits(0)
+            .stdout
+            .lines()
+            .count(),
+        3
+    );
+    host.command("pause relay").exits(0);
+    host.command("state reset relay").shows("deleted 3 keys");
+    host.command("state list relay").exits(0).prints("");
 }

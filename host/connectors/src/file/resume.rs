@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 use weir_core::{
-    Closed, ConnectorError, Disposition, Messages, ReadOptions, SourceEvent, SourceReader,
-    StoredPosition, blocking, lock, records::Field,
+    Closed, ConnectorError, Disposition, Messages, PositionStore, ReadOptions, SourceEvent,
+    SourceReader, StoredPosition, blocking, lock, records::Field,
 };
 use weir_formats::framing::{ByteSource, CHUNK_BYTES, Chunk, InputEnd, unreadable};
 
@@ -101,6 +101,7 @@ impl ResumableFile {
         Ok(ResumedReader {
             reader,
             position,
+            positions: options.positions.clone(),
             bytes_read,
             resume_point,
             unsettled: VecDeque::new(),
@@ -184,6 +185,7 @@ impl ByteSource for Prefix {
 pub(super) struct ResumedReader {
     reader: ThreadReader,
     position: StoredPosition<FilePosition>,
+    positions: PositionStore,
     bytes_read: Arc<Mutex<BytesRead>>,
     resume_point: ResumePoint,
     /// Line numbers.
@@ -200,9 +202,9 @@ impl SourceReader for ResumedReader {
                 && let Some(now) = message_at(&messages, line)
                 && (&now.records, &now.defects) != (&then.records, &then.defects)
             {
-                tracing::warn!(
-                    "line {line} was cut short when an earlier run read it, and is now delivered whole"
-                );
+                let cause = format!("line {line} was cut short when an earlier run read it");
+                self.positions.start_over(&cause)?;
+                tracing::warn!("{cause}, and is now delivered whole");
                 skipped -= 1;
             }
             if skipped > 0 {

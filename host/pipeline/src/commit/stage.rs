@@ -200,7 +200,7 @@ impl CommitStage {
             for (changes, is_live) in changes {
                 // The messages of a lost connection come again, unless the source is volatile.
                 if is_live || state.plan.is_volatile {
-                    state.settled(changes, !runs.is_empty());
+                    state.settled(changes);
                 }
             }
         }

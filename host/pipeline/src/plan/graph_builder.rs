@@ -150,6 +150,12 @@ impl GraphBuilder<'_> {
                     no_rows: Records::empty(input),
                 })
             });
+        let upstream = keyed
+            .as_ref()
+            .and_then(|it| self.graph.nodes[it.upstream?].keyed.as_mut());
+        if let Some(upstream) = upstream.and_then(Arc::get_mut) {
+            upstream.operator.feeds_keyed_child = true;
+        }
         self.graph.nodes.push(Node {
             name,
             child,

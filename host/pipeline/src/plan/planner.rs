@@ -127,6 +127,7 @@ pub(super) async fn plan(
             dedupe,
             targets: builder.targets,
             has_dead_letters: dead_letter.is_some(),
+            is_volatile: descriptor.volatile,
             letter_column: dead_letter.as_ref().and_then(|it| it.1.letter_column()),
             max_lanes: limits.concurrency,
         }));

@@ -138,7 +138,8 @@ impl Delivery {
                 let name = policy.name(&self.messages, row);
                 let reason = &self.failures.0[&row].reason;
                 let cause = format!("{name}: {reason}; {fix} to go on past such messages");
-                return Ok(self.fail_at(row, cause));
+                let is_undone = policy.is_transactional && self.state.take().is_some();
+                return Ok(self.fail_at(if is_undone { 0 } else { row }, cause));
             }
         };
         self.log(verb, &failed, policy);

@@ -12,6 +12,8 @@ pub(crate) struct ErrorPolicy {
     pub errors: Errors,
     pub position_unit: &'static str,
     pub is_listener: bool,
+    /// The source takes back the whole of a batch that is only partly settled.
+    pub is_transactional: bool,
 }
 
 impl ErrorPolicy {

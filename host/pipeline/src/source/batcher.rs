@@ -28,6 +28,15 @@ impl Batcher {
         self.count
     }
 
+    pub fn size(&self) -> usize {
+        self.limits.size
+    }
+
+    /// No batch may be open.
+    pub fn limit_size(&mut self, size: usize) {
+        self.limits.size = size;
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

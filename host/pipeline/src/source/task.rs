@@ -318,7 +318,6 @@ impl<'a> SourceTask<'a> {
                 self.commit.committed(reader).await?;
                 self.check_message_limit();
             }
-            StateEvent::ShardOpened => {}
         }
         Ok(())
     }
@@ -350,14 +349,24 @@ impl<'a> SourceTask<'a> {
         if self.batches.is_none() || !self.has_run() || is_full || waits_for_state {
             return 0;
         }
-        let room = (self.window.size().saturating_sub(messages)).min(self.remaining());
+        let window = (self.window.size()).min(
+            self.max_batch_size()
+                .saturating_mul(self.limits.held_batches()),
+        );
+        let room = window.saturating_sub(messages).min(self.remaining());
         match (self.descriptor.transactional, self.batcher.count()) {
             (false, _) => room,
             (true, 0) if self.commit.tracker().batches() >= self.limits.held_batches() => 0,
             // Each transaction that waits for a commit of the state keeps its connection too.
             (true, 0) if self.commit.awaiting_commit() > 0 => 0,
-            (true, batched) => room.min(self.limits.size - batched),
+            (true, 0) => room.min(self.limits.size).min(self.max_batch_size()),
+            (true, batched) => room.min(self.batcher.size() - batched),
         }
+    }
+
+    /// The limit that a step's state sets, whatever `batch.size` is.
+    fn max_batch_size(&self) -> usize {
+        (self.commit.state.as_ref()).map_or(usize::MAX, |it| it.max_batch_size())
     }
 
     /// The part of `room` that `batch.rate` allows now, or else when it next allows a message.
@@ -428,6 +437,8 @@ impl<'a> SourceTask<'a> {
         self.taken += count;
         if self.batcher.count() == 0 {
             self.opened = now;
+            self.batcher
+                .limit_size(self.limits.size.min(self.max_batch_size()));
         }
         for batch in self.batcher.push(messages) {
             self.dispatch(batch);

@@ -73,8 +73,11 @@ impl Committer {
         }
     }
 
-    pub fn add(&mut self, changes: StateChanges, has_messages: bool) {
-        self.is_dirty |= has_messages || !changes.writes.is_empty();
+    pub fn add(&mut self, changes: StateChanges) {
+        if changes.messages > 0 {
+            self.positions.note_counted();
+        }
+        self.is_dirty |= changes.messages > 0 || !changes.writes.is_empty();
         self.settled = changes.batch;
         self.pending.add(changes.writes);
         if self.is_clean() {

@@ -21,6 +21,10 @@ use super::{
 };
 use crate::{stats::Stats, timeouts::until};
 
+/// Batches get smaller if their changes would take more memory than this.
+const MAX_BATCH_CHANGE_BYTES: usize = 8 << 20;
+const MIN_CHANGE_BYTES: usize = 128;
+
 pub(crate) struct StateDriver {
     pub plan: StatePlan,
     store: Arc<dyn Store>,
@@ -41,6 +45,8 @@ pub(crate) struct StateDriver {
     cancellations: BTreeMap<ShardId, CancellationToken>,
     releasing: Option<Vec<ShardId>>,
     next_tick: Instant,
+    /// How much memory the changes of a message have lately taken.
+    bytes_per_message: usize,
     has_source_ended: bool,
     has_closed_windows: bool,
     /// The wall clock at some instant. Counting from it keeps the time from going back.
@@ -56,7 +62,6 @@ pub(crate) enum StateEvent {
     /// A commit has begun, with every batch that is settled.
     CommitStarted,
     Committed,
-    ShardOpened,
 }
 
 impl StateDriver {
@@ -89,7 +94,13 @@ impl StateDriver {
         } else {
             PositionStore::default()
         };
+        let windows = plan
+            .metadata
+            .children
+            .values()
+            .map(|it| it.windows.per_row());
         Ok(Self {
+            bytes_per_message: windows.max().unwrap_or(1) * MIN_CHANGE_BYTES,
             committer: Committer::new(&plan, store.clone(), positions),
             plan,
             store,
@@ -121,7 +132,7 @@ impl StateDriver {
             (None, Some(changelog)) => (Some(changelog), Vec::new()),
             (None, None) => (None, vec![0]),
         };
-        self.partitions = Partitions::new(shards.is_empty());
+        self.partitions = Partitions::new(self.plan.lists_partitions || shards.is_empty());
         self.committer.changelog = changelog;
         self.assigned(&shards);
         Ok(())
@@ -183,6 +194,10 @@ impl StateDriver {
         self.has_closed_windows
     }
 
+    pub fn max_batch_size(&self) -> usize {
+        (MAX_BATCH_CHANGE_BYTES / self.bytes_per_message).max(1)
+    }
+
     pub fn may_read(&self) -> bool {
         // A reader with a changelog holds back the messages of a shard by itself.
         let reader_waits = self.committer.changelog.is_some() && !self.plan.is_redrive;
@@ -230,12 +245,19 @@ impl StateDriver {
     }
 
     /// Takes the changes of a batch that is delivered, as are all before it.
-    pub fn settled(&mut self, changes: StateChanges, has_messages: bool) {
+    pub fn settled(&mut self, changes: StateChanges) {
+        if let Some(each) = changes.bytes.checked_div(changes.messages) {
+            // One batch is no measure, since the ends of windows count in it too.
+            self.bytes_per_message = each
+                .midpoint(self.bytes_per_message)
+                .min(2 * self.bytes_per_message)
+                .max(MIN_CHANGE_BYTES);
+        }
         if changes.has_more {
             self.next_tick = Instant::now();
         }
         self.has_closed_windows |= changes.has_source_ended && !changes.has_more;
-        self.committer.add(changes, has_messages);
+        self.committer.add(changes);
     }
 
     /// Waits for the next thing to do. `may_tick` says that no message is in flight. Cancel-safe.
@@ -253,7 +275,7 @@ impl StateDriver {
                 let (id, shard) = joined.map_err(|panic| ConnectorError::Permanent(panic.to_string()))?;
                 let is_cancelled = self.cancellations.remove(&id).is_some_and(|it| it.is_cancelled());
                 shard?.filter(|_| !is_cancelled).into_iter().for_each(|it| self.add_shard(it));
-                Ok(StateEvent::ShardOpened)
+                Ok(StateEvent::Observe)
             }
             () = reached(commit) => {
                 self.committer.start(false);

@@ -24,6 +24,7 @@ pub struct StatePlan {
     /// The source has no position to commit with the state, so messages are acknowledged after it.
     pub acknowledges_after_commit: bool,
     pub(crate) is_volatile: bool,
+    pub(crate) lists_partitions: bool,
     pub(crate) is_redrive: bool,
     pub(crate) tick: Duration,
 }
@@ -67,6 +68,7 @@ impl StatePlan {
             has_position: source.stores_position && !has_changelog && !is_redrive,
             acknowledges_after_commit: is_redrive || (remembers_place && !has_changelog),
             is_volatile: source.volatile,
+            lists_partitions: source.lists_partitions && !is_redrive,
             is_redrive,
             tick: idle.min().map_or(TICK, |it| (it / 4).clamp(MIN_TICK, TICK)),
         })

@@ -43,7 +43,10 @@ impl Turn {
 pub(crate) struct StateChanges {
     /// [`Turn::number`].
     pub batch: u64,
+    pub messages: usize,
     pub writes: Vec<Write>,
+    /// About how much memory `writes` take.
+    pub bytes: usize,
     /// More windows, timers or keys are due than the batch could take.
     pub has_more: bool,
     /// The batch knew that the source had ended.

@@ -88,8 +88,12 @@ impl TransformStage {
             let is_plain = |it: &GraphOutput| it.stop.is_none() && it.failures.0.is_empty();
             let permit = (!output.as_ref().is_ok_and(is_plain)).then_some(permit);
             let leaves = output.iter().flat_map(|it| &it.leaves);
+            let changes = output
+                .iter()
+                .flat_map(|it| &it.state)
+                .map(|it| it.changes.bytes);
             let batch = Transformed {
-                output_bytes: leaves.map(|leaf| leaf.records.bytes()).sum(),
+                output_bytes: leaves.map(|leaf| leaf.records.bytes()).chain(changes).sum(),
                 messages,
                 receipt,
                 graph,

@@ -12,6 +12,7 @@ pub(crate) struct Stateful {
     pub targets: Vec<Option<RecordTarget>>,
     /// Failed messages become dead letters, which need tickets.
     pub has_dead_letters: bool,
+    pub is_volatile: bool,
     /// In a redrive: the source's column with each message's dead letter.
     pub letter_column: Option<usize>,
     pub max_lanes: usize,

@@ -185,7 +185,7 @@ fn a_wrong_export_is_refused_with_its_line_and_changes_nothing() {
 fn add_ticket(store: Arc<dyn Store>) -> Ticket {
     let mut shard = Shard::open(store.clone(), 0, &shape().metadata).unwrap();
     let (ticket, mut pending) = (
-        Ticket::issue(&mut shard).unwrap(),
+        Ticket::issue(&mut shard, false).unwrap(),
         PendingChanges::default(),
     );
     pending.add(shard.finish());

@@ -57,6 +57,16 @@ impl Windows {
         }
     }
 
+    /// The most windows that one row is in.
+    pub fn per_row(self) -> usize {
+        match self {
+            Self::Fixed { size, every } => {
+                size.unsigned_abs().div_ceil(every.unsigned_abs()) as usize
+            }
+            _ => 1,
+        }
+    }
+
     /// The table with the state of `child`.
     pub fn table(self, child: &str) -> Table {
         let kind = match self {

@@ -54,6 +54,7 @@ pub(crate) struct Unwindowed {
     pub lateness: i64,
     pub ttl: Option<i64>,
     pub has_timers: bool,
+    pub fires_singly: bool,
     /// One for each entry of the schedule.
     pub keys: Vec<KeyState>,
 }
@@ -94,26 +95,36 @@ impl Unwindowed {
         Ok(entry)
     }
 
-    /// Fires the key's timers up to `watermark`, and drops its state if that has expired by then.
-    fn advance(&mut self, schedule: &mut Schedule, entry: usize, partition: u32, watermark: i64) {
+    /// Fires the key's timers up to `watermark`, and drops its state if that has expired by then. With
+    /// `singly`, it stops after one timer.
+    fn advance(
+        &mut self,
+        schedule: &mut Schedule,
+        entry: usize,
+        (partition, watermark): (u32, i64),
+        singly: bool,
+    ) {
         let key = &mut self.keys[entry];
         let expiry = key
             .touched
             .zip(self.ttl)
             .map(|(at, ttl)| at.saturating_add(ttl));
         let expiry = expiry.filter(|&it| it <= watermark);
-        let time = expiry.unwrap_or(watermark);
-        let timer = schedule.slots[key.slot as usize].timer;
-        if self.has_timers && (key.has_run || timer.is_some_and(|it| it <= time)) {
+        let until = expiry.unwrap_or(watermark);
+        let due = schedule.slots[key.slot as usize]
+            .timer
+            .filter(|&it| it <= until);
+        let single = due.filter(|_| singly);
+        if self.has_timers && (key.has_run || due.is_some()) {
             let cause = Cause {
                 row: None,
                 partition,
-                time,
-                progress: Progress::NONE,
+                time: single.unwrap_or(until),
+                progress: single.map_or(Progress::NONE, |it| Progress::at(it.saturating_sub(1))),
             };
             schedule.add_event(EventKind::Timer, key.slot, 0, (0, 0), cause);
         }
-        if expiry.is_some() {
+        if expiry.is_some() && single.is_none() {
             key.slot = schedule.add_slot(entry, None, None);
             (key.has_run, key.touched) = (false, None);
         }
@@ -129,7 +140,12 @@ impl Windowing for Unwindowed {
         cause: Cause,
     ) -> Result<bool, String> {
         let entry = self.load(schedule, shard, key)?;
-        self.advance(schedule, entry, cause.partition, cause.progress.watermark);
+        self.advance(
+            schedule,
+            entry,
+            (cause.partition, cause.progress.watermark),
+            false,
+        );
         let key = &mut self.keys[entry];
         let now = (cause.time).max(cause.progress.partition.saturating_add(self.lateness));
         (key.has_run, key.touched) = (true, key.touched.max(Some(now)));
@@ -145,7 +161,12 @@ impl Windowing for Unwindowed {
     ) -> Result<(), String> {
         let entry = self.load(schedule, shard, &due.key)?;
         if !std::mem::replace(&mut self.keys[entry].is_due, true) {
-            self.advance(schedule, entry, due.partition, due.watermark);
+            self.advance(
+                schedule,
+                entry,
+                (due.partition, due.watermark),
+                self.fires_singly,
+            );
         }
         Ok(())
     }
@@ -157,13 +178,15 @@ impl Windowing for Unwindowed {
         let timer_at = place_in_index(slot.timer, key.timer_indexed_at, key.is_due);
         let touched_at = place_in_index(touched, key.touched_indexed_at, key.is_due);
         let owner = (loaded.shard, loaded.key_fields());
-        move_in_index(&self.timers, owner, [key.timer_indexed_at, timer_at], puts);
-        move_in_index(
-            &self.expiry,
-            owner,
-            [key.touched_indexed_at, touched_at],
-            puts,
-        );
+        for (index, old, new) in [
+            (&self.timers, key.timer_indexed_at, timer_at),
+            (&self.expiry, key.touched_indexed_at, touched_at),
+        ] {
+            // A key that was taken as due is listed anew, even for the same time.
+            let kept = old.filter(|_| !key.is_due);
+            move_in_index(index, owner, [old, kept], puts);
+            move_in_index(index, owner, [kept, new], puts);
+        }
         let stored = StoredKey {
             timer: slot.timer,
             timer_indexed_at: timer_at,

@@ -56,6 +56,8 @@ pub(super) enum Halt {
     },
     /// It has too much state for one call.
     TooLarge,
+    /// A row has overtaken a timer, which must fire by itself first.
+    Overdue { node: usize, due: Due },
 }
 
 impl From<String> for Halt {
@@ -311,8 +313,8 @@ impl BatchRun<'_> {
         Ok(plan)
     }
 
-    /// The message's own time, or else when it was read. A record without a message has the time of
-    /// its timer, or the last moment of its window.
+    /// The message's own time, or else when it was read. A record without a message has the last
+    /// moment before its timer, or the last of its window.
     fn default_time(&self, keyed: &KeyedNode, row: Option<u32>, cause: Option<Cause>) -> i64 {
         match (row, cause) {
             (None, Some(cause)) => cause.time.saturating_sub(1),

@@ -90,6 +90,14 @@ impl BatchRun<'_> {
                 });
             }
         };
+        if let Some(due) = keyed
+            .operator
+            .feeds_keyed_child
+            .then(|| plan.inexact_timer(&results))
+            .flatten()
+        {
+            return Err(Halt::Overdue { node: index, due });
+        }
         let events = plan.event_count();
         let finished = plan.finish(&keyed.operator, node.child.outputs().len(), results);
         let mut finished = finished.map_err(|what| Halt::Crashed {

@@ -35,20 +35,17 @@ impl BatchRun<'_> {
         for (index, node) in self.graph.nodes.iter().enumerate() {
             let Some(keyed) = &node.keyed else { continue };
             let upstream = keyed.upstream.map(|it| &completed[it]);
-            let due = (keyed.operator).advance(
-                self.state,
-                self.time,
-                upstream,
-                limit(self.events[index]),
-            )?;
-            self.run_entries(index, keyed, &due.entries).await?;
-            completed[index] = due.completed;
-            has_more |= due.has_more;
+            let operator = &keyed.operator;
+            operator.advance(self.state, self.time, upstream)?;
+            let due = operator.take_due(self.state, self.time, limit(self.events[index]))?;
+            self.run_entries(index, keyed, &due).await?;
+            completed[index] = operator.completed(self.state, self.time, upstream)?;
+            has_more |= completed[index].has_more();
         }
         Ok(has_more)
     }
 
-    async fn run_entries(
+    pub async fn run_entries(
         &mut self,
         index: usize,
         keyed: &KeyedNode,
@@ -77,7 +74,9 @@ impl BatchRun<'_> {
                         return Err(stuck(&what));
                     }
                 }
-                Err(Halt::Crashed { .. } | Halt::TooLarge) => size = part.len() / 2,
+                Err(Halt::Crashed { .. } | Halt::TooLarge | Halt::Overdue { .. }) => {
+                    size = part.len() / 2
+                }
             }
         }
         Ok(())

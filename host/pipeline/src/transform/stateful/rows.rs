@@ -14,6 +14,9 @@ use crate::{
     transform::{invoke::MAX_ROWS_WITHOUT_SUCCESS, retry::MAX_BACKOFF},
 };
 
+/// The records of these firings all wait in memory until their batch ends.
+const MAX_TIMERS_PER_ROW: usize = 100_000;
+
 /// What to do after an attempt.
 enum Next {
     /// Every message of the span has its outcome.
@@ -27,6 +30,8 @@ enum Next {
 pub(super) struct Tries {
     pub refusals: usize,
     pub crashes: usize,
+    /// How often a timer has fired ahead of the message.
+    timers: usize,
 }
 
 impl BatchRun<'_> {
@@ -161,7 +166,20 @@ impl BatchRun<'_> {
         let half = Next::Resize(span.len() / 2);
         match halt {
             Halt::Fatal(cause) => Err(cause),
-            Halt::TooLarge => Ok(half),
+            Halt::Overdue { node, due } if span.len() == 1 => {
+                tries.timers += 1;
+                if tries.timers > MAX_TIMERS_PER_ROW {
+                    let name = &self.graph.nodes[node].name;
+                    return Err(stuck(&format!(
+                        "a timer of child `{name}` has fired {MAX_TIMERS_PER_ROW} times between two rows"
+                    )));
+                }
+                if let Some(keyed) = &self.graph.nodes[node].keyed {
+                    self.run_entries(node, keyed, &[due]).await?;
+                }
+                Ok(half)
+            }
+            Halt::TooLarge | Halt::Overdue { .. } => Ok(half),
             Halt::Refused {
                 message: Some(message),
                 ..

@@ -4,7 +4,7 @@ use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use weir_core::{CallKind, Emitted, Messages};
 use weir_formats::Decoded;
-use weir_state::{BatchTime, LiveState, Ticket};
+use weir_state::{BatchTime, LiveState, Ticket, Write};
 
 use super::redrive;
 use crate::{
@@ -87,6 +87,7 @@ pub(crate) async fn process(
     };
     run.publish_stats();
     let covered = run.limit();
+    let writes = run.state.finish();
     let output = GraphOutput {
         leaves: run.leaves.into_iter().map(Emitted::concat).collect(),
         failures: run.failures,
@@ -96,7 +97,9 @@ pub(crate) async fn process(
             is_counted: run.is_counted,
             changes: StateChanges {
                 batch: turn.number,
-                writes: state.finish(),
+                messages: count,
+                bytes: writes.iter().map(Write::bytes).sum(),
+                writes,
                 has_more,
                 has_source_ended: turn.time.has_source_ended,
             },
@@ -146,7 +149,10 @@ impl BatchRun<'_> {
             .filter(|_| self.config.has_dead_letters)
         {
             let shard = self.time.partitions[self.partitions[message] as usize].shard;
-            failure.ticket = Some(Ticket::issue(self.state.shard(shard)?)?);
+            failure.ticket = Some(Ticket::issue(
+                self.state.shard(shard)?,
+                self.config.is_volatile,
+            )?);
         }
         Ok(())
     }

@@ -156,7 +156,7 @@ async fn a_new_state_field_gets_its_default_and_any_other_change_is_refused() {
     for (changed, cause) in [
         (
             sections.replace("100s", "50s"),
-            "windows of 1m 40s, and not windows of 50s",
+            "windows of 1m 40s, and now has windows of 50s",
         ),
         (
             sections.replace("'key'", "'user'"),

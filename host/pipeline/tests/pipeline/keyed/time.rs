@@ -183,3 +183,31 @@ async fn a_duplicate_passes_once_its_key_has_expired() {
         (1, (0, 0))
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_further_child_counts_each_timer_at_its_own_time_with_any_batch_size() {
+    // Each row's timer fires after 15 seconds, and the first of each key again after 30.
+    let rows = [
+        event(1, "a", 0),
+        event(2, "b", 100),
+        event(3, "a", 200),
+        event(4, "c", 1000),
+    ];
+    for size in [1, 2, 100] {
+        let world = World::new(File, vec![rows.to_vec()]);
+        let sections = format!(
+            "[child.state]\nkey = 'key'\ntime = 'at'\n\
+             [[downstream]]\ntype = 'child'\ncomponent = 'next'\n\
+             [downstream.state]\ntime = 'at'\nwindow = {{ size = '100s' }}\n\
+             {OUT}from = 'next.out'\n[batch]\nsize = {size}"
+        );
+        Machine::new(&world, 0).ends(&sections).await;
+        let expected = [
+            "close||0|100|3|4",
+            "close||100|200|3|4",
+            "close||200|300|3|10",
+            "close||1000|1100|1|1",
+        ];
+        assert_eq!(lines(world.delivered("out")), expected, "{size}");
+    }
+}
