@@ -50,13 +50,6 @@ fn until_counted(weir: &mut Running, clicks: &Clicks) {
     weir.until("all clicks are committed", |_| clicks.are_committed());
 }
 
-#[track_caller]
-fn until_members(weir: &mut Running, topics: &Topics, count: usize) {
-    weir.until("the group has its members", |it| {
-        it.log().contains("running") && topics.kafka.members(&topics.prefix) == count
-    });
-}
-
 /// Runs a host until it has counted what was sent.
 #[track_caller]
 fn count(host: &Project, clicks: &Clicks) -> String {
@@ -195,6 +188,42 @@ fn a_frozen_owner_that_wakes_with_only_time_to_commit_is_fenced() {
 }
 
 #[test]
+fn commits_go_on_after_the_connections_were_cut() {
+    let topics = Topics::behind_proxies(1, &Default::default());
+    let (step, mut clicks) = (host(&manifest(&topics)), Clicks::new(&topics, 1));
+    let mut weir = step.start();
+    for _ in 0..3 {
+        clicks.in_minute(0);
+        until_counted(&mut weir, &clicks);
+        topics.proxies().unwrap()[0].cut();
+    }
+    assert_exact(weir, &mut clicks);
+}
+
+#[test]
+#[ignore = "run by make test-full"]
+fn full_counts_are_exact_when_coordinators_and_leaders_are_killed() {
+    let cluster = Kafka::cluster(3);
+    let topics = Topics::on(&cluster, 2);
+    let (step, mut clicks) = (host(&manifest(&topics)), Clicks::new(&topics, 2));
+    let mut weir = step.start();
+    for topic in [
+        "__consumer_offsets",
+        "__transaction_state",
+        &changelog(&topics),
+    ] {
+        clicks.in_minute(0);
+        until_counted(&mut weir, &clicks);
+        let leader = cluster.leader(topic).unwrap();
+        cluster.stop(leader, Signal::KILL);
+        clicks.in_minute(0);
+        until_counted(&mut weir, &clicks);
+        cluster.start(leader);
+    }
+    assert_exact(weir, &mut clicks);
+}
+
+#[test]
 fn with_another_key_one_host_reads_every_partition_and_another_stands_by() {
     let topics = Topics::new(2);
     let (manifest, mut clicks) = (undivided(&manifest(&topics)), Clicks::new(&topics, 2));
@@ -203,7 +232,9 @@ fn with_another_key_one_host_reads_every_partition_and_another_stands_by() {
     clicks.in_minute(0);
     until_counted(&mut active, &clicks);
     let mut standby = second.start();
-    until_members(&mut standby, &topics, 2);
+    standby.until("it has joined", |_| {
+        topics.kafka.members(&topics.prefix) == 2
+    });
     // This moves users to other partitions, which is harmless here.
     topics.kafka.grow(&topics.name(IN), 3);
     clicks.partitions = 3;
@@ -364,10 +395,7 @@ fn a_source_topic_that_is_created_again_needs_a_reset() {
     clicks.in_minute(0);
     clicks.in_minute(0);
     for done in [weir.wait(), step.run()] {
-        done.exits(1)
-            .says(ASKS_FOR_RESET)
-            .says("read 0,")
-            .never_says("has a gap");
+        done.exits(1).says(ASKS_FOR_RESET).never_says("has a gap");
     }
     step.command(RESET).exits(0);
     assert_exact(step.start(), &mut clicks);

@@ -58,6 +58,7 @@ pub(crate) struct ClientErrors {
 struct ErrorState {
     last: Option<ConnectorError>,
     has_connected: bool,
+    is_silent: bool,
     last_warning: Option<Instant>,
     /// Set once the cluster has named a broker outside the tenant's allow-list.
     forbidden_broker: Option<ConnectorError>,
@@ -114,11 +115,17 @@ impl ClientErrors {
     pub fn warn(&self, cause: &str) {
         let mut state = lock(&self.state);
         if state.has_connected
+            && !state.is_silent
             && (state.last_warning).is_none_or(|at| at.elapsed() > WARNING_INTERVAL)
         {
             state.last_warning = Some(Instant::now());
             (self.span).in_scope(|| tracing::warn!("{}: {cause}; trying again", self.role));
         }
+    }
+
+    /// Stops the warnings, where another client of the same connection gives the same ones.
+    pub fn silence(&self) {
+        lock(&self.state).is_silent = true;
     }
 
     pub fn check_brokers(&self, statistics: &Statistics) {

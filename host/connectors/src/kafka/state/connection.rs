@@ -8,7 +8,10 @@ use std::{
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rdkafka::{TopicPartitionList, consumer::Consumer};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 use weir_core::{
     Changelog, ChangelogAccess, ChangelogPosition, CommitFuture, Committed, ConnectorError,
@@ -77,6 +80,7 @@ impl Connection {
     ) -> Result<Option<Self>, ConnectorError> {
         let group = settings.restorer();
         let restorer = Detached::new(group.create(GapReporter::default(), cancelled.clone())?);
+        restorer.context().errors.silence();
         let is_read = access == Some(ChangelogAccess::Read);
         let is_reset = access == Some(ChangelogAccess::Reset);
         let (names, for_start) = match is_read {
@@ -211,6 +215,13 @@ impl Connection {
         Ok(Snapshot { commits, offsets })
     }
 
+    /// librdkafka waits without a limit while the group's coordinator is down.
+    fn commit_timeout(&self) -> Duration {
+        self.writer
+            .as_ref()
+            .map_or(REQUEST_TIMEOUT, |it| it.timeout * 2)
+    }
+
     /// This blocks the thread.
     fn write(
         &self,
@@ -323,12 +334,14 @@ impl Changelog for TopicChangelog {
             if snapshot.as_ref().is_ok_and(|it| it.commits.is_empty()) {
                 return Ok(Vec::new());
             }
+            let (shared, limit) = (connection.clone(), connection.commit_timeout());
+            let writing = run_blocking(move |_| shared.write(&changes, snapshot?));
+            let written = timeout(limit, writing).await.unwrap_or_else(|_| {
+                let cause = format!("a commit has had no answer for {limit:?}");
+                Err(ConnectorError::Transient(cause))
+            });
             // A later commit would move the offsets past the changes of one that failed.
-            run_blocking(move |_| {
-                (snapshot.and_then(|it| connection.write(&changes, it)))
-                    .inspect_err(|error| connection.ownership.fail(error.clone()))
-            })
-            .await
+            written.inspect_err(|error| connection.ownership.fail(error.clone()))
         })
     }
 

@@ -64,6 +64,7 @@ impl Member {
             (cluster.config.create_with_context(context)).map_err(invalid_config)?;
         let poll_errors = || while consumer.poll(Duration::from_millis(10)).is_some() {};
         let (client, errors) = (consumer.client(), &consumer.context().errors);
+        errors.silence();
         cluster.metadata(client, Some(&topic), errors, cancelled, poll_errors)?;
         let consumer = Detached::new(consumer);
         Ok(Self { consumer, topic })

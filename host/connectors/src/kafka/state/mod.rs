@@ -5,7 +5,7 @@
 //! | Client | In | Does |
 //! |---|---|---|
 //! | The member | `member.rs` | Joins the group. It subscribes to the changelog, so the group assigns shards, and it fetches nothing. |
-//! | The fetcher | `fetcher.rs` | Reads the source partitions of restored shards, with the poller of `consumer/`. It commits nothing. |
+//! | The fetcher | `fetcher.rs` | Reads the source partitions of restored shards, with the poller of `consumer/`. It commits nothing, and is the one that warns of outages. |
 //! | The restorer | `restore.rs` | Reads the changelog. |
 //! | The writer | `writer.rs` | Commits changes and offsets in one transaction. |
 //!

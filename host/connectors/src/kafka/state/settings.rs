@@ -116,6 +116,11 @@ impl StatefulGroup {
         config.set("queue.buffering.max.kbytes", "16384");
         // A transaction is refused until the markers of the one before are written.
         config.set("retry.backoff.ms", "20");
+        // Once librdkafka has forgotten the broker that coordinates the group, it sends no offsets
+        // until some connection opens or closes, whatever the call's timeout. It forgets every
+        // broker when it bootstraps again, and any that leaves the cluster.
+        config.set("metadata.recovery.strategy", "none");
+        config.set("connections.max.idle.ms", "10000");
         cluster
     }
 }

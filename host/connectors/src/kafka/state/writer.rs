@@ -49,7 +49,8 @@ pub(super) struct Writer {
     producer: Detached<ThreadedProducer<Reports>>,
     topic: String,
     group: String,
-    timeout: Duration,
+    /// The transaction's.
+    pub timeout: Duration,
 }
 
 struct Reports {
@@ -111,6 +112,7 @@ impl Writer {
             timeout: cluster.duration("transaction.timeout.ms")?,
         };
         let (client, errors) = (this.producer.client(), this.errors());
+        errors.silence();
         cluster.metadata(client, Some(&this.topic), errors, cancelled, || {})?;
         retry(cancelled, || {
             errors.check()?;
