@@ -18,6 +18,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tokio::time::Instant;
 use weir_manifest::Problem;
 
 use crate::{
@@ -165,6 +166,12 @@ pub trait SourceBacklog: Send + Sync {
     /// does not end a step by `stop.idle`.
     fn is_caught_up(&self) -> bool {
         true
+    }
+
+    /// The latest moment at which the source is known to have had nothing more. Event time goes on
+    /// with the clock only up to then.
+    fn caught_up_at(&self) -> Option<Instant> {
+        self.is_caught_up().then(Instant::now)
     }
 }
 

@@ -162,6 +162,24 @@ fn without_a_time_windows_follow_the_clock() {
 }
 
 #[test]
+fn a_counted_line_that_has_grown_since_is_not_counted_again() {
+    let child = "component = 'probe.wasm'\n[dedupe]\nkey = 'message'\nwithin = '1h'";
+    let step = step(FILE, TO_STDOUT, child);
+    let write_finished = |content: &str| {
+        step.write("in", content);
+        let file = std::fs::File::open(step.path("in")).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    };
+    write_finished("1\n2");
+    step.run().exits(0).prints("1\n2\n");
+    write_finished("1\n23\n");
+    let refused = step.run().exits(1).prints("");
+    refused
+        .says("line 2 was cut short")
+        .says("weir state reset");
+}
+
+#[test]
 fn another_file_needs_a_reset() {
     let step = counting(FILE, "").with("in", lines(&[click(1, "a", 0)]));
     step.run().exits(0);

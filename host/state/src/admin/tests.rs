@@ -199,6 +199,20 @@ fn status(ticket: Ticket, store: Arc<dyn Store>) -> TicketStatus {
 }
 
 #[test]
+fn a_ticket_that_was_never_committed_counts_only_if_its_source_is_volatile() {
+    for (is_volatile, expected) in [(false, TicketStatus::Void), (true, TicketStatus::Open)] {
+        let store = Arc::new(MemoryStore::default());
+        add_ticket(store.clone());
+        let open = || Shard::open(store.clone(), 0, &shape().metadata).unwrap();
+        let written = Ticket::issue(&mut open(), is_volatile).unwrap().to_string();
+        let (ticket, mut shard) = (written.parse::<Ticket>().unwrap(), open());
+        assert_eq!(ticket.status(&mut shard), Ok(expected));
+        ticket.redeem(&mut shard);
+        assert_eq!(ticket.status(&mut shard), Ok(TicketStatus::Void));
+    }
+}
+
+#[test]
 fn both_keep_the_tickets_and_only_an_import_keeps_the_position() {
     let folder = imported(FIXTURE);
     let open = || Arc::new(DiskStore::open(folder.path()).unwrap());

@@ -148,7 +148,9 @@ impl Counter {
         });
         let took = millis(took.sum());
         {
-            let (now, most) = &mut self.world.state().calls_at_once;
+            let mut state = self.world.state();
+            state.largest_call = state.largest_call.max(input.rows());
+            let (now, most) = &mut state.calls_at_once;
             (*now, *most) = (*now + 1, (*now + 1).max(*most));
         }
         sleep(took.min(self.timeout.0)).await;

@@ -34,6 +34,33 @@ async fn a_step_that_stops_at_a_row_commits_exactly_the_rows_before_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_transaction_that_stops_at_a_row_commits_none_of_its_rows() {
+    let events = vec![event(1, "a", 1), event(2, "a", 2).with("refuse")];
+    let world = World::new(Queue, vec![events]);
+    world.state().is_transactional = true;
+    let machine = Machine::new(&world, 0);
+    let sections = format!("{COUNTING}{OUT}");
+    assert!(machine.fails(&sections).await.starts_with("message 2: "));
+    assert_eq!(world.state().offsets, [0]);
+
+    world.state().partitions[0][1] = event(2, "a", 200);
+    machine
+        .ends(&format!("{sections}[stop]\nmessages = 2"))
+        .await;
+    assert_eq!(lines(world.delivered("out")), ["close|a|0|100|1|1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_get_smaller_when_each_row_is_in_many_windows() {
+    let (world, machine) = file((0..150).map(|it| event(it, "a", 1)));
+    let hopping = COUNTING.replace("'100s'", "'1000s', every = '1s'");
+    machine.ends(&format!("{hopping}{OUT}")).await;
+    let out = world.delivered("out");
+    assert_eq!(out.iter().filter(|it| it.contains("|150|")).count(), 1000);
+    assert!(world.state().largest_call < 150);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_refused_record_is_the_dead_letter_and_its_state_stays() {
     let (world, machine) = file([event(1, "unwanted", 1), event(2, "a", 2)]);
     let cause = machine.fails(&format!("{COUNTING}{OUT}")).await;

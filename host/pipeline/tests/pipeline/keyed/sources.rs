@@ -28,6 +28,7 @@ impl FakeSource {
             defaults: fields().into_iter().map(|it| it.name).collect(),
             position_unit: "message",
             stores_position: host.world.kind == SourceKind::File,
+            transactional: host.world.state().is_transactional,
             ..SourceDescriptor::default()
         };
         Self {

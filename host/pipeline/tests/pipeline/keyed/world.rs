@@ -103,6 +103,9 @@ pub struct WorldState {
     /// The source answers nothing until then.
     pub down_until: Duration,
     pub calls_at_once: (usize, usize),
+    /// The most rows that a call has had.
+    pub largest_call: usize,
+    pub is_transactional: bool,
 }
 
 #[derive(Clone)]
@@ -126,6 +129,8 @@ impl World {
             chance: 0.0,
             down_until: Duration::ZERO,
             calls_at_once: (0, 0),
+            largest_call: 0,
+            is_transactional: false,
         };
         let (start, state) = (Instant::now(), Arc::new(state.into()));
         Self { kind, start, state }
