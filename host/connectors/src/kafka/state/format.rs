@@ -9,7 +9,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use weir_core::{Bytes, Change, ChangelogPosition};
 
-use crate::kafka::client::ffi::{EpochOffset, TopicId};
+use crate::kafka::{
+    client::ffi::{EpochOffset, TopicId},
+    consumer::TopicSelection,
+};
 
 const VERSION: u32 = 1;
 
@@ -70,6 +73,10 @@ impl CommitRecord {
     pub fn offset(&self, topic: &str, partition: i32) -> Option<EpochOffset> {
         let &(offset, epoch) = self.topics.get(topic)?.offsets.get(&partition)?;
         Some(EpochOffset { offset, epoch })
+    }
+
+    pub fn is_of_other_topics(&self, selection: &TopicSelection) -> bool {
+        !self.topics.is_empty() && !self.topics.keys().any(|it| selection.matches(it))
     }
 
     pub fn set_offset(

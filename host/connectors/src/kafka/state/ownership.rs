@@ -169,9 +169,25 @@ impl Ownership {
     }
 
     /// Asks the pipeline for the shards, and blocks the thread until it has released them.
-    pub fn revoke(&self, shards: Vec<ShardId>, timeout: Duration) -> Result<(), ConnectorError> {
+    pub fn revoke(
+        &self,
+        mut shards: Vec<ShardId>,
+        timeout: Duration,
+    ) -> Result<(), ConnectorError> {
         let (mut state, start) = (self.state(), Instant::now());
         state.assigned.retain(|it| !shards.contains(it));
+        // A pipeline that waits for its sinks takes no event, and has nothing to finish.
+        state.events.retain_mut(|event| match event {
+            SourceEvent::Assigned(unseen) => {
+                unseen.retain(|it| !shards.contains(it));
+                !unseen.is_empty()
+            }
+            _ => true,
+        });
+        shards.retain(|it| state.shards.contains_key(it));
+        if shards.is_empty() {
+            return Ok(());
+        }
         state.events.push_back(SourceEvent::Releasing(shards));
         state.is_rebalance_waiting = true;
         self.changed.notify_one();
@@ -200,4 +216,14 @@ impl Ownership {
         state.is_rebalance_waiting &= released.is_empty();
         self.released.notify_one();
     }
+}
+
+#[test]
+fn a_rebalance_does_not_wait_for_shards_that_the_pipeline_has_not_taken() {
+    let ownership = Ownership::new(Vec::new());
+    ownership.assign(vec![0, 1], "member".to_owned());
+    assert!(ownership.revoke(vec![0], Duration::ZERO).is_ok());
+    let event = ownership.state().next_event();
+    assert!(matches!(event, Some(SourceEvent::Assigned(shards)) if shards == [1]));
+    assert!(ownership.revoke(vec![1], Duration::ZERO).is_err());
 }

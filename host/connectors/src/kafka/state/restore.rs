@@ -29,6 +29,7 @@ use crate::kafka::{
     client::{
         cluster::REQUEST_TIMEOUT,
         errors::{denied, transient},
+        ffi,
     },
     consumer::{KafkaConsumer, POLL_TIMEOUT},
 };
@@ -169,10 +170,15 @@ impl<'a> Restore<'a> {
         let (topic, shard) = (&self.connection.settings.topic, self.shard);
         let (mut changes, mut bytes) = (Vec::new(), 0);
         let mut last_progress = (self.position.offset, Instant::now());
+        // A new leader shows its last records only once its followers have them.
+        let has_end = || {
+            let known = ffi::watermarks(consumer.client(), topic, shard as i32);
+            known.is_none_or(|(_, high)| high >= end)
+        };
         loop {
             let record = match consumer.poll(POLL_TIMEOUT) {
                 Some(Ok(record)) => record,
-                Some(Err(KafkaError::PartitionEOF(at))) if at == shard as i32 => break,
+                Some(Err(KafkaError::PartitionEOF(at))) if at == shard as i32 && has_end() => break,
                 other => {
                     self.check_poll(consumer, other.and_then(Result::err))?;
                     if last_progress.0 != self.position.offset {
@@ -284,12 +290,19 @@ impl<'a> Restore<'a> {
     ) -> Result<Vec<Option<GroupOffset>>, ConnectorError> {
         let (connection, cancelled) = (self.connection, self.cancelled);
         let (name, count) = (&connection.settings.topic, connection.topic.partitions);
+        let selection = &connection.settings.group.selection;
         loop {
             let fetch = || starts::group_offsets(&lock(&connection.restorer), partitions);
             let group = retry(cancelled, fetch)?;
             let last = self.position.commit.clone();
             let checked = match &last {
+                Some(last) if last.group != present.group => {
+                    Err(starts::of_other_group(name, &last.group))
+                }
                 _ if is_reset => Ok(()),
+                Some(last) if last.is_of_other_topics(selection) => {
+                    Err(starts::of_other_topics(name))
+                }
                 // Only a reset leaves partitions unused, and it commits to every shard.
                 None if count != present.shards => {
                     Err(starts::changed_shards(name, count, present.shards))

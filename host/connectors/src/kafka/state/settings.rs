@@ -91,6 +91,8 @@ impl StatefulGroup {
         let config = &mut group.cluster.config;
         config.set("isolation.level", "read_committed");
         config.set("auto.offset.reset", "error");
+        // A follower may not have the last commit yet.
+        config.remove("client.rack");
         // A restore ends at the first empty fetch, so that must not wait for records.
         config.set("enable.partition.eof", "true");
         config.set("fetch.wait.max.ms", "5");

@@ -79,6 +79,19 @@ pub(super) fn lost_changelog(topic: &str) -> ConnectorError {
     ))
 }
 
+pub(super) fn of_other_group(topic: &str, group: &str) -> ConnectorError {
+    ConnectorError::Permanent(format!(
+        "topic `{topic}` holds the state of group `{group}`; set another `group`"
+    ))
+}
+
+pub(super) fn of_other_topics(topic: &str) -> ConnectorError {
+    needs_reset(format!(
+        "the state in topic `{topic}` is of other topics than the step's; if another step uses this \
+         `group`, give each its own, or else the step has changed its topics"
+    ))
+}
+
 /// Checks a shard's `last` commit against the `present` setup and the group's offsets.
 pub(super) fn check(
     topic: &str,
@@ -93,12 +106,6 @@ pub(super) fn check(
             false => Ok(()),
         };
     };
-    if last.group != present.group {
-        return Err(ConnectorError::Permanent(format!(
-            "topic `{topic}` holds the state of group `{}`; set another `group`",
-            last.group
-        )));
-    }
     if last.changelog != present.changelog {
         return Err(lost_changelog(topic));
     }
