@@ -1,5 +1,7 @@
 //! `make chaos`.
 
+mod streams;
+
 use std::{
     process::ExitCode,
     time::{Duration, Instant},
@@ -58,7 +60,11 @@ fn main() -> ExitCode {
         let counting::Plan { events, rounds } = STATE;
         println!("state: {events} events, {rounds} hosts killed, frozen or replaced");
         let start = Instant::now();
-        let tally = STATE.run(WEIR);
+        let tally = STATE.run(WEIR, |clicks| {
+            let tally = streams::count(clicks);
+            println!("  Kafka Streams, with no faults:\n{tally}\n  Weir:");
+            all_hold &= tally.is_exact();
+        });
         println!("{tally}\n  took {} s", start.elapsed().as_secs());
         all_hold &= tally.is_exact();
     }

@@ -33,7 +33,7 @@ pub struct Click {
 
 /// The clicks that a test has sent to [`IN`].
 pub struct Clicks<'a> {
-    topics: &'a Topics<'a>,
+    pub topics: &'a Topics<'a>,
     pub partitions: i32,
     /// By user and minute.
     counts: BTreeMap<(i64, i64), i64>,
@@ -139,19 +139,21 @@ impl<'a> Clicks<'a> {
 
     /// Compares the records in [`OUT`] with the clicks.
     pub fn tally(&self) -> Tally {
+        self.tally_of(OUT)
+    }
+
+    pub fn tally_of(&self, destination: &str) -> Tally {
         let mut copies = BTreeMap::<_, usize>::new();
         let mut tally = Tally::default();
-        for record in self.topics.received(OUT) {
+        for record in self.topics.received(destination) {
             let total: Value = serde_json::from_slice(&record).unwrap();
-            let (user, start) = (
-                total["user"].as_str().unwrap(),
-                total["start"].as_str().unwrap(),
-            );
             let number = |text: &str| text.parse::<i64>().unwrap();
-            let window = (
-                number(user),
-                number(&start[11..13]) * 60 + number(&start[14..16]),
-            );
+            // Kafka Streams writes milliseconds.
+            let minute = match total["start"].as_str() {
+                Some(start) => number(&start[11..13]) * 60 + number(&start[14..16]),
+                None => (total["start"].as_i64().unwrap() - MIDNIGHT) / MINUTE,
+            };
+            let window = (number(total["user"].as_str().unwrap()), minute);
             match self.counts.get(&window).copied() == total["clicks"].as_i64() {
                 true => *copies.entry(window).or_default() += 1,
                 false => tally.wrong += 1,
@@ -182,7 +184,8 @@ const HOSTS: usize = 3;
 impl Plan {
     /// Three hosts count the clicks of 1,000 users, which come up to three seconds out of order.
     /// Each round cuts the source's connections, and then kills, freezes or replaces one host.
-    pub fn run(self, weir: &str) -> Tally {
+    /// `afterwards` can have another program count the same clicks.
+    pub fn run(self, weir: &str, afterwards: impl FnOnce(&Clicks)) -> Tally {
         let topics = Topics::behind_proxies(PARTITIONS, &Default::default());
         let (manifest, mut clicks) = (manifest(&topics), Clicks::new(&topics, PARTITIONS));
         let start = |project: Project| (project.start(), project);
@@ -244,6 +247,7 @@ impl Plan {
         for (running, _project) in hosts {
             running.end_with(Signal::TERM).exits(0);
         }
+        afterwards(&clicks);
         clicks.tally()
     }
 }

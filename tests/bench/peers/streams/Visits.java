@@ -27,7 +27,7 @@ import org.rocksdb.Options;
 
 /**
  * Counts each user's clicks in Kafka Streams: {@code java Visits memory|rocksdb suppress|close
- * windows|sessions BROKERS IN OUT GROUP}.
+ * windows|sessions BROKERS IN OUT GROUP}. With {@code -DrecordTime=true}, a click's time is its record's.
  */
 public class Visits {
     public record Click(String user, long at) {}
@@ -101,8 +101,10 @@ public class Visits {
         String brokers = arguments[3], source = arguments[4], sink = arguments[5], group = arguments[6];
 
         var builder = new StreamsBuilder();
-        var consumed = Consumed.with(Serdes.String(), Serdes.ByteArray())
-                .withTimestampExtractor((record, partitionTime) -> timeOf((byte[]) record.value()));
+        var consumed = Consumed.with(Serdes.String(), Serdes.ByteArray());
+        if (!Boolean.getBoolean("recordTime")) {
+            consumed = consumed.withTimestampExtractor((record, partitionTime) -> timeOf((byte[]) record.value()));
+        }
         var clicks = builder.stream(source, consumed).groupByKey();
         var emit = suppresses ? EmitStrategy.onWindowUpdate() : EmitStrategy.onWindowClose();
         // Here a click exactly one gap after the last still joins its session, and in Weir it does not.

@@ -10,12 +10,14 @@ use serde_json::Value;
 use weir_tests::{
     Project, Running, Signal,
     counting::{self, Click, Clicks, Plan, manifest},
+    eventually,
+    host::ADMIN_TOKEN,
     repository,
     servers::{
         PASSWORD,
         kafka::{Kafka, Listener, Resource, Right, STATEFUL_USER},
     },
-    systems::{IN, OUT, System, Topics, step},
+    systems::{DEAD, IN, OUT, System, Topics, step},
 };
 
 use super::serve;
@@ -23,6 +25,7 @@ use crate::bodies;
 
 const ASKS_FOR_RESET: &str = "weir state reset";
 const RESET: &str = "state reset step.toml";
+const DEDUPE: &str = "[dedupe]\nkey = 'message'\nwithin = '1h'";
 const FIT: [(&str, &str); 2] = [
     ("cleanup.policy", "compact"),
     ("max.message.bytes", "1114112"),
@@ -256,7 +259,7 @@ fn a_pattern_finds_new_topics_but_never_the_changelog() {
         "pattern = '{}(in|more|[.].*)'\nproperties.topic.metadata.refresh.interval.ms = 200\n#",
         topics.prefix
     );
-    let manifest = step(&topics, "[dedupe]\nkey = 'message'\nwithin = '1h'");
+    let manifest = step(&topics, DEDUPE);
     let step = host(&manifest.replace("topics =", &pattern));
     topics.put(IN, &bodies(0..10));
     let mut weir = step.start();
@@ -293,6 +296,68 @@ fn a_step_is_idle_after_a_transactions_marker_but_not_while_it_is_open() {
     producer.commit_transaction(None).unwrap();
     weir.wait().exits(0).says("read 4,");
     assert_eq!(topics.received(OUT), bodies(0..3));
+}
+
+#[test]
+fn a_marker_that_comes_after_the_last_commit_is_committed_too() {
+    let topics = Topics::new(1);
+    let producer = transactional_producer(topics.kafka, &topics.prefix);
+    topics.put(IN, &bodies(0..2));
+    let step = host(&step(&topics, DEDUPE));
+    let mut weir = step.start();
+    weir.until("the records are read", |_| topics.committed() == [2]);
+    let topic = topics.name(IN);
+    let record = BaseRecord::<(), _>::to(&topic).payload("aborted");
+    producer.send(record).unwrap();
+    producer.flush(None).unwrap();
+    producer.abort_transaction(None).unwrap();
+    weir.until("the group has no lag", |_| topics.committed() == [4]);
+}
+
+#[test]
+fn a_step_does_not_take_over_the_state_of_another_that_has_its_group() {
+    let topics = Topics::new(1);
+    topics.put(IN, &bodies(0..2));
+    let manifest = step(&topics, &format!("{DEDUPE}\n[stop]\nmessages = 2"));
+    host(&manifest).run().exits(0);
+    topics.put(DEAD, &bodies(0..2));
+    let other = host(&manifest.replace(&topics.name(IN), &topics.name(DEAD)));
+    other.run().exits(1).says("give each its own");
+}
+
+#[test]
+fn a_reset_leaves_the_state_of_another_group_in_the_same_changelog() {
+    let topics = Topics::new(1);
+    let (topic, producer) = (
+        changelog(&topics),
+        transactional_producer(topics.kafka, &topics.prefix),
+    );
+    topics.kafka.create_with(&topic, 1, &FIT);
+    let commit = r#"{"version":1,"group":"other","shards":1,"writer":1,"topics":{}}"#;
+    let record = BaseRecord::to(&topic).key("#commit").payload(commit);
+    producer.send(record).unwrap();
+    (producer.commit_transaction(Duration::from_secs(60))).unwrap();
+    let reset = host(&manifest(&topics)).command(RESET);
+    reset.exits(1).says("holds the state of group `other`");
+}
+
+#[test]
+fn a_restore_shows_in_the_status_and_the_metrics_until_it_ends() {
+    let topics = Topics::new(1);
+    let topic = format!("acme.{}", changelog(&topics));
+    topics.kafka.create_with(&topic, 1, &FIT);
+    let open = transactional_producer(topics.kafka, &topics.prefix);
+    open.send(BaseRecord::<_, [u8]>::to(&topic).key("k"))
+        .unwrap();
+    open.flush(None).unwrap();
+    let host = serve(&topics, &step(&topics, DEDUPE));
+    let restore = || host.step("acme/relay")["keyed_state"]["restore"].take();
+    eventually("it is restoring", || restore()["partitions"] == 1);
+    let metric = r#"weir_step_restoring_partitions{tenant="acme",step="relay"} 1"#;
+    assert!(host.get("/metrics", ADMIN_TOKEN).1.contains(metric));
+    host.command("status relay").shows("restoring");
+    open.abort_transaction(None).unwrap();
+    eventually("it is restored", || restore().is_null());
 }
 
 #[test]
@@ -519,11 +584,8 @@ fn a_step_names_each_permission_that_its_changelog_lacks_and_needs_no_others() {
 fn a_tenants_changelog_carries_its_name_whatever_its_group() {
     let topics = Topics::new(1);
     topics.put(IN, &[bodies(0..5), bodies(0..5)].concat());
-    let host = serve(
-        &topics,
-        &step(&topics, "[dedupe]\nkey = 'message'\nwithin = '1h'"),
-    );
-    weir_tests::eventually("all are committed", || topics.committed() == [10]);
+    let host = serve(&topics, &step(&topics, DEDUPE));
+    eventually("all are committed", || topics.committed() == [10]);
     host.running.end_with(Signal::TERM).exits(0);
     assert_eq!(topics.received(OUT), bodies(0..5));
     assert!(topics.kafka.count(&format!("acme.{}", changelog(&topics))) > 5);
@@ -559,6 +621,6 @@ fn a_short_chaos_run_counts_every_window_exactly() {
         events: 30_000,
         rounds: 3,
     };
-    let tally = plan.run(env!("CARGO_BIN_EXE_weir"));
+    let tally = plan.run(env!("CARGO_BIN_EXE_weir"), |_| {});
     assert!(tally.is_exact(), "{tally}");
 }
