@@ -10,7 +10,7 @@ use weir_core::{
     Source, SourceDescriptor, records::Field,
 };
 use weir_manifest::{Ack, Manifest, Problem};
-use weir_state::Store;
+use weir_state::{StateMemory, Store};
 
 use crate::{
     commit::{CommitStage, save_periodically},
@@ -26,9 +26,6 @@ use crate::{
     transform::{ActiveGraph, TransformStage},
 };
 
-/// Enough for the windows of a million keys.
-pub(crate) const DEFAULT_STATE_MEMORY: usize = 192 << 20;
-
 pub struct Step {
     pub manifest: Manifest,
     /// The fields that the child gets.
@@ -43,8 +40,8 @@ pub struct Step {
     pub budget: Arc<MemoryBudget>,
     pub graph: Arc<ActiveGraph>,
     pub lookups: Lookups,
-    /// The bytes of state to cache in memory. The caller may change this before the run.
-    pub state_memory: usize,
+    /// The caller may change this before the run.
+    pub state_memory: StateMemory,
     /// The caller may set this before the run, to keep the state there and not on disk.
     pub store: Option<Arc<dyn Store>>,
     pub(crate) state: Option<StatePlan>,
@@ -158,7 +155,7 @@ impl Step {
             }
             // The source connects only afterwards, so that it holds no message during the wait.
             let first_connect = manifest.errors.first_connect.nonzero();
-            let _following = self.lookups.load(&lifecycle, &stats, first_connect).await;
+            let following = self.lookups.load(&lifecycle, &stats, first_connect).await;
             let task = SourceTask::new(
                 &lifecycle,
                 &stats,
@@ -168,6 +165,7 @@ impl Step {
                 descriptor,
                 batches,
                 commit,
+                following,
             );
             task.run(&mut *source, &read_options).await;
         };

@@ -9,7 +9,7 @@ use tokio::task::spawn_blocking;
 use weir_core::{ChangelogAccess, Child, OpenChangelog};
 use weir_pipeline::StateHome;
 use weir_state::{
-    DiskStore,
+    DiskStore, StateMemory,
     admin::{AdminError, CommittedState, Lines, Replaced, Replacement, StateQuery, StateShape},
 };
 
@@ -70,7 +70,7 @@ async fn stored(
     unblocked(move || {
         let store = match (open, path.filter(|it| it.exists())) {
             (Some(store), _) => store,
-            (None, Some(path)) => Arc::new(DiskStore::open(&path)?),
+            (None, Some(path)) => Arc::new(DiskStore::open(&path, StateMemory::ADMIN)?),
             (None, None) => return Ok(None),
         };
         Ok(CommittedState::of_store(store.snapshot())?)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{
     layout::{Table, TableKind},
     live::LiveState,
-    operator::{MAX_LOADED_BYTES, Operator},
+    operator::Operator,
     plan::Plan,
     shard::Shard,
     time::{BatchTime, Clock, Completed, ShardCompleted},
@@ -43,11 +43,23 @@ impl Operator {
         time: &BatchTime,
         limit: usize,
     ) -> Result<Vec<Due>, String> {
-        let (mut entries, shards) = (Vec::new(), state.shards.len());
+        let (mut entries, mut shards) = (Vec::new(), Vec::new());
         for shard in state.shards.values_mut() {
             let clock = self.clock(shard, time)?;
+            if self
+                .next_due(shard)?
+                .is_some_and(|it| it <= clock.watermark)
+            {
+                shards.push((shard, clock));
+            }
+        }
+        let count = shards.len();
+        for (shard, clock) in shards {
             let mean_bytes = (shard.metadata.bytes / shard.metadata.keys.max(1)).max(1) as usize;
-            let share = limit.min(MAX_LOADED_BYTES / mean_bytes).div_ceil(shards);
+            let share = limit
+                .min(state.memory.run() / mean_bytes)
+                .max(1)
+                .div_ceil(count);
             for (table, delay) in self.timed_tables() {
                 for key in shard.take_due(&table, clock.watermark.saturating_sub(delay), share)? {
                     let (time, fields) = table.split(&key);
@@ -69,7 +81,7 @@ impl Operator {
         let mut plan = Plan::new(self.windowing());
         for due in entries {
             (plan.windowing).add_due(&mut plan.schedule, state.shard(due.shard)?, due)?;
-            if entries.len() > 1 && plan.schedule.loaded_bytes > MAX_LOADED_BYTES {
+            if entries.len() > 1 && plan.schedule.loaded_bytes > state.memory.run() {
                 return Ok(None);
             }
         }

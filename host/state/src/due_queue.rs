@@ -7,24 +7,57 @@ use std::collections::{BTreeMap, VecDeque};
 
 use weir_core::{Bytes, ShardId};
 
-use crate::{layout::Table, store::Store};
+use crate::{
+    cache::Cache,
+    encoding::{bytes_at, write_bytes},
+    layout::Table,
+    store::Store,
+};
 
-const KEYS_PER_SCAN: usize = 4096;
+/// A scan reads about this much, going by the size of the entries that the last one found.
+const BYTES_PER_SCAN: usize = 128 << 10;
+const KEYS_IN_FIRST_SCAN: usize = 4;
+
+/// About what a bucket costs in memory beside its keys.
+const BUCKET_OVERHEAD: usize = 150;
 
 pub(crate) struct DueQueue {
     pub table: Table,
     added: BTreeMap<i64, Bucket>,
+    /// The memory of `added`.
+    pub bytes: usize,
     /// The next keys of the store.
     scanned: VecDeque<Bytes>,
     /// Where the next scan starts. `None` once `added` has every key that `scanned` lacks.
     scan_from: Option<Vec<u8>>,
+    keys_per_scan: usize,
 }
 
 /// The keys with one time. They are sorted only when that time has come.
 #[derive(Default)]
 struct Bucket {
-    keys: Vec<Bytes>,
+    /// Each after its length.
+    keys: Vec<u8>,
+    /// Where the keys that are left start.
+    offsets: Vec<u32>,
     is_descending: bool,
+}
+
+impl Bucket {
+    fn iter(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
+        (self.offsets.iter()).map(|&at| bytes_at(&self.keys, at).0)
+    }
+
+    fn sort(&mut self) {
+        if !std::mem::replace(&mut self.is_descending, true) {
+            let keys = &self.keys;
+            (self.offsets).sort_unstable_by_key(|&at| std::cmp::Reverse(bytes_at(keys, at).0));
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        BUCKET_OVERHEAD + self.keys.len() + size_of_val(&self.offsets[..])
+    }
 }
 
 impl DueQueue {
@@ -33,69 +66,93 @@ impl DueQueue {
             scan_from: Some(table.start().to_vec()),
             table,
             added: BTreeMap::new(),
+            bytes: 0,
             scanned: VecDeque::new(),
+            keys_per_scan: KEYS_IN_FIRST_SCAN,
         }
     }
 
-    pub fn push(&mut self, key: Bytes) {
-        let bucket = self.added.entry(self.table.split(&key).0).or_default();
-        bucket.keys.push(key);
+    /// Whether the cache has every entry of the table, because each was put or scanned into it.
+    pub fn is_cached(&self) -> bool {
+        self.scan_from.is_none()
+    }
+
+    pub fn push(&mut self, key: &[u8]) {
+        let bucket = self.added.entry(self.table.split(key).0).or_default();
+        if !bucket.offsets.is_empty() {
+            self.bytes -= bucket.bytes();
+        }
+        bucket.offsets.push(bucket.keys.len() as u32);
+        write_bytes(key, &mut bucket.keys);
         bucket.is_descending = false;
+        self.bytes += bucket.bytes();
     }
 
-    pub fn first_time(&mut self, store: &dyn Store, shard: ShardId) -> Result<Option<i64>, String> {
-        if let Some(from) = self.scan_from.as_ref().filter(|_| self.scanned.is_empty()) {
-            let entries = store.scan(shard, from, &self.table.end(), KEYS_PER_SCAN)?;
-            self.scan_from = entries.last().map(|(key, _)| [key, &[0][..]].concat());
-            self.scanned = entries.into_iter().map(|(key, _)| key).collect();
-        }
-        Ok(self.known_first_time())
-    }
-
-    /// Removes the first key, if its time is `until` or earlier.
-    pub fn pop(
+    /// Reads the store's next entries into `cache`, if the queue needs their keys. Call it before
+    /// [`Self::first_time`] and [`Self::pop`].
+    pub fn scan(
         &mut self,
         store: &dyn Store,
         shard: ShardId,
-        until: i64,
-    ) -> Result<Option<Bytes>, String> {
-        let Some(time) = self.first_time(store, shard)?.filter(|&it| it <= until) else {
-            return Ok(None);
+        cache: &mut Cache,
+    ) -> Result<(), String> {
+        let Some(from) = self.scan_from.as_ref().filter(|_| self.scanned.is_empty()) else {
+            return Ok(());
         };
-        let Some(mut entry) = self.added.first_entry().filter(|it| *it.key() == time) else {
-            return Ok(self.scanned.pop_front());
-        };
-        let bucket = entry.get_mut();
-        if !std::mem::replace(&mut bucket.is_descending, true) {
-            bucket.keys.sort_unstable_by(|a, b| b[..].cmp(a));
+        let entries = store.scan(shard, from, &self.table.end(), self.keys_per_scan)?;
+        self.scan_from = entries.last().map(|(key, _)| [key, &[0][..]].concat());
+        let bytes: usize = entries.iter().map(|it| it.0.len() + it.1.len()).sum();
+        if let Some(fitting) = (BYTES_PER_SCAN * entries.len()).checked_div(bytes) {
+            self.keys_per_scan = fitting.max(1);
         }
-        let is_earlier = |key: &mut Bytes| bucket.keys.last().is_some_and(|it| key[..] < it[..]);
-        let key = (self.scanned.pop_front_if(is_earlier)).or_else(|| bucket.keys.pop());
-        if bucket.keys.is_empty() {
-            entry.remove();
+        for (key, value) in entries {
+            cache.fill(&key, &value);
+            self.scanned.push_back(key);
         }
-        Ok(key)
+        Ok(())
     }
 
-    /// Forgets the keys that the store has, to scan for them later.
-    pub fn evict(&mut self, is_uncommitted: impl Fn(&Bytes) -> bool) {
-        if let Some(time) = self.known_first_time() {
-            let first = self.table.timed_key(time, &[]).to_vec();
-            self.scan_from = self.scan_from.take().into_iter().chain([first]).min();
-        }
-        self.scanned.clear();
-        self.added.retain(|_, bucket| {
-            bucket.keys.retain(&is_uncommitted);
-            bucket.keys.shrink_to_fit();
-            !bucket.keys.is_empty()
-        });
-    }
-
-    fn known_first_time(&self) -> Option<i64> {
+    pub fn first_time(&self) -> Option<i64> {
         let scanned = self.scanned.front().map(|key| self.table.split(key).0);
         scanned
             .into_iter()
             .chain(self.added.keys().next().copied())
             .min()
+    }
+
+    /// Removes the first key, if its time is `until` or earlier.
+    pub fn pop(&mut self, until: i64) -> Option<Bytes> {
+        let time = self.first_time().filter(|&it| it <= until)?;
+        let Some(mut entry) = self.added.first_entry().filter(|it| *it.key() == time) else {
+            return self.scanned.pop_front();
+        };
+        let bucket = entry.get_mut();
+        bucket.sort();
+        let first = bucket.iter().next_back()?;
+        if let Some(earlier) = self.scanned.pop_front_if(|key| key[..] < *first) {
+            return Some(earlier);
+        }
+        let key = Bytes::new(first);
+        bucket.offsets.pop();
+        self.bytes -= size_of::<u32>();
+        if bucket.offsets.is_empty() {
+            self.bytes -= entry.remove().bytes();
+        }
+        Some(key)
+    }
+
+    /// Forgets the keys that the store has, to scan for them later.
+    pub fn evict(&mut self, is_uncommitted: impl Fn(&[u8]) -> bool) {
+        let added = std::mem::take(&mut self.added);
+        // From the very key, or each scan would first pass all that were deleted before it.
+        let first = added.values().next().and_then(|it| it.iter().min());
+        let known = first
+            .into_iter()
+            .chain(self.scanned.front().map(|it| &**it));
+        self.scan_from = known.map(Vec::from).chain(self.scan_from.take()).min();
+        self.scanned.clear();
+        self.bytes = 0;
+        let keys = added.values().flat_map(Bucket::iter);
+        (keys.filter(|it| is_uncommitted(it))).for_each(|it| self.push(it));
     }
 }

@@ -48,6 +48,14 @@ pub(crate) fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
+/// What [`write_bytes`] wrote at `offset` of a buffer that never leaves memory, and where it ends.
+#[inline]
+pub(crate) fn bytes_at(buffer: &[u8], offset: u32) -> (&[u8], u32) {
+    let mut reader = Reader(&buffer[offset as usize..]);
+    let bytes = reader.bytes().expect("the offset is that of a length");
+    (bytes, (buffer.len() - reader.0.len()) as u32)
+}
+
 /// One byte, or the byte 255 and four more.
 fn write_length(length: usize, out: &mut Vec<u8>) {
     match u8::try_from(length) {
@@ -100,6 +108,7 @@ impl<'a> Reader<'a> {
         }
     }
 
+    #[inline]
     pub fn bytes(&mut self) -> Option<&'a [u8]> {
         let length = self.length()?;
         self.0.split_off(..length)
@@ -113,6 +122,7 @@ impl<'a> Reader<'a> {
         self.array().map(|[byte]| byte != 0)
     }
 
+    #[inline]
     fn length(&mut self) -> Option<usize> {
         match self.array()? {
             [u8::MAX] => Some(u32::from_be_bytes(self.array()?) as usize),

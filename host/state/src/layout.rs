@@ -85,7 +85,7 @@ impl Table {
     }
 
     pub fn timed_key(&self, time: i64, rest: &[u8]) -> Bytes {
-        let mut key = Vec::new();
+        let mut key = Vec::with_capacity(self.0.len() + TIME_BYTES + rest.len());
         self.write_key(Some(time), rest, &mut key);
         key[..].into()
     }

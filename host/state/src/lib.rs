@@ -3,13 +3,15 @@
 //! | Layer | Modules |
 //! |---|---|
 //! | Committed entries | `store`, in the form that `layout`, `encoding` and `metadata` give |
-//! | Uncommitted entries | `shard` and `live` cache them, and `pending` gathers them for a commit |
+//! | Uncommitted entries | `shard` and `live` keep them in a `cache`, and `pending` gathers them for a commit |
 //! | Event time and windows | `operator` and `due` turn rows and due entries into a `plan` of events |
 //!
 //! A plan changes nothing until its result is applied, so a run that fails leaves no trace. The
 //! pipeline decides what is run and when it is committed.
 
 pub mod admin;
+mod byte_map;
+mod cache;
 mod changelog;
 mod dedupe;
 mod due;
@@ -19,6 +21,7 @@ mod entry;
 mod key;
 pub mod layout;
 mod live;
+mod memory;
 mod metadata;
 pub mod offline;
 mod operator;
@@ -32,11 +35,13 @@ mod ticket;
 mod time;
 mod windows;
 
+pub use byte_map::ByteMap;
 pub use changelog::{OF_OTHER_SOURCE, commit_to_changelog, restore};
 pub use dedupe::{Deduplicated, Deduplicator};
 pub use entry::StateEntry;
 pub use key::{decode_keys, encode_key};
 pub use live::LiveState;
+pub use memory::StateMemory;
 pub use metadata::{ChildMetadata, EventTime, Metadata, StoredField};
 pub use operator::{Operator, RowTime};
 pub use pending::{PendingChanges, Write};

@@ -1,15 +1,15 @@
 //! The state of a running step: the shards that this host owns, within one memory limit.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use weir_core::{Bytes, ShardId};
 
-use crate::{pending::Write, shard::Shard};
+use crate::{memory::StateMemory, pending::Write, shard::Shard};
 
 pub struct LiveState {
     pub shards: BTreeMap<ShardId, Shard>,
-    max_cached_bytes: usize,
-    /// The last committed batch as of the last eviction. Another frees little until more is committed.
+    pub(crate) memory: StateMemory,
+    /// The last committed batch when eviction last freed too little. It will until more is committed.
     evicted_through: u64,
 }
 
@@ -17,10 +17,10 @@ pub struct LiveState {
 pub(crate) type Put = (ShardId, Bytes, Option<Bytes>);
 
 impl LiveState {
-    pub fn new(max_cached_bytes: usize) -> Self {
+    pub fn new(memory: StateMemory) -> Self {
         Self {
             shards: BTreeMap::new(),
-            max_cached_bytes,
+            memory,
             evicted_through: 0,
         }
     }
@@ -29,13 +29,25 @@ impl LiveState {
     /// `committed`.
     pub fn begin(&mut self, batch: u64, committed: u64) {
         (self.shards.values_mut()).for_each(|it| it.begin(batch, committed));
-        let bytes: usize = self.shards.values().map(Shard::cached_bytes).sum();
-        if bytes > self.max_cached_bytes
-            && (committed > self.evicted_through || committed + 1 == batch)
-        {
-            self.evicted_through = committed;
-            self.shards.values_mut().for_each(|it| it.evict(committed));
+        if committed > self.evicted_through || committed + 1 == batch {
+            self.evict(committed);
         }
+    }
+
+    /// Empties the largest shards' caches, until the rest fit.
+    fn evict(&mut self, committed: u64) {
+        let mut shards = Vec::from_iter(self.shards.values_mut());
+        let mut bytes: usize = shards.iter().map(|it| it.cached_bytes()).sum();
+        shards.sort_unstable_by_key(|it| Reverse(it.cached_bytes()));
+        for shard in shards {
+            if bytes <= self.memory.cache() {
+                return;
+            }
+            bytes -= shard.cached_bytes();
+            shard.evict(committed);
+            bytes += shard.cached_bytes();
+        }
+        self.evicted_through = committed;
     }
 
     /// Ends the batch, and returns its changes in order.

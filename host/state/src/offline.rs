@@ -10,6 +10,7 @@ use weir_core::{
 use crate::{
     entry::StateEntry,
     live::LiveState,
+    memory::StateMemory,
     metadata::Metadata,
     operator::{Operator, RowTime},
     pending::PendingChanges,
@@ -58,7 +59,7 @@ impl<'a> OfflineState<'a> {
     ) -> Result<Self, String> {
         let (store, mut wanted) = (Arc::<MemoryStore>::default(), Metadata::default());
         (wanted.children).insert(operator.name.clone(), operator.metadata());
-        let mut state = LiveState::new(usize::MAX);
+        let mut state = LiveState::new(StateMemory(usize::MAX));
         state
             .shards
             .insert(0, Shard::open(store.clone(), 0, &wanted)?);

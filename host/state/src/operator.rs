@@ -27,9 +27,6 @@ const MAX_AHEAD: Duration = Duration::from_secs(60 * 60);
 /// The start of year 0. A bound keeps the arithmetic on windows from overflowing.
 const MIN_TIME: i64 = -62_167_219_200_000_000;
 
-/// A run whose entries take more memory than this is split.
-pub(crate) const MAX_LOADED_BYTES: usize = 16 << 20;
-
 #[derive(Clone, Debug)]
 pub struct Operator {
     /// Empty for the step's own child.
@@ -135,7 +132,7 @@ impl Operator {
                     plan.rejected.push((row, late(&cause, clock.latest)));
                 }
             }
-            if may_split && plan.schedule.loaded_bytes > MAX_LOADED_BYTES {
+            if may_split && plan.schedule.loaded_bytes > state.memory.run() {
                 return Ok(None);
             }
         }

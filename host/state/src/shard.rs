@@ -2,10 +2,10 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use foldhash::HashMap;
 use weir_core::{Bytes, ShardId};
 
 use crate::{
+    cache::Cache,
     due_queue::DueQueue,
     layout::{METADATA_KEY, Table, is_state},
     metadata::Metadata,
@@ -13,30 +13,19 @@ use crate::{
     store::{MAX_SCAN_BYTES, Store},
 };
 
-/// About what an entry costs beside its key and value, in the cache and in a queue.
-const ENTRY_OVERHEAD: usize = 140;
-
 pub struct Shard {
     id: ShardId,
     store: Arc<dyn Store>,
     pub metadata: Metadata,
     /// Whether the metadata must be written even if no entry is.
     pub(crate) is_changed: bool,
-    cache: HashMap<Bytes, Cached>,
-    cached_bytes: usize,
+    cache: Cache,
     queues: Vec<DueQueue>,
     /// The deleted keys of each uncommitted batch, oldest first.
     deleted: VecDeque<(u64, Bytes)>,
     /// The number of the current batch, from 1.
     batch: u64,
     writes: Vec<Write>,
-}
-
-struct Cached {
-    /// `None` hides an entry that the store may still have.
-    value: Option<Bytes>,
-    /// The batch that wrote it, or 0 if it was read from the store.
-    batch: u64,
 }
 
 impl Shard {
@@ -49,8 +38,7 @@ impl Shard {
             store,
             metadata,
             is_changed: false,
-            cache: HashMap::default(),
-            cached_bytes: 0,
+            cache: Cache::default(),
             queues: Vec::new(),
             deleted: VecDeque::new(),
             batch: 1,
@@ -62,14 +50,18 @@ impl Shard {
         self.id
     }
 
-    pub fn get(&mut self, key: &Bytes) -> Result<Option<Bytes>, String> {
-        if let Some(cached) = self.cache.get(key) {
-            return Ok(cached.value.clone());
+    pub fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>, String> {
+        if let Some(value) = self.cache.get(key) {
+            return Ok(value.map(Bytes::new));
         }
-        // Copy it, since a store's value may keep a whole block of its file in memory.
-        let value = self.store.get(self.id, key)?.map(|it| Bytes::new(&it));
-        if value.is_some() {
-            self.insert(Bytes::new(key), value.clone(), 0);
+        // Every new window is looked up, and the store would take long to find nothing.
+        let has_key = |it: &&DueQueue| Table::timed_of(key) == Some(it.table.start());
+        if (self.queues.iter().find(has_key)).is_some_and(DueQueue::is_cached) {
+            return Ok(None);
+        }
+        let value = self.store.get(self.id, key)?;
+        if let Some(value) = &value {
+            self.cache.fill(key, value);
         }
         Ok(value)
     }
@@ -77,23 +69,19 @@ impl Shard {
     /// `None` deletes. An entry that may exist must have been read since the batch began, unless it
     /// is an index's and is being deleted.
     pub fn put(&mut self, key: Bytes, value: Option<Bytes>) {
-        let old = self.insert(key.clone(), value.clone(), self.batch);
-        let existed = old
-            .as_ref()
-            .map_or(value.is_none(), |it| it.value.is_some());
+        let old = self.cache.put(&key, value.as_deref(), self.batch);
+        let existed = old.map_or(value.is_none(), |it| it.is_some());
         if is_state(&key) {
-            let (metadata, size) = (&mut self.metadata, |it: &Bytes| {
-                (key.len() + it.len()) as u64
-            });
-            let old = old.and_then(|it| it.value);
+            let (metadata, old) = (&mut self.metadata, old.flatten());
+            let size = |length: usize| (key.len() + length) as u64;
             metadata.keys += u64::from(value.is_some());
             metadata.keys = metadata.keys.saturating_sub(old.is_some().into());
-            metadata.bytes += value.as_ref().map_or(0, size);
-            metadata.bytes = metadata.bytes.saturating_sub(old.as_ref().map_or(0, size));
+            metadata.bytes += value.as_ref().map_or(0, |it| size(it.len()));
+            metadata.bytes = metadata.bytes.saturating_sub(old.map_or(0, size));
         }
         match (&value, Table::timed_of(&key)) {
             (None, _) => self.deleted.push_back((self.batch, key.clone())),
-            (Some(_), Some(table)) if !existed => queue(&mut self.queues, table).push(key.clone()),
+            (Some(_), Some(table)) if !existed => queue(&mut self.queues, table).push(&key),
             _ => {}
         }
         let shard = self.id;
@@ -107,7 +95,7 @@ impl Shard {
 
     /// The earliest time in `table`. It may be that of a deleted entry.
     pub(crate) fn first_time(&mut self, table: &Table) -> Result<Option<i64>, String> {
-        queue(&mut self.queues, table.start()).first_time(&*self.store, self.id)
+        Ok(self.scanned_queue(table)?.first_time())
     }
 
     /// The first keys of `table` whose time is `until` or earlier. Each is returned once, so the
@@ -120,8 +108,7 @@ impl Shard {
     ) -> Result<Vec<Bytes>, String> {
         let (mut due, mut bytes) = (Vec::new(), 0);
         while due.len() < limit && bytes < MAX_SCAN_BYTES {
-            let queue = queue(&mut self.queues, table.start());
-            let Some(key) = queue.pop(&*self.store, self.id, until)? else {
+            let Some(key) = self.scanned_queue(table)?.pop(until) else {
                 break;
             };
             if let Some(value) = self.get(&key)?.filter(|_| due.last() != Some(&key)) {
@@ -136,11 +123,7 @@ impl Shard {
     pub(crate) fn begin(&mut self, batch: u64, committed: u64) {
         self.batch = batch;
         while let Some((_, key)) = self.deleted.pop_front_if(|it| it.0 <= committed) {
-            if (self.cache.get(&key)).is_some_and(|it| it.value.is_none() && it.batch <= committed)
-            {
-                self.cache.remove(&key);
-                self.cached_bytes -= cost(&key, None);
-            }
+            self.cache.forget_deleted(&key, committed);
         }
     }
 
@@ -158,34 +141,22 @@ impl Shard {
     }
 
     pub(crate) fn cached_bytes(&self) -> usize {
-        self.cached_bytes
+        self.cache.bytes() + self.queues.iter().map(|it| it.bytes).sum::<usize>()
     }
 
     /// Drops all that the store has.
     pub(crate) fn evict(&mut self, committed: u64) {
-        self.cache.retain(|_, it| it.batch > committed);
-        self.cache.shrink_to_fit();
-        let costs = self
-            .cache
-            .iter()
-            .map(|(key, it)| cost(key, it.value.as_ref()));
-        self.cached_bytes = costs.sum();
+        self.cache.evict(committed);
         for queue in &mut self.queues {
-            queue.evict(|key| self.cache.contains_key(key));
+            queue.evict(|key| self.cache.get(key).is_some());
         }
     }
 
-    fn insert(&mut self, key: Bytes, value: Option<Bytes>, batch: u64) -> Option<Cached> {
-        let key_cost = cost(&key, None);
-        self.cached_bytes += cost(&key, value.as_ref());
-        let old = self.cache.insert(key, Cached { value, batch })?;
-        self.cached_bytes -= key_cost + old.value.as_ref().map_or(0, |it| it.len());
-        Some(old)
+    fn scanned_queue(&mut self, table: &Table) -> Result<&mut DueQueue, String> {
+        let queue = queue(&mut self.queues, table.start());
+        queue.scan(&*self.store, self.id, &mut self.cache)?;
+        Ok(queue)
     }
-}
-
-fn cost(key: &Bytes, value: Option<&Bytes>) -> usize {
-    ENTRY_OVERHEAD + key.len() + value.map_or(0, |it| it.len())
 }
 
 fn queue<'a>(queues: &'a mut Vec<DueQueue>, prefix: &[u8]) -> &'a mut DueQueue {

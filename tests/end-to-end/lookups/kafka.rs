@@ -102,11 +102,16 @@ fn a_record_replaces_the_row_that_its_key_gave_before_and_no_other() {
         (0, "b", &row(3, "first")),
         (0, "c", &row(3, "second")),
         (0, "b", ""),
+        (0, "d", &row(4, "hidden")),
+        (0, "e", &row(4, "gone")),
+        (0, "f", &row(4, "passing")),
+        (0, "e", ""),
+        (0, "f", &row(5, "passed")),
     ]);
     let mut tiers = topic.start("id");
     assert_eq!(
-        [1, 2, 3].map(|id| tiers.of(id)),
-        ["null", "moved", "second"]
+        [1, 2, 3, 4].map(|id| tiers.of(id)),
+        ["null", "moved", "second", "hidden"]
     );
 }
 

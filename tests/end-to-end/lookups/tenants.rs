@@ -112,8 +112,26 @@ fn tables_count_in_a_tenants_memory() {
         host.step("acme/step")["memory_bytes"].as_u64() > Some(3_000_000)
     });
     host.project.write("acme/customers.csv", table(6000));
+    host.running.until_logged("has 6000 rows");
+    host.project.write("acme/customers.csv", table(9000));
     (host.running).until_logged("the tenant's lookup tables need more than 8");
     assert!(relay(&host, &address).contains("xxx"));
+}
+
+#[test]
+fn batches_get_smaller_when_looked_up_values_would_pass_max_bytes() {
+    let (host, _) = host("");
+    let table = format!("id,tier\n1,{}\n", "x".repeat(40_000));
+    host.project.write("acme/customers.csv", table);
+    (host.project).write("acme/in", "{\"customer\": 1}\n".repeat(20));
+    let manifest = format!(
+        "[source]\ntype = 'file'\npath = 'in'\nformat = 'jsonl'\n[batch]\nmax_bytes = '100KiB'\n\
+         [[downstream]]\ntype = 'discard'\n[child]\n{PROBE}\n{}",
+        tiers(CSV, "")
+    );
+    host.project.write("step.toml", manifest);
+    host.command("deploy step.toml --tenant acme").exits(0);
+    assert_eq!(host.until("acme/step", "state", "finished")["batches"], 10);
 }
 
 #[test]

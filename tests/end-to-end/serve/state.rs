@@ -170,3 +170,21 @@ fn a_tenants_changelog_is_read_while_its_step_runs_and_reset_once_that_is_paused
     host.command("state reset relay").shows("deleted 3 keys");
     host.command("state list relay").exits(0).prints("");
 }
+
+#[test]
+fn a_read_of_a_changelog_is_refused_if_its_copy_would_fill_the_tenants_disk() {
+    let topics = Topics::new(1);
+    let keys = Vec::from_iter((0..100).map(|it| format!("{it:0>4000}").into_bytes()));
+    topics.put(IN, &keys);
+    let brokers = Vec::from_iter(topics.kafka.brokers.split(','));
+    let project = two_tenants(&format!("connect = {brokers:?}\ndisk = '16MiB'"));
+    let host = Host::start(project.with("acme/relay.toml", step(&topics, DEDUPE)));
+    eventually("all are committed", || topics.committed() == [100]);
+    host.command("pause relay").exits(0);
+    // This read measures the disk.
+    host.command("state list relay --count 1").exits(0);
+    let used = host.tenant("acme")["disk_bytes"].as_u64().unwrap() as usize;
+    (host.project).write("acme/filler", vec![1; (16 << 20) - used - 200_000]);
+    let refused = host.command("state list relay").exits(1);
+    refused.says("no room for a temporary copy");
+}

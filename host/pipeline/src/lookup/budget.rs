@@ -30,6 +30,10 @@ impl Share {
         Self { budget, bytes: 0 }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Fails with the budget's limit if the share would grow beyond it.
     pub fn set(&mut self, bytes: usize) -> Result<(), Size> {
         let LookupBudget { limit, held } = &*self.budget;

@@ -119,25 +119,28 @@ impl Follower {
         let mut reader = self.feed.source.open(fields).await?;
         self.reconnect.connected();
         let mut loader = Loader::new(layout.clone());
-        // It takes the place of `self.share` once this copy is in use.
-        let mut new_share = Some(Share::new(self.budget.clone()));
+        // Until this copy is in use, it counts only by what it adds, so a table that fits once
+        // can be read again.
+        let mut growth = Some(Share::new(self.budget.clone()));
         loop {
             match reader.next().await? {
                 TableEvent::Rows(messages) => {
                     loader = self.apply(loader, messages).await?;
-                    let share = new_share.as_mut().unwrap_or(&mut self.share);
-                    (share.set(loader.size)).map_err(over_budget)?;
+                    let counted = match &mut growth {
+                        Some(growth) => growth.set(loader.size.saturating_sub(self.share.bytes())),
+                        None => self.share.set(loader.size),
+                    };
+                    counted.map_err(over_budget)?;
                 }
                 TableEvent::Loaded => {
+                    growth = None;
+                    self.share.set(loader.size).map_err(over_budget)?;
                     self.put_in_use(&loader)?;
-                    if let Some(share) = new_share.take() {
-                        self.share = share;
-                    }
                 }
                 TableEvent::End => return Ok(()),
             }
-            if new_share.is_none() {
-                self.feed.table.set_size(loader.size);
+            if growth.is_none() {
+                self.feed.table.set_sizes(loader.size, loader.longest_row);
             }
         }
     }
@@ -167,9 +170,10 @@ impl Follower {
             return Err(Interruption::Refused(Refusal::BadRow(cause)));
         }
         let TableFeed { name, table, .. } = &self.feed;
-        let rows = table::read(&loader.rows).len();
-        let previous_rows = table::read(&table.current()).len();
+        let rows = table::read(&loader.rows).count();
+        let previous_rows = table::read(&table.current()).count();
         let was_refused = self.last_refusal.take().is_some();
+        table.set_sizes(loader.size, loader.longest_row);
         table.replace(loader.rows.clone());
         if !self.has_loaded() || was_refused || rows != previous_rows {
             let plural = if rows == 1 { "" } else { "s" };

@@ -12,11 +12,12 @@ use weir_core::{
 };
 use weir_formats::FieldDecoder;
 use weir_manifest::Size;
+use weir_state::ByteMap;
 
 use super::{
     codec::{Reader, write_bytes, write_key, write_value},
+    displaced::DisplacedRows,
     join::{KeyColumn, key_columns},
-    map::ByteMap,
     table::{self, Row, Rows},
 };
 use crate::failure::{Failure, Failures};
@@ -57,8 +58,11 @@ pub(super) struct Loader {
     owned: ByteMap,
     /// For each message key of a topic, the defect of a message whose lookup key is unreadable.
     keyless: ByteMap,
-    /// The memory of all three maps.
+    displaced: DisplacedRows,
+    /// The memory of all of those.
     pub size: usize,
+    /// The bytes of the longest row that the copy has had.
+    pub longest_row: usize,
     /// Whether each field has had a value.
     has_value: Vec<bool>,
     key: Vec<u8>,
@@ -82,7 +86,9 @@ impl Loader {
             rows: Rows::default(),
             owned: ByteMap::default(),
             keyless: ByteMap::default(),
+            displaced: DisplacedRows::default(),
             size: 0,
+            longest_row: 0,
             key: Vec::new(),
             row: Vec::new(),
             owned_keys: Vec::new(),
@@ -122,7 +128,7 @@ impl Loader {
 
     /// The defect of a row that no message can look up, because its key is unreadable.
     pub fn keyless_defect(&self) -> Option<String> {
-        let defect = self.keyless.values().next()?;
+        let (_, defect) = self.keyless.iter().next()?;
         Some(String::from_utf8_lossy(defect).into_owned())
     }
 
@@ -202,7 +208,14 @@ impl Loader {
             }
             // Checked for each row, since one message may hold the whole table.
             self.check_size(map, self.key.len() + self.row.len())?;
+            if is_indirect
+                && let Some(other) = map.get(&self.key)
+                && Row::parse(other).owner != owner
+            {
+                self.displaced.push(&self.key, other);
+            }
             map.insert(&self.key, &self.row);
+            self.longest_row = self.longest_row.max(self.row.len());
             if is_indirect {
                 write_bytes(&self.key, &mut self.owned_keys);
             }
@@ -221,10 +234,13 @@ impl Loader {
             let key = keys.bytes();
             // A message with another key may have given the same row since.
             if map.get(key).is_some_and(|it| Row::parse(it).owner == owner) {
-                match defect {
-                    Some(_) => map.insert(key, &self.row),
+                let bad_row = defect.map(|_| self.row.clone());
+                match bad_row.or_else(|| self.displaced.pop(key)) {
+                    Some(row) => drop(map.insert(key, &row)),
                     None => map.remove(key),
                 }
+            } else if self.displaced.remove(key, owner).is_some() && defect.is_some() {
+                self.displaced.push(key, &self.row);
             }
         }
         if defect.is_none() {
@@ -242,14 +258,14 @@ impl Loader {
 
     /// Refuses a table that has no room for `more` bytes.
     fn check_size(&mut self, map: &ByteMap, more: usize) -> Result<(), Refusal> {
-        self.size = map.size() + self.owned.size() + self.keyless.size();
+        self.size = map.size() + self.owned.size() + self.keyless.size() + self.displaced.size;
         let max_size = self.layout.max_size;
         match self.size + more <= max_size.0 {
             true => Ok(()),
             false => Err(Refusal::TooLarge(format!(
                 "it needs more than its `max_size` ({max_size}) after {} rows; raise that, or \
                  take fewer rows or fields",
-                map.len()
+                map.count()
             ))),
         }
     }

@@ -10,6 +10,7 @@ use weir_core::records::Field;
 use super::{
     budget::LookupBudget,
     follower::{Follower, TableFeed},
+    table::Table,
 };
 use crate::{
     lifecycle::{Event, Lifecycle, Phase},
@@ -38,6 +39,14 @@ pub struct LookupInfo {
 #[must_use]
 pub(crate) struct Following {
     _tasks: JoinSet<()>,
+    tables: Vec<Arc<Table>>,
+}
+
+impl Following {
+    /// The most bytes that the lookups can add to one row.
+    pub fn max_added_bytes(&self) -> usize {
+        self.tables.iter().map(|it| it.longest_row()).sum()
+    }
 }
 
 impl Lookups {
@@ -55,6 +64,7 @@ impl Lookups {
         first_connect: Option<Duration>,
     ) -> Following {
         let (mut tasks, mut loads) = (JoinSet::new(), Vec::new());
+        let tables = self.feeds.iter().map(|it| it.table.clone()).collect();
         for feed in self.feeds {
             let (on_loaded, loaded) = oneshot::channel();
             let name = feed.name.clone();
@@ -78,6 +88,9 @@ impl Lookups {
             });
         }
         lifecycle.run_until(Phase::Draining, join_all(loads)).await;
-        Following { _tasks: tasks }
+        Following {
+            _tasks: tasks,
+            tables,
+        }
     }
 }

@@ -5,10 +5,9 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use super::{
-    codec::{Reader, write_bytes},
-    map::ByteMap,
-};
+use weir_state::ByteMap;
+
+use super::codec::{Reader, write_bytes};
 
 /// One copy of a table. It maps each key to a [`Row`].
 pub(super) type Rows = Arc<RwLock<ByteMap>>;
@@ -27,6 +26,7 @@ pub(super) struct Table {
     current: std::sync::Mutex<Rows>,
     /// Kept apart, so that a status request never waits for a writer.
     size: AtomicUsize,
+    longest_row: AtomicUsize,
 }
 
 impl Table {
@@ -43,7 +43,12 @@ impl Table {
         self.size.load(Relaxed)
     }
 
-    pub fn set_size(&self, size: usize) {
+    pub fn longest_row(&self) -> usize {
+        self.longest_row.load(Relaxed)
+    }
+
+    pub fn set_sizes(&self, size: usize, longest_row: usize) {
+        self.longest_row.store(longest_row, Relaxed);
         self.size.store(size, Relaxed);
     }
 }

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use weir_core::{PositionStore, ReadOptions, Source, SourceDescriptor};
 use weir_formats::FieldDecoder;
 use weir_manifest::{Ack, Batch, Count, Key, Manifest, Problem, Target, Then};
+use weir_state::StateMemory;
 
 use super::{
     StepFactory,
@@ -18,7 +19,7 @@ use crate::{
     lookup::PlannedTables,
     source::MemoryBudget,
     state::StatePlan,
-    step::{DEFAULT_STATE_MEMORY, Step},
+    step::Step,
     transform::{ActiveGraph, Stateful, TransformGraph},
 };
 
@@ -158,7 +159,7 @@ pub(super) async fn plan(
         dead_letter,
         source,
         state,
-        state_memory: DEFAULT_STATE_MEMORY,
+        state_memory: StateMemory::DEFAULT,
         store: None,
         own_source,
     })

@@ -20,6 +20,7 @@ use crate::{
     commit::{CommitEvent, CommitStage, Receipt},
     lifecycle::{Event, Lifecycle, Phase},
     limits::BatchLimits,
+    lookup::Following,
     reconnect::{Reconnect, SOURCE},
     state::{STATE, StateEvent, Turn},
     stats::{Stats, Totals},
@@ -54,6 +55,7 @@ pub(crate) struct SourceTask<'a> {
     /// To the dispatcher. `None` once reading has ended.
     batches: Option<UnboundedSender<Batch>>,
     commit: CommitStage,
+    lookups: Following,
     /// Messages that count towards `stop.messages`.
     taken: usize,
     has_read: bool,
@@ -71,6 +73,7 @@ impl<'a> SourceTask<'a> {
         descriptor: SourceDescriptor,
         batches: UnboundedSender<Batch>,
         commit: CommitStage,
+        lookups: Following,
     ) -> Self {
         Self {
             lifecycle,
@@ -87,6 +90,7 @@ impl<'a> SourceTask<'a> {
             opened: Instant::now(),
             batches: Some(batches),
             commit,
+            lookups,
             taken: 0,
             has_read: false,
             no_messages: Messages::default(),
@@ -364,9 +368,13 @@ impl<'a> SourceTask<'a> {
         }
     }
 
-    /// The limit that a step's state sets, whatever `batch.size` is.
+    /// The limit that a step's state and lookups set, whatever `batch.size` is.
     fn max_batch_size(&self) -> usize {
-        (self.commit.state.as_ref()).map_or(usize::MAX, |it| it.max_batch_size())
+        let for_state = self.commit.state.as_ref().map(|it| it.max_batch_size());
+        let added = self.lookups.max_added_bytes();
+        let for_lookups = self.limits.max_bytes.and_then(|it| it.checked_div(added));
+        let limit = for_state.into_iter().chain(for_lookups).min();
+        limit.map_or(usize::MAX, |it| it.max(1))
     }
 
     /// The part of `room` that `batch.rate` allows now, or else when it next allows a message.

@@ -14,7 +14,9 @@ use tracing::Instrument;
 use weir_core::{
     Changelog, Checkpoint, ConnectorError, PositionSnapshot, PositionStore, ShardChanges, blocking,
 };
-use weir_state::{PendingChanges, SourcePosition, Store, StorePosition, commit_to_changelog};
+use weir_state::{
+    PendingChanges, SourcePosition, StateMemory, Store, StorePosition, commit_to_changelog,
+};
 
 use super::{StateChanges, StateHome, StatePlan};
 
@@ -23,18 +25,13 @@ const INTERVAL_FACTOR: u32 = 10;
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Changes of this size are committed at once.
-const FULL_BYTES: usize = 32 << 20;
-
-/// Reading pauses at this size, until the running commit has ended.
-const MAX_BYTES: usize = 48 << 20;
-
 pub(super) struct Committer {
     store: Arc<dyn Store>,
     positions: PositionStore,
     pub changelog: Option<Arc<dyn Changelog>>,
     is_durable: bool,
     pending: PendingChanges,
+    memory: StateMemory,
     /// A message or a change has been settled since the last commit began.
     is_dirty: bool,
     /// The last batch that is settled.
@@ -56,13 +53,19 @@ struct RunningCommit {
 }
 
 impl Committer {
-    pub fn new(plan: &StatePlan, store: Arc<dyn Store>, positions: PositionStore) -> Self {
+    pub fn new(
+        plan: &StatePlan,
+        store: Arc<dyn Store>,
+        positions: PositionStore,
+        memory: StateMemory,
+    ) -> Self {
         Self {
             store,
             positions,
             changelog: None,
             is_durable: plan.home == StateHome::Store,
             pending: PendingChanges::default(),
+            memory,
             is_dirty: false,
             settled: 0,
             committed: Arc::default(),
@@ -77,7 +80,10 @@ impl Committer {
         if changes.messages > 0 {
             self.positions.note_counted();
         }
-        self.is_dirty |= changes.messages > 0 || !changes.writes.is_empty();
+        // A changelog's source moves its offsets without any message, past a transaction's marker.
+        let is_overdue =
+            self.changelog.is_some() && Instant::now() > self.next_commit + MAX_INTERVAL;
+        self.is_dirty |= changes.messages > 0 || !changes.writes.is_empty() || is_overdue;
         self.settled = changes.batch;
         self.pending.add(changes.writes);
         if self.is_clean() {
@@ -91,13 +97,14 @@ impl Committer {
     }
 
     pub fn is_full(&self) -> bool {
-        self.pending.bytes() >= MAX_BYTES
+        self.pending.bytes() >= self.memory.uncommitted()
     }
 
     /// When the next commit is due, if there can be one.
     pub fn due(&self, is_urgent: bool) -> Option<Instant> {
         let may_start = self.is_dirty && self.running.is_none() && !self.has_failed;
-        may_start.then(|| match is_urgent || self.pending.bytes() >= FULL_BYTES {
+        let is_large = self.pending.bytes() >= self.memory.commit();
+        may_start.then(|| match is_urgent || is_large {
             true => Instant::now(),
             false => self.next_commit,
         })

@@ -12,8 +12,8 @@ use weir_core::{
     blocking,
 };
 use weir_state::{
-    BatchTime, DiskStore, LiveState, Metadata, OF_OTHER_SOURCE, Shard, Store, StorePosition,
-    Ticket, restore,
+    BatchTime, DiskStore, LiveState, Metadata, OF_OTHER_SOURCE, Shard, StateMemory, Store,
+    StorePosition, Ticket, restore,
 };
 
 use super::{
@@ -21,15 +21,13 @@ use super::{
 };
 use crate::{stats::Stats, timeouts::until};
 
-/// Batches get smaller if their changes would take more memory than this.
-const MAX_BATCH_CHANGE_BYTES: usize = 8 << 20;
 const MIN_CHANGE_BYTES: usize = 128;
 
 pub(crate) struct StateDriver {
     pub plan: StatePlan,
     store: Arc<dyn Store>,
     stats: Arc<Stats>,
-    max_cached_bytes: usize,
+    memory: StateMemory,
     /// In a redrive: the step's own source, for its changelog.
     own_source: Option<Box<dyn Source>>,
     committer: Committer,
@@ -69,7 +67,7 @@ impl StateDriver {
     pub async fn open(
         plan: StatePlan,
         store: Option<Arc<dyn Store>>,
-        max_cached_bytes: usize,
+        memory: StateMemory,
         own_source: Option<Box<dyn Source>>,
         positions: &PositionStore,
         stats: Arc<Stats>,
@@ -78,9 +76,9 @@ impl StateDriver {
         let store = blocking(move || {
             Ok(match (store, path) {
                 (Some(store), _) => store,
-                (None, Some(path)) if is_cache => Arc::new(DiskStore::open_cache(&path)?),
-                (None, Some(path)) => Arc::new(DiskStore::open(&path)?),
-                (None, None) => Arc::new(DiskStore::temporary()?),
+                (None, Some(path)) if is_cache => Arc::new(DiskStore::open_cache(&path, memory)?),
+                (None, Some(path)) => Arc::new(DiskStore::open(&path, memory)?),
+                (None, None) => Arc::new(DiskStore::temporary(memory)?),
             })
         });
         let store = store.await?;
@@ -101,14 +99,14 @@ impl StateDriver {
             .map(|it| it.windows.per_row());
         Ok(Self {
             bytes_per_message: windows.max().unwrap_or(1) * MIN_CHANGE_BYTES,
-            committer: Committer::new(&plan, store.clone(), positions),
+            committer: Committer::new(&plan, store.clone(), positions, memory),
             plan,
             store,
             stats,
-            max_cached_bytes,
+            memory,
             own_source,
             partitions: Partitions::new(false),
-            latest_turn: first_turn(max_cached_bytes),
+            latest_turn: first_turn(memory),
             turns: 0,
             opened: Vec::new(),
             closed: Vec::new(),
@@ -195,7 +193,7 @@ impl StateDriver {
     }
 
     pub fn max_batch_size(&self) -> usize {
-        (MAX_BATCH_CHANGE_BYTES / self.bytes_per_message).max(1)
+        (self.memory.batch_changes() / self.bytes_per_message).max(1)
     }
 
     pub fn may_read(&self) -> bool {
@@ -304,7 +302,7 @@ impl StateDriver {
             false => self.committer.finished().await.unwrap_or(Ok(())),
         };
         self.committer.discard(self.turns);
-        self.latest_turn = first_turn(self.max_cached_bytes);
+        self.latest_turn = first_turn(self.memory);
         (self.opened, self.closed, self.cancellations) = Default::default();
         (self.releasing, self.has_source_ended) = (None, false);
         result
@@ -340,9 +338,9 @@ async fn reached(deadline: Option<Instant>) {
     }
 }
 
-fn first_turn(max_cached_bytes: usize) -> oneshot::Receiver<LiveState> {
+fn first_turn(memory: StateMemory) -> oneshot::Receiver<LiveState> {
     let (sender, receiver) = oneshot::channel();
-    sender.send(LiveState::new(max_cached_bytes)).ok();
+    sender.send(LiveState::new(memory)).ok();
     receiver
 }
 

@@ -5,7 +5,7 @@ use std::{
     fs,
     io::ErrorKind,
     os::unix::fs::MetadataExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Mutex,
     time::{Duration, Instant},
 };
@@ -69,6 +69,21 @@ impl DiskUsage {
         }
     }
 
+    pub async fn check_room_for_copy(&self, folder: &Path) -> Result<(), String> {
+        self.measure().await;
+        let folder = folder.to_owned();
+        let copy = spawn_blocking(move || blocks_in(&[folder]).saturating_mul(BLOCK_BYTES));
+        let copy = copy.await.unwrap_or(0);
+        match self.used().saturating_add(copy) <= self.limit {
+            true => Ok(()),
+            false => Err(format!(
+                "there is no room for a temporary copy of {}: {}",
+                Size(copy as usize),
+                self.excess_message()
+            )),
+        }
+    }
+
     pub async fn until_full(&self) {
         self.used
             .subscribe()
@@ -89,7 +104,12 @@ impl DiskUsage {
 }
 
 fn bytes_used(folders: &[PathBuf]) -> u64 {
-    let mut blocks = deleted_open_blocks(folders);
+    let blocks = blocks_in(folders).saturating_add(deleted_open_blocks(folders));
+    blocks.saturating_mul(BLOCK_BYTES).min(UNMEASURABLE)
+}
+
+fn blocks_in(folders: &[PathBuf]) -> u64 {
+    let mut blocks = 0;
     for entry in folders.iter().flat_map(WalkDir::new) {
         match entry.and_then(|it| it.metadata()) {
             // An empty file counts as one block.
@@ -104,7 +124,7 @@ fn bytes_used(folders: &[PathBuf]) -> u64 {
             Err(_) => {}
         }
     }
-    blocks * BLOCK_BYTES
+    blocks
 }
 
 /// The blocks of files that were deleted but that this process still has open.

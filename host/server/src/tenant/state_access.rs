@@ -15,7 +15,7 @@ use std::{
 use tokio::{task::spawn_blocking, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 use weir_core::lock;
-use weir_state::{DiskStore, admin::Lines};
+use weir_state::{DiskStore, StateMemory, admin::Lines};
 
 use crate::{error::ApiError, protocol::StateChunk};
 
@@ -49,14 +49,18 @@ impl StateAccess {
     }
 
     /// Opens the store, unless a run or a read has it open.
-    pub async fn open(self: &Arc<Self>, is_cache: bool) -> Result<Arc<DiskStore>, String> {
+    pub async fn open(
+        self: &Arc<Self>,
+        is_cache: bool,
+        memory: StateMemory,
+    ) -> Result<Arc<DiskStore>, String> {
         let access = self.clone();
         let opening = spawn_blocking(move || {
             let mut shared = lock(&access.store);
             let store = match (shared.upgrade(), is_cache) {
                 (Some(store), _) => store,
-                (None, true) => Arc::new(DiskStore::open_cache(&access.path)?),
-                (None, false) => Arc::new(DiskStore::open(&access.path)?),
+                (None, true) => Arc::new(DiskStore::open_cache(&access.path, memory)?),
+                (None, false) => Arc::new(DiskStore::open(&access.path, memory)?),
             };
             *shared = Arc::downgrade(&store);
             Ok(store)

@@ -4,8 +4,12 @@ use std::{fs::File, io::BufReader, sync::Arc};
 
 use serde_json::{Value as Json, json};
 use tracing::Instrument;
+use weir_core::blocking;
 use weir_runtime::{PlannedStep, StateFinder};
-use weir_state::admin::{AdminError, Replaced};
+use weir_state::{
+    DiskStore, StateMemory,
+    admin::{AdminError, CommittedState, Replaced},
+};
 
 use super::step_supervisor::StepSupervisor;
 use crate::{error::ApiError, protocol::StateRequest, status::StateReplaced};
@@ -18,7 +22,10 @@ impl StepSupervisor {
                 let mut state = self.find_state();
                 if access.path.exists() {
                     // If this fails and the state is in the store, the read says why.
-                    state.store = access.open(false).await.ok();
+                    state.store = access.open(false, StateMemory::ADMIN).await.ok();
+                }
+                if let Some(store) = state.store.clone() {
+                    self.check_room_for_read(store).await?;
                 }
                 json!(access.read(state.read(query).await?).await?)
             }
@@ -47,6 +54,17 @@ impl StepSupervisor {
                 json!(self.replace_state("reset", resetting).await?)
             }
         })
+    }
+
+    /// A read of a changelog restores a second copy, which must not stop the tenant's steps.
+    async fn check_room_for_read(&self, store: Arc<DiskStore>) -> Result<(), ApiError> {
+        let found = blocking(move || CommittedState::of_store(store)).await;
+        let Ok(None) = found else { return Ok(()) };
+        let room = self
+            .tenant
+            .disk
+            .check_room_for_copy(&self.state_access.path);
+        room.await.map_err(|excess| ApiError(507, excess))
     }
 
     fn find_state(

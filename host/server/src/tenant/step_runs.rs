@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use weir_pipeline::{MAX_LOGIN_BACKOFF, Restart, StateHome, StepOutcome};
 use weir_runtime::PlannedStep;
+use weir_state::StateMemory;
 
 use super::{
     chain::chain,
@@ -199,16 +200,16 @@ impl StepSupervisor {
         step.lookups.budget = tenant.lookup_budget.clone();
         let mut _stateful_run = None;
         if let Some(is_cache) = step.state_plan().map(|it| it.home != StateHome::Store) {
-            match self.state_access.open(is_cache).await {
+            _stateful_run = Some(tenant.stateful_runs.clone());
+            let runs = Arc::strong_count(&tenant.stateful_runs) - 1;
+            step.state_memory = StateMemory(tenant.config.memory_for_state() / runs);
+            match self.state_access.open(is_cache, step.state_memory).await {
                 Ok(store) => step.store = Some(store),
                 Err(cause) => {
                     let restart = Restart::Soon;
                     return StepOutcome::Failed { cause, restart };
                 }
             }
-            _stateful_run = Some(tenant.stateful_runs.clone());
-            let runs = Arc::strong_count(&tenant.stateful_runs) - 1;
-            step.state_memory = tenant.config.memory_for_state() / runs;
         }
         tracing::info!("reading {}", step.descriptor().description);
         self.update(|inner| {

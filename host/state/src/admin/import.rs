@@ -19,6 +19,7 @@ use crate::{
     entry::StateEntry,
     key::encode_key,
     live::LiveState,
+    memory::StateMemory,
     metadata::{ChildMetadata, EventTime, StoredField},
     pending::PendingChanges,
     shard::Shard,
@@ -51,7 +52,7 @@ pub(super) fn import(
 ) -> Result<(), AdminError> {
     let mut import = Import {
         shape,
-        state: LiveState::new(0),
+        state: LiveState::new(StateMemory(0)),
         timed: BTreeSet::new(),
         has_begun: false,
         has_ended: false,

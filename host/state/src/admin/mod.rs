@@ -18,6 +18,7 @@ use weir_core::{ConnectorError, OpenChangelog, ShardId, blocking, records::Recor
 use crate::{
     changelog::restore,
     layout::METADATA_KEY,
+    memory::StateMemory,
     metadata::Metadata,
     position::StorePosition,
     store::{DiskStore, MemoryStore, Store},
@@ -65,7 +66,8 @@ impl CommittedState {
 
     /// Restores every shard into a temporary store.
     pub async fn of_changelog(open: &OpenChangelog) -> Result<Self, ConnectorError> {
-        let store: Arc<dyn Store> = Arc::new(blocking(DiskStore::temporary).await?);
+        let store = blocking(|| DiskStore::temporary(StateMemory::ADMIN)).await?;
+        let store: Arc<dyn Store> = Arc::new(store);
         let never = CancellationToken::new();
         for &shard in &open.shards {
             restore(&store, &*open.changelog, shard, &never, |_, _| {}).await?;

@@ -8,6 +8,7 @@ use weir_core::{Bytes, Change, Changelog, OpenChangelog, ShardChanges, ShardId};
 use super::{AdminError, CommittedState, StateShape, import::import, scan::entries};
 use crate::{
     layout::{METADATA_KEY, POSITION_KEY, Table, TableKind},
+    memory::StateMemory,
     metadata::Metadata,
     position::StorePosition,
     store::{DiskStore, Store},
@@ -72,7 +73,7 @@ impl Replacement {
             Handle::current(),
         );
         let replacing = spawn_blocking(move || {
-            let new: Arc<dyn Store> = Arc::new(DiskStore::temporary()?);
+            let new: Arc<dyn Store> = Arc::new(DiskStore::temporary(StateMemory::ADMIN)?);
             let size = self.fill(&new, &open.shards)?;
             let mut commits = Commits::new(&open, runtime);
             for &shard in &open.shards {

@@ -9,8 +9,8 @@ use weir_core::{
 
 use super::*;
 use crate::{
-    ChildMetadata, EventTime, MemoryStore, PendingChanges, Shard, SourcePosition, StoredField,
-    Ticket, TicketStatus, Windows,
+    ChildMetadata, EventTime, MemoryStore, PendingChanges, Shard, SourcePosition, StateMemory,
+    StoredField, Ticket, TicketStatus, Windows,
 };
 
 const FIXTURE: &str = include_str!("../../../../tests/fixtures/state-export-v1.jsonl");
@@ -84,7 +84,7 @@ fn text(state: CommittedState, query: &StateQuery) -> Result<String, AdminError>
 }
 
 fn read(path: &Path, query: &StateQuery) -> Result<String, AdminError> {
-    let store = Arc::new(DiskStore::open(path).unwrap()).snapshot();
+    let store = Arc::new(DiskStore::open(path, StateMemory::ADMIN).unwrap()).snapshot();
     let state = CommittedState::of_store(store).unwrap();
     text(state.unwrap_or_else(CommittedState::empty), query)
 }
@@ -215,7 +215,7 @@ fn a_ticket_that_was_never_committed_counts_only_if_its_source_is_volatile() {
 #[test]
 fn both_keep_the_tickets_and_only_an_import_keeps_the_position() {
     let folder = imported(FIXTURE);
-    let open = || Arc::new(DiskStore::open(folder.path()).unwrap());
+    let open = || Arc::new(DiskStore::open(folder.path(), StateMemory::ADMIN).unwrap());
     let ticket = add_ticket(open());
     let position = StorePosition::Source(SourcePosition {
         source: "file".to_owned(),

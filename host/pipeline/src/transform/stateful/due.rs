@@ -13,13 +13,20 @@ use super::{
 use crate::transform::state_config::KeyedNode;
 
 /// A batch takes this many due entries for each child, or twice as many as it has run events, so that
-/// they cannot pile up. Batches without messages take the rest.
+/// they cannot pile up.
 const MIN_DUE_PER_BATCH: usize = 2000;
+
+/// Batches without messages take the rest. Each waits until the one before is delivered.
+const DUE_PER_EMPTY_BATCH: usize = 8000;
 
 impl BatchRun<'_> {
     /// Returns whether more is due than the batch could take.
     pub async fn run_due(&mut self) -> Result<bool, String> {
-        let limit = |events: usize| MIN_DUE_PER_BATCH.max(2 * events);
+        let least = match self.partitions.is_empty() {
+            true => DUE_PER_EMPTY_BATCH,
+            false => MIN_DUE_PER_BATCH,
+        };
+        let limit = |events: usize| least.max(2 * events);
         let none = Deduplicator::new(Vec::new(), Duration::ZERO);
         let dedupe = self
             .config

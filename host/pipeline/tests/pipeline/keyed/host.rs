@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use weir_core::{records::*, *};
 use weir_manifest::{self as manifest, ConnectorConfig, Document, Key, Problem};
 use weir_pipeline::*;
-use weir_state::{Entry, MemoryStore, Metadata, Store};
+use weir_state::{Entry, MemoryStore, Metadata, StateMemory, Store};
 
 use super::{child::Counter, sources::FakeSource, world::World};
 use crate::{harness::millis, registry::Fakes};
@@ -81,7 +81,7 @@ impl Machine {
             memory,
             disk,
         }));
-        (step.state_memory, step.stats) = (self.state_memory, self.stats.clone());
+        (step.state_memory, step.stats) = (StateMemory(self.state_memory), self.stats.clone());
         let running = step.run(Handle::current(), host.shutdown.clone());
         let running = tokio::time::timeout(millis(100_000_000), running);
         let outcome = host.killed.run_until_cancelled(running).await;

@@ -131,7 +131,7 @@ async fn a_row_far_ahead_of_the_clock_fails_and_closes_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn more_timers_than_a_batch_takes_all_fire_once_from_a_store_that_is_not_cached() {
-    const KEYS: i64 = 9000;
+    const KEYS: i64 = 17_000;
     let rows = (0..2 * KEYS).map(|it| event(it, &(it % KEYS).to_string(), 0));
     let world = World::new(File, vec![rows.chain([event(0, "last", 100)]).collect()]);
     let mut machine = Machine::new(&world, 0);

@@ -22,6 +22,9 @@ const VERSION: u64 = 1;
 /// A step that is being replaced takes a moment to release its lock.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// An empty file, which tells a store that has lost its data from a new one.
+const CREATED: &str = "created";
+
 const OWNER_ONLY: u32 = 0o700;
 const TEMPORARY_PREFIX: &str = "weir-temporary-store-";
 
@@ -77,6 +80,9 @@ impl Folder {
     pub fn data(&self) -> Result<PathBuf, Error> {
         let data = self.path.join("data");
         if !data.try_exists()? {
+            if self.path.join(CREATED).try_exists()? {
+                return Err(Error::damaged("its folder `data` is missing"));
+            }
             self.create_new()?;
             self.install_new()?;
         }
@@ -109,6 +115,7 @@ impl Folder {
         // The folder itself may be new, and its parent too. Those above may be unreadable.
         let above = ["..", "../.."].map(|it| File::open(self.path.join(it)));
         (above.iter().flatten()).try_for_each(File::sync_all)?;
+        File::create(self.path.join(CREATED))?;
         self.tidy()
     }
 

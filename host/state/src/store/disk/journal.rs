@@ -105,6 +105,12 @@ impl Journal {
         Ok(number)
     }
 
+    /// Gives a number to a write that goes straight to the tree's files.
+    pub fn skip(&mut self) -> u64 {
+        self.written += 1;
+        self.written
+    }
+
     pub fn sync(&mut self) -> Result<(), Error> {
         if self.synced < self.written {
             self.file.sync_data()?;

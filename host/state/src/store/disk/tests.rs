@@ -7,8 +7,14 @@ use std::{
 use tempfile::tempdir;
 use walkdir::WalkDir;
 
-use super::*;
+use super::{writer::CLEARING_KEY, *};
 use crate::MemoryStore;
+
+const MEMORY: StateMemory = StateMemory::DEFAULT;
+
+fn open(path: &Path) -> Result<DiskStore, String> {
+    DiskStore::open(path, MEMORY)
+}
 
 fn change(key: impl AsRef<[u8]>, value: Option<&[u8]>) -> Change {
     let (key, value) = (key.as_ref().into(), value.map(Bytes::from));
@@ -21,7 +27,7 @@ fn put(store: &dyn Store, shard: ShardId, key: &str, value: &str) {
 }
 
 fn flush(store: &DiskStore) {
-    store.with_writer(|it| it.flush(&store.tree)).unwrap();
+    store.with_writer(Writer::flush).unwrap();
 }
 
 fn entries(store: &dyn Store, shard: ShardId) -> Result<Vec<Entry>, String> {
@@ -49,7 +55,7 @@ fn files(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
 
 /// Shard 0 then holds [`SAMPLE`], partly in a table and partly in the journal.
 fn write_sample(path: &Path) {
-    let store = DiskStore::open(path).unwrap();
+    let store = open(path).unwrap();
     for key in ["a", "b", "c"] {
         put(&store, 0, key, "1");
     }
@@ -66,13 +72,15 @@ const SAMPLE: &str = "a=1 b=2 d=";
 #[test]
 fn it_agrees_with_the_memory_store_through_merges_clears_and_restarts() {
     let (folder, model) = (tempdir().unwrap(), MemoryStore::default());
-    let mut store = DiskStore::open(folder.path()).unwrap();
+    let mut store = open(folder.path()).unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     let shards = [0, 1, ShardId::MAX];
     for round in 0..400 {
         let shard = shards[random.usize(..3)];
+        // The longest make a write that skips the journal.
+        let longest = if round % 7 == 0 { 100_000 } else { 300 };
         let changes = Vec::from_iter((0..random.usize(..60)).map(|_| {
-            let value = vec![random.u8(..); random.usize(..300)];
+            let value = vec![random.u8(..); random.usize(..longest)];
             let key = "k".repeat(random.usize(..3)) + &random.u8(..).to_string();
             change(key, (random.u8(..4) > 0).then_some(&value[..]))
         }));
@@ -83,7 +91,7 @@ fn it_agrees_with_the_memory_store_through_merges_clears_and_restarts() {
             0 => drop((store.clear(shard).unwrap(), model.clear(shard))),
             1..3 => {
                 drop(store);
-                store = DiskStore::open(folder.path()).unwrap();
+                store = open(folder.path()).unwrap();
             }
             3..10 => flush(&store),
             _ => {}
@@ -101,7 +109,7 @@ fn it_agrees_with_the_memory_store_through_merges_clears_and_restarts() {
 
 #[test]
 fn it_takes_the_largest_entries_and_bounds_a_scan() {
-    let store = DiskStore::temporary().unwrap();
+    let store = DiskStore::temporary(MEMORY).unwrap();
     let value = "v".repeat(1 << 20);
     for n in 0..6 {
         put(&store, 0, &n.to_string().repeat(17 << 10), &value);
@@ -116,7 +124,7 @@ fn it_takes_the_largest_entries_and_bounds_a_scan() {
 #[test]
 fn rewriting_a_few_keys_takes_little_space() {
     let folder = tempdir().unwrap();
-    let store = DiskStore::open(folder.path()).unwrap();
+    let store = open(folder.path()).unwrap();
     for n in 0..2000 {
         put(&store, 0, &(n % 3).to_string(), &"v".repeat(10_000));
     }
@@ -126,20 +134,31 @@ fn rewriting_a_few_keys_takes_little_space() {
 }
 
 #[test]
+fn deletions_of_keys_that_never_come_again_give_their_space_back() {
+    let folder = tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    let keys = (0..1000).map(|n| format!("{n:04}").repeat(4000));
+    let changes = keys.map(|key| change(key, None)).collect();
+    store.write(&[ShardChanges { shard: 0, changes }]).unwrap();
+    tree::compact(&store.tree, &false.into()).unwrap();
+    assert!(store.tree.disk_space() < 1 << 20);
+}
+
+#[test]
 fn a_crash_undoes_only_whole_writes_that_were_not_synced() {
     let folder = tempdir().unwrap();
     let path = folder.path().join("data/journal");
     write_sample(folder.path());
     let synced = fs::read(&path).unwrap().len();
     let changes = vec![change("a", None), change("e", Some(b"3"))];
-    let store = DiskStore::open(folder.path()).unwrap();
+    let store = open(folder.path()).unwrap();
     store.write(&[ShardChanges { shard: 0, changes }]).unwrap();
     drop(store);
     let journal = fs::read(&path).unwrap();
     for length in synced..journal.len() {
         fs::write(&path, &journal[..length]).unwrap();
-        put(&DiskStore::open(folder.path()).unwrap(), 0, "f", "4");
-        let store = DiskStore::open(folder.path()).unwrap();
+        put(&open(folder.path()).unwrap(), 0, "f", "4");
+        let store = open(folder.path()).unwrap();
         assert_eq!(text(&store, 0).unwrap(), format!("{SAMPLE} f=4"));
     }
 }
@@ -148,14 +167,14 @@ fn a_crash_undoes_only_whole_writes_that_were_not_synced() {
 fn records_that_a_crash_brings_back_after_a_flush_are_not_applied() {
     let folder = tempdir().unwrap();
     let path = folder.path().join("data/journal");
-    let store = DiskStore::open(folder.path()).unwrap();
+    let store = open(folder.path()).unwrap();
     put(&store, 0, "a", "old");
     let journal = fs::read(&path).unwrap();
     put(&store, 0, "a", "new");
     flush(&store);
     drop(store);
     fs::write(&path, journal).unwrap();
-    let store = DiskStore::open(folder.path()).unwrap();
+    let store = open(folder.path()).unwrap();
     assert_eq!(text(&store, 0).unwrap(), "a=new");
 }
 
@@ -163,12 +182,12 @@ fn records_that_a_crash_brings_back_after_a_flush_are_not_applied() {
 fn a_clear_that_a_crash_interrupted_is_finished() {
     let folder = tempdir().unwrap();
     write_sample(folder.path());
-    let store = DiskStore::open(folder.path()).unwrap();
+    let store = open(folder.path()).unwrap();
     let begun = vec![change(CLEARING_KEY, Some(&[0; 4]))];
-    (store.with_writer(|it| it.write(&store.tree, begun))).unwrap();
+    (store.with_writer(|it| it.write(begun))).unwrap();
     drop(store);
-    put(&DiskStore::open(folder.path()).unwrap(), 0, "z", "1");
-    let store = DiskStore::open(folder.path()).unwrap();
+    put(&open(folder.path()).unwrap(), 0, "z", "1");
+    let store = open(folder.path()).unwrap();
     assert_eq!(text(&store, 0).unwrap(), "z=1");
     assert_eq!(text(&store, 7).unwrap(), "a=other");
 }
@@ -177,7 +196,7 @@ fn a_clear_that_a_crash_interrupted_is_finished() {
 fn damage_to_any_file_is_reported_or_harmless_and_changes_nothing() {
     let folder = tempdir().unwrap();
     write_sample(folder.path());
-    let read = || text(&DiskStore::open(folder.path())?, 0);
+    let read = || text(&open(folder.path())?, 0);
     assert_eq!(read().unwrap(), SAMPLE);
     for (path, bytes) in files(&folder.path().join("data")) {
         let flipped = (0..bytes.len()).map(|at| {
@@ -203,11 +222,20 @@ fn damage_to_any_file_is_reported_or_harmless_and_changes_nothing() {
 }
 
 #[test]
+fn a_store_that_has_lost_its_data_is_not_taken_for_a_new_one() {
+    let folder = tempdir().unwrap();
+    write_sample(folder.path());
+    fs::remove_dir_all(folder.path().join("data")).unwrap();
+    let error = open(folder.path()).err().unwrap();
+    assert!(error.contains("`data` is missing"), "{error}");
+}
+
+#[test]
 fn a_newer_store_is_refused() {
     let folder = tempdir().unwrap();
     write_sample(folder.path());
     fs::write(folder.path().join("data/version"), "2\n").unwrap();
-    let error = DiskStore::open(folder.path()).err().unwrap();
+    let error = open(folder.path()).err().unwrap();
     assert!(error.contains("version 2, from a newer Weir"), "{error}");
 }
 
@@ -220,7 +248,7 @@ fn a_store_of_version_1_is_read() {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, bytes).unwrap();
     }
-    let store = DiskStore::open(folder.path()).unwrap();
+    let store = open(folder.path()).unwrap();
     assert_eq!(text(&store, 0).unwrap(), SAMPLE);
     assert_eq!(text(&store, 7).unwrap(), "a=other");
 }
@@ -229,19 +257,19 @@ fn a_store_of_version_1_is_read() {
 fn a_store_is_private_and_has_one_user_at_a_time() {
     let folder = tempdir().unwrap();
     let path = folder.path().join("stores/step");
-    let store = DiskStore::open(&path).unwrap();
+    let store = open(&path).unwrap();
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o700);
-    let error = DiskStore::open(&path).err().unwrap();
+    let error = open(&path).err().unwrap();
     assert!(error.contains("this step is running"), "{error}");
     drop(store);
-    DiskStore::open(&path).unwrap();
+    open(&path).unwrap();
 }
 
 #[test]
 fn a_replacement_is_whole_or_changes_nothing() {
     let folder = tempdir().unwrap();
     let path = folder.path();
-    let read = || text(&DiskStore::open(path).unwrap(), 0).unwrap();
+    let read = || text(&open(path).unwrap(), 0).unwrap();
     write_sample(path);
     let refused = DiskStore::replace(path, |_, new| {
         put(&**new, 0, "x", "1");
@@ -272,11 +300,11 @@ fn a_replacement_is_whole_or_changes_nothing() {
 
 #[test]
 fn a_temporary_store_is_removed_when_dropped_or_after_a_kill() {
-    let store = DiskStore::temporary().unwrap();
+    let store = DiskStore::temporary(MEMORY).unwrap();
     let path = store.folder.path.clone();
     let abandoned = PathBuf::from(format!("{}-killed", path.display()));
     write_sample(&abandoned);
-    drop(DiskStore::temporary().unwrap());
+    drop(DiskStore::temporary(MEMORY).unwrap());
     assert!(path.exists() && !abandoned.exists());
     drop(store);
     assert!(!path.exists());
@@ -286,7 +314,7 @@ fn a_temporary_store_is_removed_when_dropped_or_after_a_kill() {
 fn a_snapshot_keeps_its_entries_through_writes_and_merges() {
     let folder = tempdir().unwrap();
     write_sample(folder.path());
-    let store = Arc::new(DiskStore::open(folder.path()).unwrap());
+    let store = Arc::new(open(folder.path()).unwrap());
     let snapshot = store.clone().snapshot();
     for n in 0..100 {
         put(&*store, 0, "b", &n.to_string());
@@ -302,7 +330,7 @@ fn a_snapshot_keeps_its_entries_through_writes_and_merges() {
 #[test]
 fn a_damaged_cache_is_emptied() {
     let folder = tempdir().unwrap();
-    let read = || text(&DiskStore::open_cache(folder.path()).unwrap(), 0).unwrap();
+    let read = || text(&DiskStore::open_cache(folder.path(), MEMORY).unwrap(), 0).unwrap();
     write_sample(folder.path());
     assert_eq!(read(), SAMPLE);
     fs::write(folder.path().join("data/journal"), "").unwrap();

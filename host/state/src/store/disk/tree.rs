@@ -19,11 +19,11 @@ use lsm_tree::{
 };
 
 use super::{error::Error, verify::verify};
+use crate::memory::StateMemory;
 
 /// Reads see every write, and compaction keeps only the last value of a key.
 pub(super) const LATEST: SeqNo = SeqNo::MAX;
 
-const CACHE_BYTES: u64 = 32 << 20;
 const TABLE_BYTES: u64 = 8 << 20;
 
 /// Flushed tables are merged once there are this many. With more, writes cost less and reads more.
@@ -33,21 +33,22 @@ const FLUSHED_TABLES: u8 = 12;
 const MAX_FLUSHED_TABLES: usize = 36;
 
 pub(super) fn create(path: &Path) -> Result<(), Error> {
-    config(path).open()?;
+    config(path, StateMemory::ADMIN).open()?;
     Ok(())
 }
 
-pub(super) fn open(path: &Path) -> Result<AnyTree, Error> {
+pub(super) fn open(path: &Path, memory: StateMemory) -> Result<AnyTree, Error> {
     verify(path)?;
-    Ok(config(path).open()?)
+    Ok(config(path, memory).open()?)
 }
 
-fn config(path: &Path) -> Config {
+fn config(path: &Path, memory: StateMemory) -> Config {
     let counter = SequenceNumberCounter::default;
     // A read tries every flushed table, so their filters must be the more exact.
     let filters = [Bloom(BitsPerKey(16.0)), Bloom(BitsPerKey(10.0))];
+    let cache = Cache::with_capacity_bytes(memory.block_cache() as u64);
     Config::new(path, counter(), counter())
-        .use_cache(Arc::new(Cache::with_capacity_bytes(CACHE_BYTES)))
+        .use_cache(Arc::new(cache))
         .data_block_compression_policy(CompressionPolicy::disabled())
         .filter_policy(FilterPolicy::new(filters))
         // Whole filters and indexes are too large for the cache. Those of the larger levels are
@@ -91,7 +92,7 @@ impl Drop for Compactor {
     }
 }
 
-fn compact(tree: &AnyTree, stop: &AtomicBool) -> lsm_tree::Result<()> {
+pub(super) fn compact(tree: &AnyTree, stop: &AtomicBool) -> lsm_tree::Result<()> {
     let strategy = Leveled::default()
         .with_l0_threshold(FLUSHED_TABLES)
         .with_table_target_size(TABLE_BYTES);
@@ -101,8 +102,17 @@ fn compact(tree: &AnyTree, stop: &AtomicBool) -> lsm_tree::Result<()> {
         let before = tables_by_level();
         tree.compact(strategy.clone(), LATEST)?;
         if tables_by_level() == before {
-            break;
+            return drop_deletions(tree);
         }
     }
     Ok(())
+}
+
+/// The keys of closed windows are never written again, so no usual merge would reach their deletions.
+fn drop_deletions(tree: &AnyTree) -> lsm_tree::Result<()> {
+    let is_mostly_deletions = 2 * tree.tombstone_count() > tree.approximate_len() as u64;
+    match is_mostly_deletions && tree.disk_space() > TABLE_BYTES {
+        true => tree.major_compact(TABLE_BYTES, LATEST),
+        false => Ok(()),
+    }
 }

@@ -7,14 +7,14 @@ use std::hash::BuildHasher;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::codec::{Reader, write_bytes};
+use crate::encoding::{bytes_at, write_bytes};
 
 /// Less garbage than this is not worth a compaction.
 const MIN_GARBAGE: usize = 4096;
 
 /// Its user must keep [`Self::size`] under 3 GiB, so that offsets fit their 32 bits.
 #[derive(Default)]
-pub(super) struct ByteMap {
+pub struct ByteMap {
     /// Each key and then its value, both after their lengths.
     entries: Vec<u8>,
     /// The offset of each live entry.
@@ -26,26 +26,28 @@ pub(super) struct ByteMap {
 
 #[inline]
 fn key_at(entries: &[u8], offset: u32) -> &[u8] {
-    Reader(&entries[offset as usize..]).bytes()
+    bytes_at(entries, offset).0
 }
 
 /// The value of the entry at `offset`, and the entry's length.
 #[inline]
 fn value_at(entries: &[u8], offset: u32) -> (&[u8], usize) {
-    let rest = &entries[offset as usize..];
-    let mut reader = Reader(rest);
-    reader.bytes();
-    (reader.bytes(), rest.len() - reader.0.len())
+    let (value, end) = bytes_at(entries, bytes_at(entries, offset).1);
+    (value, (end - offset) as usize)
 }
 
 impl ByteMap {
-    pub fn len(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.index.len()
     }
 
     /// The memory of the live entries. Garbage adds at most a quarter.
     pub fn size(&self) -> usize {
         self.entries.len() - self.garbage + self.index.allocation_size()
+    }
+
+    pub(crate) fn garbage(&self) -> usize {
+        self.garbage
     }
 
     #[inline]
@@ -55,26 +57,35 @@ impl ByteMap {
         Some(value_at(&self.entries, *offset).0)
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &[u8]> {
-        self.index.iter().map(|&at| value_at(&self.entries, at).0)
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let entries = &self.entries;
+        (self.index.iter()).map(|&at| (key_at(entries, at), value_at(entries, at).0))
     }
 
-    pub fn insert(&mut self, key: &[u8], value: &[u8]) {
+    /// Returns the length of the value that it replaces.
+    pub fn insert(&mut self, key: &[u8], value: &[u8]) -> Option<usize> {
         let Self {
             entries, hasher, ..
         } = self;
         let (hash, offset) = (hasher.hash_one(key), entries.len() as u32);
-        match self.index.find_mut(hash, |&at| key_at(entries, at) == key) {
-            Some(at) if value_at(entries, *at).0 == value => return,
-            Some(at) => self.garbage += value_at(entries, std::mem::replace(at, offset)).1,
-            None => {
-                let rehash = |&at: &u32| hasher.hash_one(key_at(entries, at));
-                self.index.insert_unique(hash, offset, rehash);
+        let mut replaced = None;
+        if let Some(at) = self.index.find_mut(hash, |&at| key_at(entries, at) == key) {
+            let (old, length) = value_at(entries, *at);
+            replaced = Some(old.len());
+            if old.len() == value.len() {
+                let end = *at as usize + length;
+                entries[end - value.len()..end].copy_from_slice(value);
+                return replaced;
             }
+            (*at, self.garbage) = (offset, self.garbage + length);
+        } else {
+            let rehash = |&at: &u32| hasher.hash_one(key_at(entries, at));
+            self.index.insert_unique(hash, offset, rehash);
         }
         write_bytes(key, entries);
         write_bytes(value, entries);
         self.compact_if_due();
+        replaced
     }
 
     pub fn remove(&mut self, key: &[u8]) {
@@ -103,6 +114,8 @@ impl ByteMap {
         }
         self.entries.truncate(written);
         self.entries.shrink_to(2 * written);
+        let rehash = |&at: &u32| self.hasher.hash_one(key_at(&self.entries, at));
+        self.index.shrink_to(2 * self.index.len(), rehash);
         self.garbage = 0;
     }
 }
@@ -118,12 +131,12 @@ fn it_agrees_with_a_plain_map_and_its_garbage_stays_bounded() {
             plain.remove(&key);
         } else {
             let value = vec![random.u8(..2); random.usize(..200)];
-            map.insert(&key, &value);
-            plain.insert(key, value);
+            let replaced = map.insert(&key, &value);
+            assert_eq!(replaced, plain.insert(key, value).map(|it| it.len()));
         }
         let key = random.u16(..500).to_string().into_bytes();
         assert_eq!(map.get(&key), plain.get(&key).map(Vec::as_slice));
-        assert_eq!(map.len(), plain.len());
+        assert_eq!(map.count(), plain.len());
         assert!(map.entries.len() <= map.size() / 4 * 5 + MIN_GARBAGE);
     }
 }
