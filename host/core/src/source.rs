@@ -119,6 +119,9 @@ pub trait SourceReader: Send {
         Vec::new()
     }
 
+    /// Pauses these of its [partitions](Self::partitions), and resumes the others. It may ignore this.
+    fn hold_back(&self, _partitions: &[Arc<str>]) {}
+
     /// Disconnects, and returns once the server has every settlement. After `read` has failed it need
     /// not wait for that, since the server may be gone.
     async fn close(self: Box<Self>) -> Result<Closed, ConnectorError>;

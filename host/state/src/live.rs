@@ -55,6 +55,21 @@ impl LiveState {
         self.shards.values_mut().flat_map(Shard::finish).collect()
     }
 
+    /// The event time of each partition that shares its shard with others. Empty while the state
+    /// is small, when it does no harm if some partitions run ahead.
+    pub fn shared_times(&self) -> BTreeMap<String, i64> {
+        let shards = || self.shards.values().map(|it| &it.metadata);
+        // An entry takes about twice its bytes in the cache.
+        if shards().map(|it| it.bytes).sum::<u64>() < self.memory.cache() as u64 / 4 {
+            return BTreeMap::new();
+        }
+        let of_shard = shards().filter_map(|shard| {
+            let mut times = shard.children.values().map(|it| &it.time.partitions);
+            times.find(|it| it.len() > 1).cloned()
+        });
+        of_shard.flatten().collect()
+    }
+
     pub fn shard(&mut self, id: ShardId) -> Result<&mut Shard, String> {
         let missing = || format!("this host does not own shard {id} of the state");
         self.shards.get_mut(&id).ok_or_else(missing)

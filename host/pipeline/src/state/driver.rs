@@ -216,6 +216,7 @@ impl StateDriver {
         if messages.count() > 0 {
             self.partitions.note_messages(messages);
         }
+        self.partitions.align(reader);
     }
 
     /// Call this for every batch, in source order.
@@ -243,7 +244,8 @@ impl StateDriver {
     }
 
     /// Takes the changes of a batch that is delivered, as are all before it.
-    pub fn settled(&mut self, changes: StateChanges) {
+    pub fn settled(&mut self, mut changes: StateChanges) {
+        self.partitions.times = std::mem::take(&mut changes.shared_times);
         if let Some(each) = changes.bytes.checked_div(changes.messages) {
             // One batch is no measure, since the ends of windows count in it too.
             self.bytes_per_message = each

@@ -1,9 +1,13 @@
-//! Measures how long each partition has been quiet.
+//! Measures how long each partition has been quiet, and pauses those that are far ahead.
 //!
 //! Only time in which the source is known to have nothing counts. Back-pressure, an outage and a
 //! restore do not.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use foldhash::HashMap;
 use tokio::time::Instant;
@@ -13,6 +17,12 @@ use weir_state::Partition;
 /// After this long without a look at the source, as when the process was frozen, nothing is known.
 const MAX_UNWATCHED: Duration = Duration::from_secs(4);
 
+/// A partition that is this many microseconds ahead of its shard's slowest only opens more windows.
+const MAX_LEAD: i64 = 60 * 60 * 1_000_000;
+
+/// A pause discards the records that were fetched ahead, so pauses change no more often than this.
+const ALIGN_INTERVAL: Duration = Duration::from_secs(1);
+
 pub(super) struct Partitions {
     /// The reader lists its partitions. Otherwise each shard is one sequence.
     are_listed: bool,
@@ -20,11 +30,15 @@ pub(super) struct Partitions {
     all: Vec<Tracked>,
     indices: HashMap<Arc<str>, usize>,
     refreshed: Instant,
+    /// [`weir_state::LiveState::shared_times`], as of the last batch that was settled.
+    pub times: BTreeMap<String, i64>,
+    aligned: Instant,
 }
 
 struct Tracked {
     partition: Partition,
     quiet_since: Option<Instant>,
+    is_behind: bool,
 }
 
 impl Partitions {
@@ -35,6 +49,8 @@ impl Partitions {
             all: Vec::new(),
             indices: HashMap::default(),
             refreshed: Instant::now(),
+            times: BTreeMap::new(),
+            aligned: Instant::now(),
         }
     }
 
@@ -98,6 +114,26 @@ impl Partitions {
         }
     }
 
+    /// Only a partition with a backlog holds others back, so the reader always has one to read.
+    pub fn align(&mut self, reader: &dyn SourceReader) {
+        if self.aligned.elapsed() < ALIGN_INTERVAL {
+            return;
+        }
+        self.aligned = Instant::now();
+        let behind = || {
+            let behind = self.all.iter().filter(|it| it.is_behind);
+            behind.filter_map(|it| Some((&it.partition, *self.times.get(&*it.partition.name)?)))
+        };
+        let mut slowest = BTreeMap::new();
+        for (partition, time) in behind() {
+            let least = slowest.entry(partition.shard).or_insert(time);
+            *least = time.min(*least);
+        }
+        let ahead =
+            behind().filter(|(it, time)| time.saturating_sub(slowest[&it.shard]) > MAX_LEAD);
+        reader.hold_back(&Vec::from_iter(ahead.map(|it| it.0.name.clone())));
+    }
+
     /// What the next batch is told.
     pub fn report(&mut self) -> Vec<Partition> {
         let report = |Tracked { partition, .. }: &mut Tracked| {
@@ -122,6 +158,7 @@ impl Partitions {
             }
         }
         for (tracked, is_behind) in self.all.iter_mut().zip(is_behind) {
+            tracked.is_behind = is_behind;
             match is_behind {
                 true => tracked.reset(),
                 false => tracked.quiet_until(now, now),
@@ -138,6 +175,7 @@ impl Partitions {
                 ..Partition::default()
             },
             quiet_since: None,
+            is_behind: false,
         });
     }
 }

@@ -1,8 +1,11 @@
 //! Hands the state from each batch to the next.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Acquire},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Acquire},
+    },
 };
 
 use tokio::sync::oneshot;
@@ -47,6 +50,8 @@ pub(crate) struct StateChanges {
     pub writes: Vec<Write>,
     /// About how much memory `writes` take.
     pub bytes: usize,
+    /// [`LiveState::shared_times`].
+    pub shared_times: BTreeMap<String, i64>,
     /// More windows, timers or keys are due than the batch could take.
     pub has_more: bool,
     /// The batch knew that the source had ended.

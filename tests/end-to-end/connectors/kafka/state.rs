@@ -1,6 +1,6 @@
 //! State in a changelog topic: how it moves between hosts, and when a step refuses to go on.
 
-use std::{fs, time::Duration};
+use std::{fs, ops::Range, time::Duration};
 
 use rdkafka::{
     Message,
@@ -11,7 +11,7 @@ use weir_tests::{
     Project, Running, Signal,
     counting::{self, Click, Clicks, Plan, manifest},
     eventually,
-    host::ADMIN_TOKEN,
+    host::{ADMIN_TOKEN, Host},
     repository,
     servers::{
         PASSWORD,
@@ -21,7 +21,7 @@ use weir_tests::{
 };
 
 use super::serve;
-use crate::bodies;
+use crate::{bodies, project};
 
 const ASKS_FOR_RESET: &str = "weir state reset";
 const RESET: &str = "state reset step.toml";
@@ -250,6 +250,44 @@ fn with_another_key_one_host_reads_every_partition_and_another_stands_by() {
         .never_says("warn");
     clicks.in_minute(0);
     assert!(assert_exact(standby, &mut clicks).contains("read 24,"));
+}
+
+#[test]
+fn a_partition_that_is_far_ahead_waits_for_the_slowest_once_the_state_is_large() {
+    let topics = Topics::new(2);
+    let (topic, mut clicks) = (topics.name(IN), Clicks::new(&topics, 2));
+    // Partition 0 stays at midnight, and has a backlog while this transaction is open.
+    let (user, millis) = (0, 0);
+    clicks.send(&[Click { user, millis }], Duration::ZERO);
+    let open = transactional_producer(topics.kafka, &topics.prefix);
+    (open.send(BaseRecord::<(), _>::to(&topic).payload("0").partition(0))).unwrap();
+    open.flush(None).unwrap();
+    let far_ahead = |users: Range<i32>| {
+        let millis = 2 * 60 * 60 * 1000;
+        Vec::from_iter(users.map(|it| Click {
+            user: 2 * it + 1,
+            millis,
+        }))
+    };
+    clicks.send(&far_ahead(0..100_000), Duration::ZERO);
+    let brokers = Vec::from_iter(topics.kafka.brokers.split(','));
+    let keys = format!("connect = {brokers:?}\nmemory = '64MiB'");
+    let project = project("").with_tenants("", &[("acme", &keys)]);
+    project.copy("visits.wasm", "acme/visits.wasm");
+    let manifest =
+        undivided(&manifest(&topics)).replace("[child.state]", "memory = '16MiB'\n[child.state]");
+    let host = Host::start(project.with("acme/relay.toml", manifest));
+    let read = || host.step("acme/relay")["read"].as_u64().unwrap();
+
+    let mut sent = 100_000;
+    eventually("it reads no more", || {
+        let before = read();
+        clicks.send(&far_ahead(sent..sent + 2000), Duration::from_secs(3));
+        sent += 2000;
+        before > 50_000 && read() == before
+    });
+    open.abort_transaction(None).unwrap();
+    eventually("it reads the rest", || read() == sent as u64 + 1);
 }
 
 #[test]

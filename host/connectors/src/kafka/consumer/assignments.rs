@@ -4,7 +4,10 @@
 //! settled after its assignment has ended moves no offset, even if the partition has come back
 //! since.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use weir_core::ConnectorError;
 
@@ -55,7 +58,7 @@ pub(crate) struct GroupState {
     pub topic_ids: HashMap<String, Option<TopicId>>,
     /// The most partitions that each topic has been seen with.
     pub partition_counts: HashMap<String, u32>,
-    /// How many rebalances there have been.
+    /// How many rebalances there have been, counting each change of `is_held_back` as one.
     pub rebalances: u64,
     /// The consumer is waiting for the group to assign partitions.
     pub is_joining: bool,
@@ -71,6 +74,8 @@ pub(crate) struct AssignedPartition {
     /// How many messages the pipeline has read and not settled.
     pub read_unsettled: usize,
     pub is_revoking: bool,
+    /// The pipeline wants it paused, although it has room.
+    pub is_held_back: bool,
     /// The offset that librdkafka was fetching, as of the last statistics.
     pub fetching: Option<i64>,
 }
@@ -97,6 +102,7 @@ impl GroupState {
             offsets,
             read_unsettled: 0,
             is_revoking: false,
+            is_held_back: false,
             fetching: None,
         };
         self.assigned.insert(id, assigned);
@@ -109,6 +115,15 @@ impl GroupState {
     pub fn track_read(&mut self, id: u32, count: usize) -> bool {
         let assigned = self.assigned.get_mut(&id).filter(|it| !it.is_revoking);
         assigned.map(|it| it.read_unsettled += count).is_some()
+    }
+
+    pub fn hold_back(&mut self, names: &[Arc<str>]) {
+        let names: HashSet<_> = names.iter().collect();
+        for it in self.assigned.values_mut() {
+            let is_held_back = names.contains(&it.assignment.name);
+            self.rebalances += u64::from(it.is_held_back != is_held_back);
+            it.is_held_back = is_held_back;
+        }
     }
 
     /// Ends the assignments that are being revoked, or `all` of them, and keeps their uncommitted

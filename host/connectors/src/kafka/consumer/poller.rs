@@ -8,7 +8,7 @@ use std::{
 };
 
 use rdkafka::{
-    Message,
+    Message, TopicPartitionList,
     consumer::Consumer,
     error::{KafkaError, RDKafkaErrorCode},
     message::BorrowedMessage,
@@ -162,10 +162,21 @@ impl<'a> Poller<'a> {
 
     fn set_paused(&self, paused: bool) -> Result<(), KafkaError> {
         let partitions = self.consumer.assignment()?;
-        match paused {
-            true => self.consumer.pause(&partitions),
-            false => self.consumer.resume(&partitions),
+        if paused {
+            return self.consumer.pause(&partitions);
         }
+        let (mut held, mut free) = (TopicPartitionList::new(), TopicPartitionList::new());
+        for it in self.consumer.context().state().assigned.values() {
+            if it.is_held_back {
+                held.add_partition(&it.assignment.topic, it.assignment.partition);
+            }
+        }
+        for it in partitions.elements() {
+            if held.find_partition(it.topic(), it.partition()).is_none() {
+                free.add_partition(it.topic(), it.partition());
+            }
+        }
+        self.consumer.pause(&held).and(self.consumer.resume(&free))
     }
 
     /// Waits up to `wait` for a record, and adds it to `unsent` in one chunk with those that are

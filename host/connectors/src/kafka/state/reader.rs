@@ -176,4 +176,10 @@ impl SourceReader for StateReader {
     fn partitions(&self) -> Vec<PartitionStatus> {
         self.connection.partitions()
     }
+
+    fn hold_back(&self, partitions: &[Arc<str>]) {
+        if let Some(fetcher) = self.connection.fetcher.get() {
+            fetcher.state().hold_back(partitions);
+        }
+    }
 }

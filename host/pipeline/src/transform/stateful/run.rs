@@ -88,6 +88,7 @@ pub(crate) async fn process(
     run.publish_stats();
     let covered = run.limit();
     let writes = run.state.finish();
+    let shared_times = run.state.shared_times();
     let output = GraphOutput {
         leaves: run.leaves.into_iter().map(Emitted::concat).collect(),
         failures: run.failures,
@@ -100,6 +101,7 @@ pub(crate) async fn process(
                 messages: count,
                 bytes: writes.iter().map(Write::bytes).sum(),
                 writes,
+                shared_times,
                 has_more,
                 has_source_ended: turn.time.has_source_ended,
             },
