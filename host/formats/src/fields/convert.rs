@@ -92,7 +92,7 @@ impl Conversion {
         })
     }
 
-    /// Appends text that is a number or a flag as programs write it, and returns whether it was. This
+    /// Appends text that is a number, a flag or a Unix time as programs write it, and returns whether it was. This
     /// gives what [`Self::push`] would, sooner.
     #[inline(always)]
     pub fn push_plain(&self, text: &str, out: &mut ColumnBuilder) -> bool {
@@ -108,6 +108,9 @@ impl Conversion {
                 out.push(Value::Number(it));
             }
             FieldType::Boolean if let Ok(it) = text.parse() => out.push(Value::Boolean(it)),
+            FieldType::Timestamp if let Some(it) = self.time.parse_count(text) => {
+                out.push(Value::Timestamp(it));
+            }
             _ => return false,
         }
         true
@@ -201,7 +204,7 @@ fn push_members(json: &str, out: &mut ColumnBuilder) -> Result<(), String> {
 #[test]
 fn a_plain_value_is_what_the_general_conversion_gives() {
     use DecimalSeparator::{Comma, Point};
-    use FieldType::{Boolean, Integer, Number};
+    use FieldType::{Boolean, Integer, Number, Timestamp};
     let pieces = [
         "0",
         "1",
@@ -221,11 +224,21 @@ fn a_plain_value_is_what_the_general_conversion_gives() {
     let (mut random, mut plain) = (fastrand::Rng::with_seed(15), 0);
     for _ in 0..20_000 {
         let text = String::from_iter((0..random.usize(1..5)).flat_map(|_| random.choice(pieces)));
-        let kind = random.choice([Boolean, Integer, Number]).unwrap();
+        let kind = random
+            .choice([Boolean, Integer, Number, Timestamp])
+            .unwrap();
+        let format = random
+            .choice(["unix", "unix_ms", "unix_us"])
+            .map(str::to_owned);
+        let rule = FieldRule {
+            format,
+            ..FieldRule::default()
+        };
         let separator = random.choice([None, Some(Point), Some(Comma)]).unwrap();
         let conversion = Conversion {
+            kind,
             separator,
-            ..Conversion::to(kind)
+            time: TimeFormat::plan(&rule, &Key::new("at")).unwrap(),
         };
         let [mut quick, mut general] = [(); 2].map(|()| ColumnBuilder::new(kind, 1));
         let value = match random.bool() {

@@ -55,6 +55,16 @@ impl TimeFormat {
         Ok(Self { syntax, zone })
     }
 
+    /// Like [`Self::parse`] but sooner, for a whole count since 1970. `None` for any other text.
+    #[inline]
+    pub fn parse_count(&self, text: &str) -> Option<i64> {
+        let Syntax::Unix(digits) = self.syntax else {
+            return None;
+        };
+        let micros = (text.parse::<i64>().ok()?).checked_mul(10_i64.pow(digits as u32))?;
+        in_range(micros)
+    }
+
     /// Returns microseconds since 1970.
     pub fn parse(&self, text: &str) -> Result<i64, String> {
         let parsed = match &self.syntax {
@@ -91,6 +101,10 @@ fn unix(text: &str, digits: usize) -> Option<i64> {
     let micros: i64 = format!("{whole}{fraction:0<digits$.digits$}")
         .parse()
         .ok()?;
+    in_range(micros)
+}
+
+fn in_range(micros: i64) -> Option<i64> {
     UNIX_SECONDS
         .contains(&(micros / 1_000_000))
         .then_some(micros)
