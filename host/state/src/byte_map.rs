@@ -6,6 +6,7 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use weir_core::Bytes;
 
 use crate::encoding::{bytes_at, write_bytes};
 
@@ -60,6 +61,20 @@ impl ByteMap {
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let entries = &self.entries;
         (self.index.iter()).map(|&at| (key_at(entries, at), value_at(entries, at).0))
+    }
+
+    /// The keys and values, as views of one buffer and in its order, which makes them quick to read.
+    pub(crate) fn into_entries(self) -> impl Iterator<Item = (Bytes, Bytes)> {
+        let (buffer, mut offsets) = (Bytes::new(&self.entries), Vec::from_iter(self.index));
+        offsets.sort_unstable();
+        offsets.into_iter().map(move |key_offset| {
+            let view = |offset| {
+                let (bytes, end) = bytes_at(&buffer, offset);
+                (buffer.slice(end as usize - bytes.len()..end as usize), end)
+            };
+            let (key, value_offset) = view(key_offset);
+            (key, view(value_offset).0)
+        })
     }
 
     /// Returns the length of the value that it replaces.

@@ -11,8 +11,8 @@ const MAX_CACHE_BYTES: usize = 2 << 30;
 const SMALLEST: usize = 12 << 20;
 
 impl StateMemory {
-    /// Enough for the sessions of a million keys. Larger buffers than its own gain nothing.
-    pub const DEFAULT: Self = Self(192 << 20);
+    /// Enough for the windows of two million keys. Larger buffers than its own gain nothing.
+    pub const DEFAULT: Self = Self(160 << 20);
 
     /// For `weir state`, which may run beside a tenant's steps.
     pub const ADMIN: Self = Self(48 << 20);

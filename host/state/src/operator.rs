@@ -101,6 +101,7 @@ impl Operator {
         may_split: bool,
     ) -> Result<Option<Plan>, String> {
         let (mut plan, mut key) = (Plan::new(self.windowing()), Vec::new());
+        plan.schedule.events.reserve(rows.len());
         for (row, about) in (0..).zip(rows) {
             let checked = encode_key(&self.key, keys, row as usize, &mut key);
             let row_time = match checked.and_then(|()| check_time(about.time, time.now)) {

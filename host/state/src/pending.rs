@@ -1,9 +1,10 @@
 //! Gathers the changes of many batches into one commit, with only the last change of each entry.
 
-use std::collections::{BTreeMap, hash_map::Entry};
+use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use weir_core::{Bytes, Change, ShardChanges, ShardId};
+
+use crate::byte_map::ByteMap;
 
 /// About what a change costs in memory beside its key and value.
 const CHANGE_OVERHEAD: usize = 100;
@@ -25,49 +26,58 @@ impl Write {
     }
 }
 
+// The first byte of a pending change.
+/// The entry has the value that follows, and did not exist at the last commit.
+const ADDED: u8 = 0;
+const REPLACED: u8 = 1;
+const DELETED: u8 = 2;
+
 #[derive(Default)]
 pub struct PendingChanges {
-    /// Each entry's value, and whether it may have existed at the last commit.
-    shards: BTreeMap<ShardId, HashMap<Bytes, (Option<Bytes>, bool)>>,
+    shards: BTreeMap<ShardId, ByteMap>,
     bytes: usize,
 }
 
 impl PendingChanges {
     pub fn add(&mut self, writes: Vec<Write>) {
-        let length = |value: &Option<Bytes>| value.as_ref().map_or(0, |it| it.len());
-        for Write {
-            shard,
-            key,
-            value,
-            existed,
-        } in writes
-        {
-            let cost = CHANGE_OVERHEAD + key.len();
-            self.bytes += cost + length(&value);
-            match self.shards.entry(shard).or_default().entry(key) {
-                Entry::Vacant(entry) => drop(entry.insert((value, existed))),
+        let mut change = Vec::new();
+        for write in writes {
+            let changes = self.shards.entry(write.shard).or_default();
+            let earlier = changes.get(&write.key);
+            let is_new = earlier.map_or(!write.existed, |it| it.starts_with(&[ADDED]));
+            change.clear();
+            match (&write.value, is_new) {
                 // An entry that came and went between two commits needs no change at all.
-                Entry::Occupied(entry) if value.is_none() && !entry.get().1 => {
-                    self.bytes -= 2 * cost + length(&entry.remove().0);
+                (None, true) => {
+                    changes.remove(&write.key);
+                    continue;
                 }
-                Entry::Occupied(mut entry) => {
-                    self.bytes -= cost + length(&std::mem::replace(&mut entry.get_mut().0, value));
+                (None, false) => change.push(DELETED),
+                (Some(value), _) => {
+                    change.push(if is_new { ADDED } else { REPLACED });
+                    change.extend_from_slice(value);
                 }
             }
+            changes.insert(&write.key, &change);
         }
+        let bytes = |it: &ByteMap| it.size() + it.count() * CHANGE_OVERHEAD;
+        self.bytes = self.shards.values().map(bytes).sum();
     }
 
-    /// About how much memory the changes take.
+    /// About how much memory the changes take while they are committed.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
     pub fn take(&mut self) -> Vec<ShardChanges> {
         let shards = std::mem::take(self).shards.into_iter();
-        let change = |(key, (value, _))| Change { key, value };
+        let change = |(key, change): (Bytes, Bytes)| Change {
+            key,
+            value: (change[0] != DELETED).then(|| change.slice(1..)),
+        };
         let shards = shards.map(|(shard, changes)| ShardChanges {
             shard,
-            changes: changes.into_iter().map(change).collect(),
+            changes: changes.into_entries().map(change).collect(),
         });
         shards.collect()
     }

@@ -2,7 +2,11 @@
 
 use std::{fs, io::Write, net::TcpStream};
 
-use weir_tests::{eventually, free_port, host::Host, repository};
+use weir_tests::{
+    eventually, free_port,
+    host::{ADMIN_TOKEN, Host},
+    repository,
+};
 
 use super::{CSV, tiers};
 use crate::{PROBE, project};
@@ -131,7 +135,9 @@ fn batches_get_smaller_when_looked_up_values_would_pass_max_bytes() {
     );
     host.project.write("step.toml", manifest);
     host.command("deploy step.toml --tenant acme").exits(0);
-    assert_eq!(host.until("acme/step", "state", "finished")["batches"], 10);
+    host.until("acme/step", "state", "finished");
+    let batches = r#"weir_step_batch_duration_seconds_count{tenant="acme",step="step"} 10"#;
+    assert!(host.get("/metrics", ADMIN_TOKEN).1.contains(batches));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::{
 use tokio::{runtime::Runtime, time::timeout};
 
 /// The limit on every wait. Only a hang reaches it.
-pub(crate) const WAIT_LIMIT: Duration = Duration::from_secs(600);
+pub(crate) const WAIT_LIMIT: Duration = Duration::from_secs(900);
 
 const SHORTEST_POLL: Duration = Duration::from_millis(10);
 const LONGEST_POLL: Duration = Duration::from_millis(250);

@@ -18,6 +18,13 @@ const MAX_STEM: usize = 200;
 const STRATEGY: &str = "partition.assignment.strategy";
 const STICKY: &str = "cooperative-sticky";
 
+/// A fetched record takes some 400 bytes beside its own, so a backlog of short ones would otherwise
+/// take as much memory as the state's cache.
+const SMALLER_PREFETCH: [(&str, &str); 2] = [
+    ("queued.min.messages", "50000"),
+    ("max.partition.fetch.bytes", "262144"),
+];
+
 /// A consumer group that keeps state.
 #[derive(Clone)]
 pub(crate) struct StatefulGroup {
@@ -82,6 +89,11 @@ impl StatefulGroup {
             "group.remote.assignor",
         ] {
             group.cluster.config.remove(name);
+        }
+        for (name, value) in SMALLER_PREFETCH {
+            if group.cluster.config.get(name).is_none() {
+                group.cluster.config.set(name, value);
+            }
         }
         group
     }
