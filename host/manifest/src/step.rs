@@ -209,8 +209,9 @@ impl Default for Abort {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Batch {
-    /// Messages in a batch.
-    pub size: Count,
+    /// Messages in a batch. Default: 1000, or 10000 if a child has `state` and the source is Kafka,
+    /// a regular file or polled.
+    pub size: Option<Count>,
     /// Time from the batch's first message.
     pub duration: Period,
     /// Bytes in a batch, up to 1 GiB. A larger message is a batch of its own.
@@ -234,6 +235,10 @@ pub struct Batch {
 impl Batch {
     pub const MAX_CONCURRENCY: usize = 256;
 
+    pub fn size(&self) -> Count {
+        self.size.unwrap_or(Count(1000))
+    }
+
     pub fn concurrency(&self) -> usize {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         self.concurrency
@@ -245,7 +250,7 @@ impl Batch {
 impl Default for Batch {
     fn default() -> Self {
         Self {
-            size: Count(1000),
+            size: None,
             duration: Period::seconds(1),
             max_bytes: Size::mebibytes(8),
             concurrency: None,

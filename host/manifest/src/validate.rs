@@ -85,12 +85,12 @@ fn fits_state(manifest: &Manifest) -> Result<(), Problem> {
 
 fn batch(batch: &Batch) -> Result<(), Problem> {
     let key = Key::new("batch");
-    if batch.size.0 == 0 && batch.duration.0.is_zero() && batch.max_bytes.0 == 0 {
+    if batch.size().0 == 0 && batch.duration.0.is_zero() && batch.max_bytes.0 == 0 {
         return Err(key
             .problem("nothing would close a batch")
             .fix("set `size`, `duration` or `max_bytes` above 0"));
     }
-    within(&key, "size", batch.size.0, 0..=MAX_PREFETCH)?;
+    within(&key, "size", batch.size().0, 0..=MAX_PREFETCH)?;
     within(
         &key,
         "max_bytes",

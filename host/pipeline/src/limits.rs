@@ -14,6 +14,9 @@ const MIN_DEFAULT_PREFETCH: usize = 64;
 /// The default when batches have no `size` to derive it from.
 const UNSIZED_PREFETCH: usize = 50_000;
 
+/// Batches with state run one after the other, so nothing hides what each costs to start.
+const KEYED_BATCH_SIZE: usize = 10_000;
+
 /// How many times the default a fast step may hold, if its source allows that.
 const MAX_PREFETCH_GROWTH: usize = 4;
 
@@ -34,11 +37,16 @@ impl BatchLimits {
     pub(crate) fn new(
         batch: &Batch,
         source: &SourceDescriptor,
+        has_keyed_child: bool,
         warnings: &mut Vec<Problem>,
     ) -> Self {
         let key = Key::new("batch");
         let concurrency = batch.concurrency();
-        let wanted = match (batch.prefetch, batch.size.nonzero()) {
+        let size = match batch.size {
+            None if has_keyed_child && source.prefetch_can_grow => Some(KEYED_BATCH_SIZE),
+            _ => batch.size().nonzero(),
+        };
+        let wanted = match (batch.prefetch, size) {
             (Some(prefetch), _) => prefetch.0,
             (None, Some(size)) => (size * (concurrency + SPARE_BATCHES)).max(MIN_DEFAULT_PREFETCH),
             (None, None) => UNSIZED_PREFETCH,
@@ -50,15 +58,15 @@ impl BatchLimits {
                  {prefetch}"
             )));
         }
-        if batch.size.0 > prefetch {
+        if batch.size().0 > prefetch {
             warnings.push(key.join("size").problem(format!(
                 "only {prefetch} messages are held at once (`prefetch`), so batches close at \
                  {prefetch}, not {}",
-                batch.size.0
+                batch.size().0
             )));
         }
         Self {
-            size: batch.size.nonzero().unwrap_or(prefetch).min(prefetch),
+            size: size.unwrap_or(prefetch).min(prefetch),
             duration: batch.duration.nonzero(),
             max_bytes: batch.max_bytes.nonzero(),
             concurrency,
@@ -78,4 +86,26 @@ impl BatchLimits {
     pub(crate) fn held_bytes(&self) -> Option<usize> {
         Some(self.max_bytes? * self.held_batches())
     }
+}
+
+#[test]
+fn only_a_keyed_child_on_a_source_with_a_backlog_gets_larger_batches_by_default() {
+    let size = |size: Option<usize>, prefetch_can_grow, has_keyed_child| {
+        let batch = Batch {
+            size: size.map(weir_manifest::Count),
+            ..Batch::default()
+        };
+        let source = SourceDescriptor {
+            prefetch_can_grow,
+            ..SourceDescriptor::default()
+        };
+        BatchLimits::new(&batch, &source, has_keyed_child, &mut Vec::new()).size
+    };
+    assert_eq!(size(None, true, true), 10_000);
+    let others = [
+        size(None, false, true),
+        size(None, true, false),
+        size(Some(1000), true, true),
+    ];
+    assert_eq!(others, [1000; 3]);
 }

@@ -13,6 +13,9 @@ use crate::encoding::{bytes_at, write_bytes};
 /// Less garbage than this is not worth a compaction.
 const MIN_GARBAGE: usize = 4096;
 
+/// The most bytes that the two lengths of an entry take.
+const MAX_LENGTHS: usize = 10;
+
 /// Its user must keep [`Self::size`] under 3 GiB, so that offsets fit their 32 bits.
 #[derive(Default)]
 pub struct ByteMap {
@@ -47,8 +50,9 @@ impl ByteMap {
         self.entries.len() - self.garbage + self.index.allocation_size()
     }
 
-    pub(crate) fn garbage(&self) -> usize {
-        self.garbage
+    /// All of its memory, with garbage and room to grow.
+    pub(crate) fn allocated(&self) -> usize {
+        self.entries.capacity() + self.index.allocation_size()
     }
 
     #[inline]
@@ -96,6 +100,11 @@ impl ByteMap {
         } else {
             let rehash = |&at: &u32| hasher.hash_one(key_at(entries, at));
             self.index.insert_unique(hash, offset, rehash);
+        }
+        // Doubling would leave up to half of a large buffer unused.
+        let needed = key.len() + value.len() + MAX_LENGTHS;
+        if entries.capacity() - entries.len() < needed {
+            entries.reserve_exact(needed + entries.len() / 2);
         }
         write_bytes(key, entries);
         write_bytes(value, entries);

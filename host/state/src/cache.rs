@@ -57,7 +57,7 @@ impl Cache {
     }
 
     pub fn bytes(&self) -> usize {
-        self.entries.size() + self.entries.garbage()
+        self.entries.allocated()
     }
 }
 

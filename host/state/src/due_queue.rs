@@ -56,7 +56,7 @@ impl Bucket {
     }
 
     fn bytes(&self) -> usize {
-        BUCKET_OVERHEAD + self.keys.len() + size_of_val(&self.offsets[..])
+        BUCKET_OVERHEAD + self.keys.capacity() + self.offsets.capacity() * size_of::<u32>()
     }
 }
 
@@ -134,7 +134,6 @@ impl DueQueue {
         }
         let key = Bytes::new(first);
         bucket.offsets.pop();
-        self.bytes -= size_of::<u32>();
         if bucket.offsets.is_empty() {
             self.bytes -= entry.remove().bytes();
         }

@@ -36,11 +36,16 @@ impl LiveState {
 
     /// Empties the largest shards' caches, until the rest fit.
     fn evict(&mut self, committed: u64) {
+        // Once the state has outgrown the cache, the store needs more memory and hits are fewer.
+        let limit = match self.stored_bytes() > self.memory.cache() as u64 / 2 {
+            true => self.memory.cache() / 2,
+            false => self.memory.cache(),
+        };
         let mut shards = Vec::from_iter(self.shards.values_mut());
         let mut bytes: usize = shards.iter().map(|it| it.cached_bytes()).sum();
         shards.sort_unstable_by_key(|it| Reverse(it.cached_bytes()));
         for shard in shards {
-            if bytes <= self.memory.cache() {
+            if bytes <= limit {
                 return;
             }
             bytes -= shard.cached_bytes();
@@ -58,16 +63,23 @@ impl LiveState {
     /// The event time of each partition that shares its shard with others. Empty while the state
     /// is small, when it does no harm if some partitions run ahead.
     pub fn shared_times(&self) -> BTreeMap<String, i64> {
-        let shards = || self.shards.values().map(|it| &it.metadata);
-        // An entry takes about twice its bytes in the cache.
-        if shards().map(|it| it.bytes).sum::<u64>() < self.memory.cache() as u64 / 4 {
+        if self.stored_bytes() < self.memory.cache() as u64 / 4 {
             return BTreeMap::new();
         }
-        let of_shard = shards().filter_map(|shard| {
-            let mut times = shard.children.values().map(|it| &it.time.partitions);
+        let of_shard = self.shards.values().filter_map(|shard| {
+            let mut times = shard
+                .metadata
+                .children
+                .values()
+                .map(|it| &it.time.partitions);
             times.find(|it| it.len() > 1).cloned()
         });
         of_shard.flatten().collect()
+    }
+
+    /// The state takes two to three times as much in the cache.
+    fn stored_bytes(&self) -> u64 {
+        self.shards.values().map(|it| it.metadata.bytes).sum()
     }
 
     pub fn shard(&mut self, id: ShardId) -> Result<&mut Shard, String> {

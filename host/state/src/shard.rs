@@ -13,6 +13,9 @@ use crate::{
     store::{MAX_SCAN_BYTES, Store},
 };
 
+/// About what a key costs in the list of deleted keys.
+const DELETED_KEY_BYTES: usize = 80;
+
 pub struct Shard {
     id: ShardId,
     store: Arc<dyn Store>,
@@ -141,7 +144,8 @@ impl Shard {
     }
 
     pub(crate) fn cached_bytes(&self) -> usize {
-        self.cache.bytes() + self.queues.iter().map(|it| it.bytes).sum::<usize>()
+        let queued: usize = self.queues.iter().map(|it| it.bytes).sum();
+        self.cache.bytes() + queued + self.deleted.len() * DELETED_KEY_BYTES
     }
 
     /// Drops all that the store has.

@@ -228,9 +228,9 @@ impl BenchArgs {
         let case = TestCase::paths(&cases).and_then(|paths| TestCase::read(&paths[0]));
         let size = manifest
             .batch
-            .size
+            .size()
             .nonzero()
-            .unwrap_or(weir_manifest::Batch::default().size.0);
+            .unwrap_or(weir_manifest::Batch::default().size().0);
         let bench = Bench {
             rows: self.rows.map_or(size, |rows| rows as usize),
             duration: self.duration,

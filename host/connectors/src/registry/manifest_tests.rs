@@ -37,7 +37,7 @@ fn the_defaults_are_the_documented_ones() {
         ..
     } = with("").unwrap();
     assert_eq!(
-        (batch.size.0, batch.max_bytes.0, batch.ordered),
+        (batch.size().0, batch.max_bytes.0, batch.ordered),
         (1000, 8 << 20, true)
     );
     assert_eq!(
@@ -63,7 +63,7 @@ fn a_variable_gives_a_value_and_never_a_key() {
         "7-a-b-${SIZE}-$x"
     );
     assert_eq!(path("${SLY}"), "a'\n[stop]\nmessages = 1 ${SIZE}");
-    assert_eq!(with("[batch]\nsize = '${SIZE}'").unwrap().batch.size.0, 7);
+    assert_eq!(with("[batch]\nsize = '${SIZE}'").unwrap().batch.size().0, 7);
 }
 
 #[test]

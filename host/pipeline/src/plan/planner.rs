@@ -52,7 +52,8 @@ pub(super) async fn plan(
     let descriptor = &source.descriptor().clone();
     fit_error_policy(&mut manifest, descriptor)?;
     let mut warnings = Vec::new();
-    let limits = BatchLimits::new(&manifest.batch, descriptor, &mut warnings);
+    let has_keyed_child = manifest.children().any(|it| it.state.is_some());
+    let limits = BatchLimits::new(&manifest.batch, descriptor, has_keyed_child, &mut warnings);
     let declared = factory.declared_fields();
     let mut decoder = FieldDecoder::plan(&manifest, descriptor, declared, &tables.fields())?;
     let input = decoder.fields();

@@ -54,7 +54,12 @@ impl ReadWindow {
 
 #[tokio::test(start_paused = true)]
 async fn the_window_is_large_only_while_the_step_is_fast() {
-    let limits = BatchLimits::new(&Default::default(), &Default::default(), &mut Vec::new());
+    let limits = BatchLimits::new(
+        &Default::default(),
+        &Default::default(),
+        false,
+        &mut Vec::new(),
+    );
     let (min_prefetch, prefetch) = (4000, 16_000);
     let mut window = ReadWindow::new(&BatchLimits {
         min_prefetch,
