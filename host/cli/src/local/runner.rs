@@ -33,6 +33,10 @@ pub async fn run_all(
     shutdown: &CancellationToken,
     console: &Console,
 ) -> anyhow::Result<Exit> {
+    // Huge pages make the buffers of a large state take a quarter more memory.
+    if steps.iter().any(|it| it.step.state_plan().is_some()) {
+        rustix::thread::disable_transparent_huge_pages(true).ok();
+    }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let batches: usize = steps.iter().map(|it| it.step.limits.concurrency).sum();
     let runtime = Builder::new_multi_thread()
