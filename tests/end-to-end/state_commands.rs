@@ -130,7 +130,7 @@ fn a_damaged_or_newer_store_is_left_alone_until_it_is_reset() {
 fn a_full_disk_fails_the_step_and_loses_nothing() {
     const USERS: usize = 3000;
     let step = stopped("step.toml");
-    let clicks = (0..2 * USERS).map(|it| format!("0,u{:0>500},2025-01-31T13:00:01Z\n", it % USERS));
+    let clicks = (0..2 * USERS).map(|it| format!("0,u{:x<500},2025-01-31T13:00:01Z\n", it % USERS));
     step.write(
         "clicks.csv",
         step.read("clicks.csv") + &String::from_iter(clicks),
