@@ -14,7 +14,7 @@ const MIN_DEFAULT_PREFETCH: usize = 64;
 /// The default when batches have no `size` to derive it from.
 const UNSIZED_PREFETCH: usize = 50_000;
 
-/// Batches with state run one after the other, so nothing hides what each costs to start.
+/// Batches with state run one after the other, so their fixed cost limits the throughput.
 const KEYED_BATCH_SIZE: usize = 10_000;
 
 /// How many times the default a fast step may hold, if its source allows that.

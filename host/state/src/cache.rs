@@ -21,7 +21,7 @@ impl Cache {
         self.entries.get(key).map(value_of)
     }
 
-    /// Returns what [`Self::get`] would have, with the value's length for the value.
+    /// Returns the replaced value's length: `Some(None)` if it was deleted, `None` if not cached.
     pub fn put(&mut self, key: &[u8], value: Option<&[u8]>, batch: u64) -> Option<Option<usize>> {
         self.scratch.clear();
         self.scratch.extend(batch.to_ne_bytes());
@@ -33,7 +33,7 @@ impl Cache {
         Some(replaced.checked_sub(BATCH_BYTES + 1))
     }
 
-    /// Adds an entry of the store, unless the cache knows better.
+    /// Adds an entry of the store, unless the cache has a newer value or a deletion.
     pub fn fill(&mut self, key: &[u8], value: &[u8]) {
         if self.entries.get(key).is_none() {
             self.put(key, Some(value), STORED);

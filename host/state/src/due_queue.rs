@@ -36,7 +36,7 @@ pub(crate) struct DueQueue {
 /// The keys with one time. They are sorted only when that time has come.
 #[derive(Default)]
 struct Bucket {
-    /// Each after its length.
+    /// The keys, each with its length before it.
     keys: Vec<u8>,
     /// Where the keys that are left start.
     offsets: Vec<u32>,

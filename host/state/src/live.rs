@@ -9,7 +9,8 @@ use crate::{memory::StateMemory, pending::Write, shard::Shard};
 pub struct LiveState {
     pub shards: BTreeMap<ShardId, Shard>,
     pub(crate) memory: StateMemory,
-    /// The last committed batch when eviction last freed too little. It will until more is committed.
+    /// The last committed batch as of an eviction that freed too little. Another is useless until a
+    /// later batch is committed.
     evicted_through: u64,
 }
 

@@ -11,7 +11,7 @@ const MAX_CACHE_BYTES: usize = 2 << 30;
 const SMALLEST: usize = 12 << 20;
 
 impl StateMemory {
-    /// Enough for the windows of a million keys. Larger buffers than its own gain nothing.
+    /// Enough for the windows of a million keys. A larger cache gets no larger buffers.
     pub const DEFAULT: Self = Self(160 << 20);
 
     /// For `weir state`, which may run beside a tenant's steps.

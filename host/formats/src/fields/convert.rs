@@ -92,8 +92,8 @@ impl Conversion {
         })
     }
 
-    /// Appends text that is a number, a flag or a Unix time as programs write it, and returns whether it was. This
-    /// gives what [`Self::push`] would, sooner.
+    /// Appends text that is a number, a flag or a Unix time as programs write it, and returns
+    /// whether it was. This gives what [`Self::push`] would, sooner.
     #[inline(always)]
     pub fn push_plain(&self, text: &str, out: &mut ColumnBuilder) -> bool {
         self.separator != Some(DecimalSeparator::Comma) && self.push_plain_json(text, out)

@@ -67,7 +67,7 @@ impl Writer {
         }
     }
 
-    /// The changes are shards', in the order of their keys, with no key twice.
+    /// `changes` must have only shards' keys, sorted and each once.
     pub fn write_table(&mut self, changes: impl Iterator<Item = Change>) -> Result<(), Error> {
         // Or the older, unflushed writes would hide these.
         if !self.tree.active_memtable().is_empty() {
