@@ -36,6 +36,9 @@ struct Stored {
     source: String,
     #[serde(default)]
     position: Json,
+    /// It only copies a position that was committed with the step's state or records.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_copy: bool,
 }
 
 impl Checkpoint {
@@ -85,13 +88,28 @@ impl Checkpoint {
 
     /// The source's identity, and its position.
     pub fn read(&self) -> Result<Option<(String, Json)>, String> {
+        Ok(self.stored()?.map(|it| (it.source, it.position)))
+    }
+
+    /// Whether it was saved by [`Self::save_copy`].
+    pub fn is_copy(&self) -> Result<bool, String> {
+        Ok(self.stored()?.is_some_and(|it| it.is_copy))
+    }
+
+    /// Makes a copy a checkpoint of its own, which a step may resume from without the original.
+    pub fn detach(&self) -> Result<(), String> {
+        let copy = self.stored()?.filter(|it| it.is_copy);
+        copy.map_or(Ok(()), |it| self.save(&it.source, &it.position))
+    }
+
+    fn stored(&self) -> Result<Option<Stored>, String> {
         let read = || {
             let stored: Stored = match fs::read(&self.path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
                 bytes => serde_json::from_slice(&bytes?)?,
             };
             match stored.weir_checkpoint {
-                VERSION => Ok(Some((stored.source, stored.position))),
+                VERSION => Ok(Some(stored)),
                 other => Err(io::Error::other(format!(
                     "it is of version {other}, from a newer Weir"
                 ))),
@@ -131,11 +149,21 @@ impl Checkpoint {
 
     /// Replaces it atomically. This blocks the thread.
     pub fn save(&self, source: &str, position: &impl Serialize) -> Result<(), String> {
+        self.write(source, position, false)
+    }
+
+    /// Like [`Self::save`], for a position that was committed with the step's state or records.
+    pub fn save_copy(&self, source: &str, position: &Json) -> Result<(), String> {
+        self.write(source, position, true)
+    }
+
+    fn write(&self, source: &str, position: &impl Serialize, is_copy: bool) -> Result<(), String> {
         let save = || {
             let stored = Stored {
                 weir_checkpoint: VERSION,
                 source: source.to_owned(),
                 position: serde_json::to_value(position)?,
+                is_copy,
             };
             Folder::current_dir().replace(&self.path, &serde_json::to_vec(&stored)?[..])
         };

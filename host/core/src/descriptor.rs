@@ -28,6 +28,8 @@ pub struct SourceDescriptor {
     pub binary_stays_binary: bool,
     /// What a name means that is not in `fields`.
     pub other_names: OtherNames,
+    /// What tells a message from all others, and is the same when it is delivered again.
+    pub identity: Identity,
     /// Added to the error for a field that does not exist.
     pub hint: Option<&'static str>,
 
@@ -43,6 +45,10 @@ pub struct SourceDescriptor {
     pub unsettled_note: &'static str,
     /// It keeps its place in a [`crate::StoredPosition`], so its server does not remember it.
     pub stores_position: bool,
+    /// It has such a position, but each run reads from the beginning anyway.
+    pub starts_over: bool,
+    /// Its reader has [`crate::SourceReader::positions`], and claims its partitions itself.
+    pub has_offsets: bool,
     /// Its reader has [`crate::SourceReader::partitions`], even without a changelog.
     pub lists_partitions: bool,
     /// It can reject and requeue messages. Other sources are only ever asked to acknowledge.
@@ -62,6 +68,17 @@ pub struct SourceDescriptor {
     /// For the source of a redrive: the system stores nothing beside a message's body. Something in
     /// it that is not a dead letter can then be written back unchanged.
     pub stores_only_body: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Identity {
+    /// All of [`SourceDescriptor::fields`].
+    #[default]
+    AllFields,
+    /// Those of these fields that the source has.
+    Fields(&'static [&'static str]),
+    /// The fields `message_id`, which a sender may leave out, and `message`.
+    MessageId,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -20,6 +20,7 @@ mod source;
 mod sync;
 mod table;
 mod time;
+mod transaction;
 
 pub use backoff::{STALL_AFTER, exponential_backoff};
 pub use changelog::{
@@ -28,7 +29,7 @@ pub use changelog::{
 };
 pub use checkpoint::Checkpoint;
 pub use child::{CallKind, Child, ChildFailure, Emitted, Outcome, Output, Refusal};
-pub use descriptor::{OtherNames, SourceDescriptor};
+pub use descriptor::{Identity, OtherNames, SourceDescriptor};
 pub use error::{ConnectorError, RowFailure};
 pub use folder::{Dir, Folder, MetadataExt, OpenOptions};
 pub use gaps::GapReporter;
@@ -46,3 +47,7 @@ pub use source::{
 pub use sync::{blocking, lock};
 pub use table::{Compaction, TableEvent, TableInfo, TableReader, TableSource};
 pub use time::{EPOCH, time_zone};
+pub use transaction::{
+    OutputFiles, Positions, SinkRefusal, TransactionalServer, TransactionalSinks, Transactions,
+    Written,
+};

@@ -1,15 +1,12 @@
 //! Where to resume a source whose server does not remember that, such as a file or a table.
 //!
 //! The source decides what a position is, and advances it as messages are settled. The pipeline's
-//! commit stage decides when it is written to the [`Checkpoint`]. A step with keyed state commits
-//! the position with that state, and resumes from there.
+//! commit stage decides when it is written to the [`Checkpoint`]. A step with keyed state or
+//! exactly-once delivery commits the position with that state or its records, and resumes from there.
 
 use std::{
     any::Any,
-    sync::{
-        Arc, Mutex, OnceLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use serde::{Serialize, de::DeserializeOwned};
@@ -25,10 +22,10 @@ pub struct PositionStore(Arc<Store>);
 #[derive(Default)]
 struct Store {
     checkpoint: Option<Checkpoint>,
-    /// The source's identity and position that were committed with the step's state.
-    committed: OnceLock<(String, Json)>,
-    /// The step's state has counted messages, in this run or an earlier one.
-    has_counted: AtomicBool,
+    /// The source's identity and position that were committed with the step's state or records.
+    committed: Mutex<Option<(String, Json)>>,
+    /// What starting over would do, and the fix, once the step has committed anything.
+    objection: OnceLock<&'static str>,
     /// The source's identity and position. It stays locked during a save, to keep saves in order.
     entry: Mutex<Option<(String, Arc<dyn Entry>)>>,
     changed: Arc<Notify>,
@@ -42,27 +39,23 @@ impl PositionStore {
         }))
     }
 
-    /// Makes [`Self::open`] start from a position that was committed with the step's state.
-    pub fn resume_from(&self, source: String, position: Json) {
-        self.0.committed.set((source, position)).ok();
-        self.note_counted();
+    /// Makes the next [`Self::open`] start from a committed source and position, or else from the
+    /// checkpoint, whatever was settled since.
+    pub fn resume_from(&self, committed: Option<(String, Json)>) {
+        *lock(&self.0.committed) = committed;
+        *lock(&self.0.entry) = None;
     }
 
-    /// Makes [`Self::start_over`] fail from now on.
-    pub fn note_counted(&self) {
-        self.0.has_counted.store(true, Relaxed);
+    /// Makes [`Self::start_over`] fail from now on. `objection` follows the cause and "so".
+    pub fn forbid_start_over(&self, objection: &'static str) {
+        self.0.objection.set(objection).ok();
     }
 
-    /// Call this before ignoring the stored position, for the reason `cause`. It fails if the step's
-    /// state has counted the messages before that position.
+    /// Call this before ignoring the stored position, for the reason `cause`. It fails if the messages
+    /// before that position must not be read again.
     pub fn start_over(&self, cause: &str) -> Result<(), ConnectorError> {
-        match self.0.has_counted.load(Relaxed) {
-            true => Err(ConnectorError::NeedsOperator(format!(
-                "{cause}, so the step's state could count messages twice; to start anew, run \
-                 `weir state reset`"
-            ))),
-            false => Ok(()),
-        }
+        let refuse = |it| Err(ConnectorError::NeedsOperator(format!("{cause}, so {it}")));
+        self.0.objection.get().map_or(Ok(()), refuse)
     }
 
     /// The source's identity and its position as of now, if it has one.
@@ -84,7 +77,8 @@ impl PositionStore {
     where
         P: Clone + Serialize + DeserializeOwned + Send + 'static,
     {
-        if self.0.committed.get().is_some_and(|it| it.0 != source) {
+        let committed = lock(&self.0.committed).clone();
+        if committed.as_ref().is_some_and(|it| it.0 != source) {
             self.start_over("the source is another than before")?;
         }
         let (store, source) = (self.0.clone(), source.to_owned());
@@ -96,10 +90,12 @@ impl PositionStore {
                 return Ok(StoredPosition(opened));
             }
             store.checkpoint.iter().try_for_each(Checkpoint::claim)?;
-            let position = match (store.committed.get(), &store.checkpoint) {
-                (Some((_, position)), _) => Some(P::deserialize(position).map_err(|error| {
-                    format!("the position in the step's state cannot be read: {error}")
-                })?),
+            let position = match (&committed, &store.checkpoint) {
+                (Some((_, position)), _) => {
+                    Some(P::deserialize(position).map_err(|error| {
+                        format!("the committed position cannot be read: {error}")
+                    })?)
+                }
                 (None, Some(checkpoint)) => checkpoint.load(&source)?,
                 (None, None) => None,
             };

@@ -8,7 +8,7 @@
 //! unless its client fails over between the servers of a cluster. The pipeline sets no time limit on
 //! `connect` or `write`, so the sink must notice a server that has gone silent.
 
-use std::time::Duration;
+use std::{any::Any, time::Duration};
 
 use async_trait::async_trait;
 use weir_manifest::{Key, Problem, suggest};
@@ -20,7 +20,7 @@ use crate::{
 
 /// A configured sink. It lives for one run of a step, through any number of connections.
 #[async_trait]
-pub trait Sink: Send {
+pub trait Sink: Any + Send {
     /// For logs and errors, such as "file `totals.jsonl`".
     ///
     /// It must equal the description of a source that reads the same place. The pipeline compares

@@ -23,7 +23,8 @@ use weir_manifest::Problem;
 
 use crate::{
     Changelog, ChangelogAccess, ChangelogInfo, ConnectorError, GapReporter, Messages,
-    OpenChangelog, PartitionStatus, PositionStore, RowFailure, ShardId, SourceDescriptor,
+    OpenChangelog, PartitionStatus, PositionStore, Positions, RowFailure, ShardId,
+    SourceDescriptor, Transactions,
     records::{Field, Records},
 };
 
@@ -114,6 +115,13 @@ pub trait SourceReader: Send {
         None
     }
 
+    /// For [`ReadOptions::transactions`]: the positions that would change if the `count` oldest
+    /// unsettled messages were settled. A reader with a changelog is asked once they are settled, with a
+    /// `count` of 0. It fails if a partition may have moved to another host.
+    fn positions(&self, _count: usize) -> Result<Positions, ConnectorError> {
+        Ok(Positions::new())
+    }
+
     /// Every partition of the assigned shards, for a reader with a changelog.
     fn partitions(&self) -> Vec<PartitionStatus> {
         Vec::new()
@@ -189,7 +197,7 @@ pub enum Disposition {
     Requeue,
 }
 
-/// What the pipeline asks of a source. It is the same for every connection of a run.
+/// What the pipeline asks of a source.
 #[derive(Clone)]
 pub struct ReadOptions {
     /// The columns of every [`Messages`], in order. Each is a field of the descriptor.
@@ -201,6 +209,8 @@ pub struct ReadOptions {
     pub gaps: GapReporter,
     /// Where a source resumes from, if its server does not remember that.
     pub positions: PositionStore,
+    /// With `delivery = "exactly-once"`: the sinks that this connection commits with.
+    pub transactions: Option<Arc<dyn Transactions>>,
 }
 
 #[derive(Debug, thiserror::Error)]

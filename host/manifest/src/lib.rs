@@ -32,8 +32,8 @@ pub use registry::Registry;
 pub use report::Severity;
 pub use state::{Dedupe, Late, State, Window};
 pub use step::{
-    Abort, Ack, Batch, Child, Discard, Downstream, Errors, Instance, Manifest, Replay, Stop,
-    Target, Then,
+    Abort, Ack, Batch, Child, Delivery, Discard, Downstream, Errors, Instance, Manifest, RECORD_ID,
+    Replay, Stop, Target, Then,
 };
 pub use tls::{Tls, TlsVersion};
 pub use values::{

@@ -15,6 +15,9 @@ use crate::{
     Problem, Rate, Shorthand, Size, State,
 };
 
+/// The name in `keep` for a record's own id.
+pub const RECORD_ID: &str = "weir_record_id";
+
 /// One Weir step: a source, a child transformation, and where its results go.
 // `S` and `T` differ from their defaults only while a manifest is parsed. See `Registry`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -23,6 +26,9 @@ use crate::{
 pub struct Manifest<S = ConnectorConfig, T = Target> {
     /// The step's name in logs. Default: the manifest's file name without `.toml`.
     pub name: Option<String>,
+    /// How often each record reaches its sink through kills and outages.
+    #[serde(default)]
+    pub delivery: Delivery,
     pub source: S,
     pub decode: Option<Decode>,
     /// What the child gets of each message, up to 4,096 fields. Default: the fields that the child
@@ -59,6 +65,7 @@ impl<S: Into<ConnectorConfig>, T: Into<Target>> Manifest<S, T> {
         });
         Manifest {
             name: self.name,
+            delivery: self.delivery,
             source: self.source.into(),
             decode: self.decode,
             fields: self.fields,
@@ -118,6 +125,10 @@ impl Manifest {
         components.chain(self.descriptor_sets())
     }
 
+    pub fn is_exactly_once(&self) -> bool {
+        self.delivery == Delivery::ExactlyOnce
+    }
+
     /// Whether the step keeps keyed state, for a child or for `[dedupe]`.
     pub fn has_state(&self) -> bool {
         self.dedupe.is_some() || self.children().any(|it| it.state.is_some())
@@ -148,6 +159,19 @@ impl Manifest {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Delivery {
+    /// A kill or a lost connection repeats the records of in-flight messages.
+    #[default]
+    #[serde(alias = "at_least_once")]
+    AtLeastOnce,
+    /// Records, dead letters, state and the source's position commit together. All sinks must be
+    /// topics of the source's Kafka cluster, or tables of one PostgreSQL database, or files.
+    #[serde(alias = "exactly_once")]
+    ExactlyOnce,
+}
+
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct Downstream<T = Target> {
@@ -155,7 +179,8 @@ pub struct Downstream<T = Target> {
     /// only one.
     pub from: Option<String>,
     /// Fields of the source, or of `[fields]`, to add to each message's records without passing
-    /// through the child. They are null in an aggregate's records.
+    /// through the child. They are null in an aggregate's records. `weir_record_id` adds an id that
+    /// is the same each time the record is delivered.
     #[serde(default)]
     pub keep: Vec<String>,
     #[schemars(flatten)]
@@ -221,7 +246,7 @@ pub struct Batch {
     /// The maximum of in-flight messages, up to 10 million. A value below `size` also closes
     /// batches, with a warning. Default: `size` × (`concurrency` + 2), and at least 64. From
     /// Kafka, a regular file or a polled source, up to four times that, if the step finishes so
-    /// many in 50 ms.
+    /// many in 50 ms, and with `delivery = "exactly-once"` up to 32 times that, in 250 ms.
     pub prefetch: Option<Count>,
     /// The maximum of messages read a second, or in another period as in `"30/1m"` and `"2/h"`; 0
     /// is no limit.

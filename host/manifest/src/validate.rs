@@ -35,6 +35,9 @@ pub(crate) fn validate(manifest: &Manifest) -> Result<(), Problem> {
     if manifest.has_state() {
         fits_state(manifest)?;
     }
+    if manifest.is_exactly_once() {
+        fits_exactly_once(manifest)?;
+    }
     child(&manifest.child, &Key::new("child"))?;
     for (index, downstream) in manifest.downstream.iter().enumerate() {
         let key = Key::new("downstream").join(index);
@@ -80,6 +83,21 @@ fn fits_state(manifest: &Manifest) -> Result<(), Problem> {
         return Ok(());
     };
     let problem = format!("the step keeps state, and {cause}");
+    Err((Key::new(section).join(name).problem(problem)).fix(format!("remove `{name}`")))
+}
+
+/// A transaction holds all messages up to one position in the source.
+fn fits_exactly_once(manifest: &Manifest) -> Result<(), Problem> {
+    let (section, name, cause) = if !manifest.batch.ordered {
+        ("batch", "ordered", "batches must commit in order")
+    } else if manifest.batch.ack == Ack::Received {
+        ("batch", "ack", "a kill would lose the messages in flight")
+    } else if manifest.errors.then == Then::Requeue {
+        ("errors", "then", "a commit cannot pass a requeued message")
+    } else {
+        return Ok(());
+    };
+    let problem = format!("the step delivers exactly once, and {cause}");
     Err((Key::new(section).join(name).problem(problem)).fix(format!("remove `{name}`")))
 }
 

@@ -136,7 +136,7 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn delivered(&mut self, batch: Delivered) {
-        let sequence = batch.settlement.sequence();
+        let sequence = batch.sequence;
         if let Some(Some(opened)) = self.undelivered.remove(&sequence) {
             self.stats.finish_batch(batch.processed, opened.elapsed());
         }
@@ -150,7 +150,9 @@ impl<'a> Dispatcher<'a> {
         if batch.totals != Totals::default() {
             self.stats.add(batch.totals);
         }
-        self.settlements.send(batch.settlement).ok();
+        if let Some(settlement) = batch.settlement {
+            self.settlements.send(settlement).ok();
+        }
     }
 
     fn fail(&mut self, sequence: u64, cause: String) {

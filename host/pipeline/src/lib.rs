@@ -7,7 +7,8 @@
 //! 3. `transform` decodes each batch, adds the values from `lookup`, and runs the children on it.
 //! 4. `sink` delivers the output records, and sends failed messages to `dead_letter`.
 //! 5. `commit` acknowledges the finished messages, and saves the source's position. In a step with
-//!    keyed state, `state` commits the two together.
+//!    keyed state, `state` commits the two together. With exactly-once delivery, `transaction` writes
+//!    the records and commits them with both.
 //!
 //! [`Step::run`] starts these stages, `dispatcher` passes batches between them, and `lifecycle` is
 //! the state machine that they all follow.
@@ -29,6 +30,7 @@ mod step;
 #[cfg(test)]
 mod testing;
 mod timeouts;
+mod transaction;
 mod transform;
 
 pub use lifecycle::StepOutcome;
@@ -44,4 +46,5 @@ pub use stats::{
     Totals,
 };
 pub use step::Step;
+pub use transaction::{CommitPoint, TransactionPlan};
 pub use transform::ActiveGraph;

@@ -20,6 +20,9 @@ const KEYED_BATCH_SIZE: usize = 10_000;
 /// How many times the default a fast step may hold, if its source allows that.
 const MAX_PREFETCH_GROWTH: usize = 4;
 
+/// Likewise, for a step that holds the messages of one transaction while those of the next gather.
+const MAX_TRANSACTIONAL_GROWTH: usize = 32;
+
 /// `[batch]`, with its defaults worked out and the source's limit applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchLimits {
@@ -31,6 +34,8 @@ pub struct BatchLimits {
     pub prefetch: usize,
     /// The limit while the step is slow. It equals `prefetch` unless that can grow.
     pub(crate) min_prefetch: usize,
+    /// It grows to as many messages as the step finishes in this time.
+    pub(crate) growth_period: Duration,
 }
 
 impl BatchLimits {
@@ -75,6 +80,14 @@ impl BatchLimits {
                 false => prefetch,
             },
             min_prefetch: prefetch,
+            growth_period: Duration::from_millis(50),
+        }
+    }
+
+    pub(crate) fn allow_for_transactions(&mut self) {
+        if self.prefetch > self.min_prefetch {
+            self.prefetch = self.min_prefetch * MAX_TRANSACTIONAL_GROWTH;
+            self.growth_period = Duration::from_millis(250);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::future::join;
+use futures::future::{OptionFuture, join};
 use tokio::{runtime::Handle, sync::mpsc::unbounded_channel};
 use tokio_util::sync::CancellationToken;
 use weir_core::{
@@ -16,13 +16,14 @@ use crate::{
     commit::{CommitStage, save_periodically},
     dead_letter::DeadLetterEncoder,
     dispatcher::Dispatcher,
-    lifecycle::{Event, Lifecycle, StepOutcome, StopTimer},
+    lifecycle::{Event, Lifecycle, Phase, StepOutcome, StopTimer},
     limits::BatchLimits,
     lookup::Lookups,
     sink::{Destination, ErrorPolicy, RouteInfo, Router, SinkTasks},
     source::{MemoryBudget, SourceTask},
     state::{STATE, StateDriver, StatePlan},
     stats::Stats,
+    transaction::{BatchWriter, SinkChangelog, TransactionPlan, TransactionStage},
     transform::{ActiveGraph, TransformStage},
 };
 
@@ -45,6 +46,8 @@ pub struct Step {
     /// The caller may set this before the run, to keep the state there and not on disk.
     pub store: Option<Arc<dyn Store>>,
     pub(crate) state: Option<StatePlan>,
+    pub(crate) transactions: Option<TransactionPlan>,
+    pub(crate) is_redrive: bool,
     /// In a redrive with state: the step's own source, for its changelog.
     pub(crate) own_source: Option<Box<dyn Source>>,
     pub(crate) source: Box<dyn Source>,
@@ -64,12 +67,29 @@ impl Step {
         self.state.as_ref()
     }
 
-    /// See [`Source::open_changelog`].
+    /// `None` unless the step delivers exactly once.
+    pub fn transaction_plan(&self) -> Option<&TransactionPlan> {
+        self.transactions.as_ref()
+    }
+
+    /// Makes an exactly-once step forget how far it has read. It must not be running.
+    pub async fn forget_positions(self) -> Result<(), ConnectorError> {
+        let forgetting = self.transactions.map(TransactionPlan::forget_positions);
+        OptionFuture::from(forgetting).await.unwrap_or(Ok(()))
+    }
+
+    /// See [`Source::open_changelog`]. It has the state if that is in the sinks' database.
     pub async fn open_changelog(
         &mut self,
         access: ChangelogAccess,
     ) -> Result<Option<OpenChangelog>, ConnectorError> {
-        self.source.open_changelog(access).await
+        let of_source = self.source.open_changelog(access).await?;
+        match self.transactions.as_ref().and_then(|it| it.database()) {
+            Some(database) => SinkChangelog::open(database, access, of_source)
+                .await
+                .map(Some),
+            None => Ok(of_source),
+        }
     }
 
     /// Whether the child's field is a member of the body, and not one of the source's fields.
@@ -110,11 +130,21 @@ impl Step {
         let (settlements, settlement_receiver) = unbounded_channel();
 
         let mut sinks = SinkTasks::new(lifecycle.clone(), timer.clone(), stats.clone());
-        let destinations = self.destinations.into_iter();
-        let destinations = destinations.map(|it| it.map(|sink| sinks.spawn(sink)));
+        let (dead_letter_sink, dead_letter) = self.dead_letter.unzip();
+        let leaves = self.destinations.iter().enumerate();
+        let leaves = leaves.filter_map(|(leaf, it)| Some((it.sink()?, Some(leaf))));
+        let all_sinks = leaves.chain(dead_letter_sink.iter().map(|it| (it, None)));
+        let writer = BatchWriter {
+            sinks: all_sinks.map(|it| (it.0.description(), it.1)).collect(),
+            stats: stats.clone(),
+            workers: workers.clone(),
+        };
+        let mut spawn = |sink| self.transactions.is_none().then(|| sinks.spawn(sink));
+        let destinations = self.destinations.into_iter().map(|it| it.map(&mut spawn));
         let destinations = destinations.collect();
         let policy = ErrorPolicy {
-            dead_letter: (self.dead_letter).map(|(sink, encoder)| (sinks.spawn(sink), encoder)),
+            dead_letter,
+            dead_letter_sink: dead_letter_sink.and_then(spawn),
             errors: manifest.errors.clone(),
             position_unit: descriptor.position_unit,
             is_listener: descriptor.is_listener,
@@ -127,17 +157,19 @@ impl Step {
             limits.concurrency,
             manifest.batch.ordered,
         );
+        let mut router = Router::new(destinations, policy);
+        let transactions = self.transactions.map(|plan| (plan, router.stage()));
         let dispatcher = Dispatcher::new(
             &lifecycle,
             &stats,
             transform,
-            Router::new(destinations, policy),
+            router,
             settlements,
             must_finish_all,
         );
         let positions = &read_options.positions;
-        // A step with state saves its position only with that state.
-        let saved = if self.state.is_some() {
+        // Such a step saves its position only with its state or its records.
+        let saved = if self.state.is_some() || transactions.is_some() {
             PositionStore::default()
         } else {
             positions.clone()
@@ -145,11 +177,27 @@ impl Step {
         let mut commit = CommitStage::new(manifest.batch.ack, settlement_receiver, saved.clone());
         let reading = async {
             if let Some(plan) = self.state {
-                let (memory, stats) = (self.state_memory, stats.clone());
-                match StateDriver::open(plan, self.store, memory, self.own_source, positions, stats)
+                let (store, memory, stats) = (self.store.clone(), self.state_memory, stats.clone());
+                match StateDriver::open(plan, store, memory, self.own_source, positions, stats)
                     .await
                 {
                     Ok(state) => commit.state = Some(state),
+                    Err(error) => lifecycle.send(Event::ConnectorFailed(error.context(STATE))),
+                }
+            }
+            if let Some((plan, channels)) = transactions
+                && !lifecycle.has_reached(Phase::Draining)
+            {
+                let (point, store) = (plan.point, commit.state.as_ref().map(|it| it.store()));
+                let source = (!self.is_redrive).then_some((&descriptor, positions));
+                // A redrive must not be a second writer of the state.
+                let access = (self.is_redrive && store.is_some()).then_some(ChangelogAccess::Write);
+                match plan.into_server(store.or(self.store)).await {
+                    Ok(server) => {
+                        let stage =
+                            TransactionStage::new(server, point, writer, source, access, channels);
+                        commit.transactions = Some(stage);
+                    }
                     Err(error) => lifecycle.send(Event::ConnectorFailed(error.context(STATE))),
                 }
             }

@@ -39,3 +39,10 @@ pub(crate) async fn until(deadline: Option<Instant>) {
         None => std::future::pending().await,
     }
 }
+
+/// Like [`until`], but ready at once if the time has passed, where a timer takes a millisecond.
+pub(crate) async fn reached(deadline: Option<Instant>) {
+    if deadline.is_none_or(|it| it > Instant::now()) {
+        until(deadline).await;
+    }
+}

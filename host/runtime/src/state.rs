@@ -6,8 +6,8 @@
 use std::{collections::BTreeMap, io::BufRead, path::PathBuf, sync::Arc};
 
 use tokio::task::spawn_blocking;
-use weir_core::{ChangelogAccess, Child, OpenChangelog};
-use weir_pipeline::StateHome;
+use weir_core::{ChangelogAccess, Checkpoint, Child, OpenChangelog};
+use weir_pipeline::{StateHome, StatePlan};
 use weir_state::{
     DiskStore, StateMemory,
     admin::{AdminError, CommittedState, Lines, Replaced, Replacement, StateQuery, StateShape},
@@ -16,8 +16,10 @@ use weir_state::{
 use crate::wiring::PlannedStep;
 
 pub struct StateFinder<Plan> {
-    /// The folder of the step's store, which need not exist. `None` without `--state`.
-    pub store_path: Option<PathBuf>,
+    /// It has the folder of the step's store, and neither need exist. `None` without `--state`.
+    pub checkpoint: Option<Checkpoint>,
+    /// The manifest has `delivery = "exactly-once"`, so a reset needs the step's plan.
+    pub is_exactly_once: bool,
     /// The store, if this process has it open.
     pub store: Option<Arc<DiskStore>>,
     pub plan: Plan,
@@ -25,14 +27,15 @@ pub struct StateFinder<Plan> {
 
 impl<Plan: Future<Output = Result<PlannedStep, AdminError>>> StateFinder<Plan> {
     pub async fn read(self, query: StateQuery) -> Result<Lines, AdminError> {
-        let state = match stored(self.store_path.clone(), self.store).await {
+        let store_path = self.store_path();
+        let state = match stored(store_path.clone(), self.store).await {
             Ok(Some(state)) => state,
             stored => {
                 let mut planned = self.plan.await?;
                 shape(&planned)?;
-                match changelog(&mut planned, &self.store_path, ChangelogAccess::Read).await? {
-                    Some(open) => CommittedState::of_changelog(&open).await?,
-                    None => stored?.unwrap_or_else(CommittedState::empty),
+                match open(&mut planned, &store_path, ChangelogAccess::Read).await? {
+                    Opened::Changelog(open) => CommittedState::of_changelog(&open).await?,
+                    Opened::Store(..) => stored?.unwrap_or_else(CommittedState::empty),
                 }
             }
         };
@@ -41,25 +44,45 @@ impl<Plan: Future<Output = Result<PlannedStep, AdminError>>> StateFinder<Plan> {
 
     /// The step must not be running.
     pub async fn import(self, file: Box<dyn BufRead + Send>) -> Result<Replaced, AdminError> {
+        let store_path = self.store_path();
         let mut planned = self.plan.await?;
         let replacement = Replacement::Import(file, shape(&planned)?);
-        let open = changelog(&mut planned, &self.store_path, ChangelogAccess::Write).await?;
-        replace(replacement, open, self.store_path).await
+        let opened = open(&mut planned, &store_path, ChangelogAccess::Write).await?;
+        replace(replacement, opened, self.checkpoint, self.is_exactly_once).await
     }
 
     /// The step must not be running.
     pub async fn reset(self) -> Result<Replaced, AdminError> {
-        let is_stored = matches!(stored(self.store_path.clone(), None).await, Ok(Some(_)));
-        let mut open = None;
-        if !is_stored {
-            let mut planned = self.plan.await?;
-            if !self.store_path.as_ref().is_some_and(|it| it.exists()) {
-                shape(&planned)?;
+        let store_path = self.store_path();
+        let opened = match (stored(store_path.clone(), None).await, &store_path) {
+            (Ok(Some(_)), Some(path)) if !self.is_exactly_once => Opened::Store(path.clone(), None),
+            _ => {
+                let mut planned = self.plan.await?;
+                if !store_path.as_ref().is_some_and(|it| it.exists()) {
+                    shape(&planned)?;
+                }
+                open(&mut planned, &store_path, ChangelogAccess::Reset).await?
             }
-            open = changelog(&mut planned, &self.store_path, ChangelogAccess::Reset).await?;
-        }
-        replace(Replacement::Reset, open, self.store_path).await
+        };
+        replace(
+            Replacement::Reset,
+            opened,
+            self.checkpoint,
+            self.is_exactly_once,
+        )
+        .await
     }
+
+    fn store_path(&self) -> Option<PathBuf> {
+        self.checkpoint.as_ref().map(Checkpoint::store_path)
+    }
+}
+
+/// The home of a step's state.
+enum Opened {
+    Changelog(OpenChangelog),
+    /// With the source's changelog, if that only divides the shards and is to be told of a change.
+    Store(PathBuf, Option<OpenChangelog>),
 }
 
 /// The state, if the store is its home.
@@ -92,23 +115,28 @@ fn shape(PlannedStep { step, children }: &PlannedStep) -> Result<StateShape, Adm
     Ok(StateShape { metadata, defaults })
 }
 
-/// `None` if the state's home is the store.
-async fn changelog(
+async fn open(
     PlannedStep { step, .. }: &mut PlannedStep,
     store_path: &Option<PathBuf>,
     access: ChangelogAccess,
-) -> Result<Option<OpenChangelog>, AdminError> {
-    let home = step.state_plan().map(|it| &it.home);
-    match (matches!(home, Some(StateHome::Changelog(_))), store_path) {
-        (true, _) => Ok(step.open_changelog(access).await?),
-        (false, Some(path)) => {
+) -> Result<Opened, AdminError> {
+    let is_cache =
+        |it: &StatePlan| matches!(it.home, StateHome::Changelog(_) | StateHome::Database(_));
+    let is_cache = step.state_plan().is_some_and(is_cache);
+    let mut changelog = None;
+    if step.state_plan().is_some() && (is_cache || access != ChangelogAccess::Read) {
+        changelog = step.open_changelog(access).await?;
+    }
+    match (changelog, store_path) {
+        (Some(changelog), _) if is_cache => Ok(Opened::Changelog(changelog)),
+        (changelog, Some(path)) => {
             // A mistyped `--state` would otherwise pass for empty state.
             if !path.exists() {
                 tracing::info!("there was no store at `{}`", path.display());
             }
-            Ok(None)
+            Ok(Opened::Store(path.clone(), changelog))
         }
-        (false, None) => Err(AdminError::Invalid(
+        (_, None) => Err(AdminError::Invalid(
             "the step keeps its state only in the folder of `--state`; pass that".to_owned(),
         )),
     }
@@ -116,18 +144,30 @@ async fn changelog(
 
 async fn replace(
     replacement: Replacement,
-    changelog: Option<OpenChangelog>,
-    store_path: Option<PathBuf>,
+    opened: Opened,
+    checkpoint: Option<Checkpoint>,
+    is_exactly_once: bool,
 ) -> Result<Replaced, AdminError> {
-    let Some(changelog) = changelog else {
-        let path = store_path.ok_or_else(|| "the source has no changelog".to_owned())?;
-        return unblocked(move || replacement.apply_to_store(&path)).await;
+    let replaced = match opened {
+        Opened::Store(path, of_source) => {
+            let replacing = move || replacement.apply_to_store(&path, is_exactly_once);
+            let replaced = unblocked(replacing).await?;
+            if let Some(open) = of_source {
+                open.changelog.commit(Arc::default()).await?;
+            }
+            replaced
+        }
+        Opened::Changelog(changelog) => {
+            let replaced = replacement.apply_to_changelog(changelog).await?;
+            // The local copy may be damaged, or be the state of a former source.
+            let cache = checkpoint.as_ref().map(Checkpoint::store_path);
+            if let Some(path) = cache.filter(|it| it.exists()) {
+                unblocked(move || DiskStore::replace(&path, |_, _| Ok(()))).await?;
+            }
+            replaced
+        }
     };
-    let replaced = replacement.apply_to_changelog(changelog).await?;
-    // The local copy may be damaged, or be the state of a former source.
-    if let Some(path) = store_path.filter(|it| it.exists()) {
-        unblocked(move || DiskStore::replace(&path, |_, _| Ok(()))).await?;
-    }
+    unblocked(move || Ok(checkpoint.iter().try_for_each(Checkpoint::detach)?)).await?;
     Ok(replaced)
 }
 

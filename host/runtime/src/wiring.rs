@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use weir_connectors::BuildContext;
 use weir_core::{
-    Checkpoint, Child, KeyedSetup, Layout, Sink, Source, SourceOverlap, TableSource, lock,
-    records::Field,
+    Checkpoint, Child, KeyedSetup, Layout, Sink, Source, SourceOverlap, TableSource,
+    TransactionalSinks, lock, records::Field,
 };
 use weir_manifest::{self as manifest, ConnectorConfig, Key, Lookup, Manifest, Problem};
 use weir_pipeline::{Step, StepFactory};
@@ -71,7 +71,8 @@ impl<'a> Wiring<'a> {
     }
 
     pub fn with_checkpoint(mut self, checkpoint: Option<Checkpoint>) -> Self {
-        self.context.has_checkpoint = checkpoint.is_some();
+        self.context.has_checkpoint =
+            checkpoint.is_some() || self.context.manifest.is_exactly_once();
         Self { checkpoint, ..self }
     }
 
@@ -255,6 +256,13 @@ impl StepFactory for Wiring<'_> {
         key: &Key,
     ) -> Result<Box<dyn Sink>, Problem> {
         self.context.dead_letter_sink(config, key)
+    }
+
+    fn transactional_sinks(
+        &self,
+        sinks: &[(Key, &dyn Sink)],
+    ) -> Result<TransactionalSinks, Problem> {
+        self.context.transactional_sinks(sinks)
     }
 
     fn dead_letter_source(

@@ -121,6 +121,7 @@ impl Operator {
                 partition: about.partition,
                 time: row_time,
                 progress: self.observe(clock, about, row_time, time.is_redrive),
+                owner: 0,
             };
             if plan
                 .windowing

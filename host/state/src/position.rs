@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
-use weir_core::{Change, ChangelogPosition, ShardId};
+use weir_core::{Change, ChangelogPosition, Positions, ShardId};
 
 use crate::{encoding::damaged, layout::POSITION_KEY, store::Store};
 
@@ -17,12 +17,18 @@ pub enum StorePosition {
 }
 
 /// What a checkpoint holds.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SourcePosition {
     pub source: String,
     pub position: Json,
     /// A checkpoint file has been written too, so a missing one has been reset.
     pub has_checkpoint: bool,
+    /// With exactly-once delivery to files: the positions that a reader keeps by partition.
+    #[serde(default, skip_serializing_if = "Positions::is_empty")]
+    pub partitions: Positions,
+    /// Likewise: what [`weir_core::OutputFiles`] last said of those files.
+    #[serde(default, skip_serializing_if = "Json::is_null")]
+    pub files: Json,
 }
 
 impl StorePosition {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use weir_core::{Bytes, EventKind, KeyedEvent, ShardId};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{layout::Table, shard::Shard, time::Progress};
 
@@ -52,6 +53,8 @@ pub struct Cause {
     pub partition: u32,
     pub time: i64,
     pub progress: Progress,
+    /// Without a row: a digest of the shard, the key and the window. With `time` it names the event.
+    pub owner: u64,
 }
 
 impl Schedule {
@@ -101,6 +104,7 @@ impl Schedule {
             partition,
             time: window.1,
             progress: Progress::at(window.1.saturating_sub(1)),
+            owner: 0,
         };
         self.add_event(EventKind::Close, slot, 0, window, cause);
     }
@@ -111,8 +115,13 @@ impl Schedule {
         slot: u32,
         operand: u32,
         (start, end): (i64, i64),
-        cause: Cause,
+        mut cause: Cause,
     ) {
+        if cause.row.is_none() {
+            let entry = &self.entries[self.slots[slot as usize].entry];
+            let of_key = xxh3_64_with_seed(entry.key_fields(), entry.shard.into());
+            cause.owner = xxh3_64_with_seed(&start.to_be_bytes(), of_key);
+        }
         let time = cause.time;
         let event = KeyedEvent {
             kind,

@@ -1,10 +1,10 @@
 //! `weir check`.
 
 use weir_core::records::Field;
-use weir_manifest::{Ack, Decode, DecodeFormat, Size, Then};
+use weir_manifest::{Decode, DecodeFormat, Size};
 use weir_pipeline::Step;
 
-use super::check_state::describe_state;
+use super::{check_delivery::guarantee, check_state::describe_state};
 use crate::{
     args::StepArgs,
     exit::Exit,
@@ -66,8 +66,8 @@ fn describe(name: &str, step: &Step, assumes_state: bool) -> String {
     for (label, sentence) in describe_state(step, assumes_state) {
         line(label, &sentence);
     }
-    for (label, sentence) in ["guarantee", "", ""].iter().zip(guarantee(step)) {
-        line(label, &sentence);
+    for (index, sentence) in guarantee(step, assumes_state).iter().enumerate() {
+        line(if index == 0 { "guarantee" } else { "" }, sentence);
     }
     text
 }
@@ -123,38 +123,4 @@ fn batches(step: &Step) -> String {
         },
         limits.prefetch
     )
-}
-
-fn guarantee(step: &Step) -> [String; 3] {
-    let descriptor = step.descriptor();
-    let (delivery, otherwise) = match (step.manifest.batch.ack, descriptor.volatile) {
-        (Ack::Received, _) => (
-            "At most once: a message is acknowledged as soon as it is read.",
-            "A failure or a kill loses the messages in flight.".to_owned(),
-        ),
-        (Ack::Completed, volatile) => (
-            match volatile {
-                true => "At most once: a message is done when every sink has its records.",
-                false => "At least once: a message is done when every sink has its records.",
-            },
-            format!(
-                "A message that does not get that far {}.",
-                descriptor.unsettled_note
-            ),
-        ),
-    };
-    let on_failure = match step.manifest.errors.then {
-        Then::Stop => "A failed message fails the step.",
-        Then::Reject if descriptor.is_listener => {
-            "A failed message is logged and lost, and ends its sender's connection."
-        }
-        Then::Reject => "A failed message is rejected: the broker dead-letters or drops it.",
-        Then::Requeue => "A failed message goes back to be delivered again.",
-        Then::Skip => "A failed message is logged and dropped.",
-    };
-    let on_failure = match step.dead_letter() {
-        Some(sink) => format!("A failed message goes whole to {sink}."),
-        None => on_failure.to_owned(),
-    };
-    [delivery.to_owned(), otherwise, on_failure]
 }

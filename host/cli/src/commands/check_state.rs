@@ -44,6 +44,7 @@ pub(super) fn describe_state(step: &Step, assumes_state: bool) -> Vec<(&'static 
     let store = store.unwrap_or_default() + assumption;
     lines.push(match &plan.home {
         StateHome::Changelog(it) => ("kept in", format!("{}; cached in {store}", it.description)),
+        StateHome::Database(it) => ("kept in", format!("{it}; cached in {store}")),
         _ => ("kept in", store),
     });
     let sentences = promise(step, plan, assumes_state).into_iter();
@@ -53,11 +54,13 @@ pub(super) fn describe_state(step: &Step, assumes_state: bool) -> Vec<(&'static 
 
 fn promise(step: &Step, plan: &StatePlan, assumes_state: bool) -> Vec<&'static str> {
     let commits = "State is exactly once: it commits with the source's position.";
-    let mut sentences = match &plan.home {
-        StateHome::Changelog(it) if it.is_partitioned => {
+    let mut sentences = match &plan.shards {
+        _ if plan.home == StateHome::Store && step.manifest.is_exactly_once() => return Vec::new(),
+        Some(it) if it.is_partitioned => {
             return vec![commits, "It moves between hosts with its partitions."];
         }
-        StateHome::Changelog(_) => return vec![commits, ONE_HOST, REKEY],
+        Some(_) => return vec![commits, ONE_HOST, REKEY],
+        _ if step.manifest.is_exactly_once() => return Vec::new(),
         _ if step.descriptor().volatile => {
             vec!["State is at most once: a kill loses the changes since its last commit."]
         }

@@ -107,7 +107,7 @@ pub fn dispatch() -> Exit {
         Command::Check { steps } => {
             execute(LogFormat::Plain, async |it| check::check(&steps, it).await)
         }
-        Command::Checkpoint(command) => execute(LogFormat::Plain, async |it| command.run(it)),
+        Command::Checkpoint(command) => execute(LogFormat::Plain, async |it| command.run(it).await),
         Command::State(command) => execute(LogFormat::Plain, async |it| command.run(it).await),
         Command::Serve { manifest, logging } => execute(logging.log_format, async |it| {
             serve::serve(&manifest, it).await

@@ -2,6 +2,7 @@
 
 mod author;
 mod check;
+mod check_delivery;
 mod check_state;
 mod checkpoint;
 mod deploy;

@@ -122,7 +122,7 @@ impl StateArgs {
             cache: self.cache,
         };
         let unusable = || "the state cannot be reached until the step is valid".to_owned();
-        let [(document, _)] = &load_and_report(&steps.paths, console).0[..] else {
+        let [(document, manifest)] = &load_and_report(&steps.paths, console).0[..] else {
             return Err(UsageError::from(anyhow!(unusable())).into());
         };
         let step = document.step_name();
@@ -133,7 +133,8 @@ impl StateArgs {
             (planned.map(Into::into)).ok_or_else(|| AdminError::Invalid(unusable()))
         };
         let state = StateFinder {
-            store_path: (steps.state.as_ref()).map(|it| Checkpoint::new(it, &step).store_path()),
+            checkpoint: (steps.state.as_ref()).map(|it| Checkpoint::new(it, &step)),
+            is_exactly_once: manifest.is_exactly_once(),
             store: None,
             plan,
         };

@@ -64,7 +64,7 @@ impl StepHandle {
 /// Only a run and a redrive wait for a server that is asked for its fields.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PlanFor {
-    /// Assumes `--state` for a step with keyed state.
+    /// Assumes `--state` for a step with keyed state or exactly-once delivery.
     Check,
     State,
     Watch,
@@ -93,8 +93,9 @@ pub async fn plan_all(
         let name = document.step_name();
         let span = tracing::info_span!("step", step = %name);
         let folder = Folder::unconfined(document.folder());
-        let assumed =
-            (plan_for == PlanFor::Check && manifest.has_state()).then(|| Path::new("DIR"));
+        let assumed = (plan_for == PlanFor::Check
+            && (manifest.has_state() || manifest.is_exactly_once()))
+        .then(|| Path::new("DIR"));
         let state = steps.state.as_deref().or(assumed);
         let checkpoint = state.map(|state| Checkpoint::new(state, &name));
         let context = BuildContext {

@@ -73,6 +73,7 @@ mod tests {
             prefetch_bytes,
             gaps: Default::default(),
             positions: Default::default(),
+            transactions: None,
         };
         PrefetchWindow::new(&options, can_grow)
     }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use weir_core::{
-    ConnectorError, ReadOptions, RowFailure, Source, SourceDescriptor, SourceReader,
+    ConnectorError, Identity, ReadOptions, RowFailure, Source, SourceDescriptor, SourceReader,
     records::{Field, Records},
 };
 use weir_manifest::{Key, Period, Problem, Start};
@@ -49,6 +49,11 @@ fn descriptor(broker: &Broker, topology: &Topology) -> SourceDescriptor {
         },
         volatile: queue.is_none(),
         stores_position: is_stream,
+        // A stream's headers have the message's offset.
+        identity: match is_stream {
+            true => Identity::Fields(&["headers", "message"]),
+            false => Identity::MessageId,
+        },
         ..fields::descriptor()
     }
 }
@@ -73,7 +78,7 @@ pub(super) struct AmqpSource {
     /// Set only for a temporary queue.
     volatile: Option<VolatileSource>,
     /// The step has keyed state, whose commits were planned for a stream or else for a queue.
-    has_state: bool,
+    commits_position: bool,
     /// Read only as many messages as the queue holds on connecting.
     is_redrive: bool,
 }
@@ -119,7 +124,7 @@ impl AmqpSource {
             start: Start::default(),
 
             volatile: descriptor.volatile.then(|| VolatileSource::new(context)),
-            has_state: context.manifest.has_state(),
+            commits_position: context.manifest.has_state() || context.manifest.is_exactly_once(),
             is_redrive: false,
             descriptor,
             broker,
@@ -137,14 +142,15 @@ impl AmqpSource {
             true => self.topology.has_type("stream"),
             false => stream::is_stream(&connection, &queue).await?,
         };
-        if self.has_state && !self.is_redrive && is_stream != self.descriptor.stores_position {
+        if self.commits_position && !self.is_redrive && is_stream != self.descriptor.stores_position
+        {
             let (kind, fix) = match is_stream {
                 true => ("a stream", "set"),
                 false => ("not a stream", "remove"),
             };
             return Err(ConnectorError::Permanent(format!(
-                "queue `{queue}` is {kind}, which a step with state must know before it connects; \
-                 {fix} `queue_type = \"stream\"`"
+                "queue `{queue}` is {kind}, which a step with state or exactly-once delivery must know \
+                 before it connects; {fix} `queue_type = \"stream\"`"
             )));
         }
         let cursor = match (is_stream, self.is_redrive) {

@@ -2,10 +2,24 @@
 
 use std::any::Any;
 
-use weir_core::{Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource};
+use weir_core::{
+    Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource, TransactionalSinks,
+};
 use weir_manifest::{Key, Problem};
 
 use super::context::BuildContext;
+
+pub(crate) const WITHOUT_TRANSACTIONS: &str = "write only to Kafka, only to PostgreSQL or only to files; \
+    or remove `delivery`, and let the receiver drop repeats by `keep = [\"weir_record_id\"]`";
+
+/// The sinks as the connector's own type `S`.
+pub(crate) fn own_sinks<'a, S: Sink>(sinks: &'a [(Key, &dyn Sink)]) -> Vec<(&'a Key, &'a S)> {
+    let own = sinks.iter().map(|(key, sink)| {
+        let sink = (*sink as &dyn Any).downcast_ref();
+        (key, sink.expect("every sink is of the same connector"))
+    });
+    own.collect()
+}
 
 /// Implemented by the struct of a source's manifest keys. Its doc comments become the reference.
 ///
@@ -58,6 +72,20 @@ pub(crate) trait SinkConfig: Any + Send + Sync {
         key: &Key,
         context: BuildContext<'_>,
     ) -> Result<Box<dyn Source>, Problem>;
+
+    /// Joins all of a step's sinks for exactly-once delivery. Each is of this connector.
+    fn transactional_sinks(
+        &self,
+        sinks: &[(Key, &dyn Sink)],
+        _: BuildContext<'_>,
+    ) -> Result<TransactionalSinks, Problem> {
+        let cause = "this type of sink has no transactions, so it cannot take records exactly once";
+        Err(sinks[0]
+            .0
+            .join("type")
+            .problem(cause)
+            .fix(WITHOUT_TRANSACTIONS))
+    }
 
     /// Says whether the step's source reads what this sink writes. The pipeline decides whether
     /// that is allowed. `layout` is `None` for the sink of `[dead_letter]`.

@@ -44,7 +44,7 @@ pub(crate) mod until_quiet;
 pub(crate) mod volatile;
 pub(crate) mod xml;
 
-pub(crate) use connector::{SinkConfig, SourceConfig};
+pub(crate) use connector::{SinkConfig, SourceConfig, own_sinks};
 pub use context::BuildContext;
 pub(crate) use registered::{Registered, sink_keys, source_keys};
 pub use registered::{reads_stdin, writes_files};

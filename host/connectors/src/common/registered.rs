@@ -3,12 +3,13 @@
 use std::any::Any;
 
 use weir_core::{
-    Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource, records::Field,
+    Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource, TransactionalSinks,
+    records::Field,
 };
 use weir_manifest::{ConnectorConfig, FieldType, Key, Lookup, Manifest, Problem};
 
 use super::{
-    connector::{SinkConfig, SourceConfig},
+    connector::{SinkConfig, SourceConfig, WITHOUT_TRANSACTIONS},
     context::BuildContext,
 };
 
@@ -115,6 +116,27 @@ impl BuildContext<'_> {
     ) -> Result<Box<dyn Source>, Problem> {
         self.admit::<dyn SinkConfig>(config, key)?
             .dead_letter_source(key, self)
+    }
+
+    /// `sinks` are those of the manifest, in its order.
+    pub fn transactional_sinks(
+        self,
+        sinks: &[(Key, &dyn Sink)],
+    ) -> Result<TransactionalSinks, Problem> {
+        let Some(first) = self.manifest.sinks().next() else {
+            let problem = Key::new("delivery").problem("the step has no sink to deliver to");
+            return Err(problem.fix("remove `delivery`"));
+        };
+        let mut all = self.manifest.sinks().zip(sinks);
+        if let Some((other, (key, _))) = all.find(|it| it.0.kind() != first.kind()) {
+            let (first, other) = (first.kind(), other.kind());
+            let cause = format!(
+                "`{first}` and `{other}` cannot share a commit, which exactly-once delivery needs of \
+                 all sinks and the dead letters"
+            );
+            return Err(key.join("type").problem(cause).fix(WITHOUT_TRANSACTIONS));
+        }
+        sink_config(first).transactional_sinks(sinks, self)
     }
 
     pub fn source_overlap(

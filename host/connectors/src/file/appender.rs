@@ -10,7 +10,10 @@ use std::{
 };
 
 use weir_core::{Folder, MetadataExt, OpenOptions};
-use weir_formats::csv::{Dialect, Parser, Quoting, leading_line_breaks};
+use weir_formats::{
+    Encoder, TextEncoder,
+    csv::{Dialect, Parser, Quoting, leading_line_breaks},
+};
 
 use super::{
     file_io::{age, blank_out, has_bytes_at, write_counting},
@@ -90,7 +93,7 @@ impl Appender {
         Err(io::Error::new(ErrorKind::ResourceBusy, cause))
     }
 
-    fn open(&self) -> io::Result<File> {
+    pub fn open(&self) -> io::Result<File> {
         let parent = (self.folder).create_dir(self.path.parent().unwrap_or(&self.path))?;
         let options = OpenOptions::new()
             .read(true)
@@ -192,13 +195,13 @@ impl Appender {
     }
 }
 
-fn unfinished(why: &str) -> io::Error {
+pub(super) fn unfinished(why: &str) -> io::Error {
     let cause = format!("it ends with an unfinished line, {why}; end that line, or remove it");
     io::Error::new(ErrorKind::InvalidData, cause)
 }
 
 /// Whether a line may start at `offset`.
-fn is_line_start(file: &File, offset: u64) -> io::Result<bool> {
+pub(super) fn is_line_start(file: &File, offset: u64) -> io::Result<bool> {
     Ok(offset == 0
         || has_bytes_at(file, offset - 1, b"\n")?
         || (offset == BOM.len() as u64 && has_bytes_at(file, 0, BOM)?))
@@ -226,6 +229,16 @@ fn roll_back(file: &File, start: u64, bytes: &[u8]) -> io::Result<()> {
 }
 
 impl CsvHeader {
+    pub fn of(encoder: &TextEncoder) -> io::Result<Option<Self>> {
+        Ok(match encoder {
+            TextEncoder::Csv(csv) => Some(Self {
+                line: csv.header()?,
+                delimiter: csv.delimiter(),
+            }),
+            TextEncoder::Lines(_) => None,
+        })
+    }
+
     /// Returns false for an empty file, and fails for a file with a different header.
     fn is_in(&self, mut file: &File) -> io::Result<bool> {
         // Leave room in case another program saved the header with quotes around each name.

@@ -1,6 +1,9 @@
 //! Builds the source and the sinks from their manifest keys.
 
-use weir_core::{Layout, MetadataExt, Sink, Source, SourceDescriptor, SourceOverlap, TableSource};
+use weir_core::{
+    Layout, MetadataExt, Sink, Source, SourceDescriptor, SourceOverlap, TableSource,
+    TransactionalSinks,
+};
 use weir_formats::TextEncoder;
 use weir_manifest::{Key, Problem};
 
@@ -10,8 +13,9 @@ use super::{
     location::{Location, is_standard},
     sink::FileSink,
     source, table,
+    transactional::TransactionalFiles,
 };
-use crate::common::{BuildContext, SinkConfig, SourceConfig, source_keys};
+use crate::common::{BuildContext, SinkConfig, SourceConfig, own_sinks, source_keys};
 
 impl SourceConfig for FileSourceConfig {
     fn build(&self, key: &Key, context: BuildContext<'_>) -> Result<Box<dyn Source>, Problem> {
@@ -61,6 +65,15 @@ impl SinkConfig for FileSinkConfig {
         context: BuildContext<'_>,
     ) -> Result<Box<dyn Source>, Problem> {
         dead_letter::source(&self.path, key, context)
+    }
+
+    fn transactional_sinks(
+        &self,
+        sinks: &[(Key, &dyn Sink)],
+        _: BuildContext<'_>,
+    ) -> Result<TransactionalSinks, Problem> {
+        let files = TransactionalFiles::plan(&own_sinks(sinks))?;
+        Ok(TransactionalSinks::Files(Box::new(files)))
     }
 
     fn source_overlap(

@@ -5,7 +5,7 @@ use weir_formats::{
     csv::{self, CsvReadOptions, CsvReader, Quoting},
     framing::{ByteSource, Input, LINE_NUMBER, LineReader, MESSAGE, MessageReader, WholeReader},
 };
-use weir_manifest::{FieldType, Key, Manifest, Problem, Size};
+use weir_manifest::{FieldType, Key, Manifest, Problem, RECORD_ID, Size};
 
 use super::config::{FileSourceConfig, FileSourceFormat as Format};
 use crate::common::BuildContext;
@@ -99,7 +99,7 @@ fn wanted_columns(context: BuildContext<'_>) -> Vec<String> {
     let kept =
         kept.filter(|name| !manifest.fields.contains_key(*name) && !manifest.is_looked_up(name));
     let mut wanted: Vec<String> = (origins.chain(kept.map(String::as_str)))
-        .filter(|name| ![MESSAGE, LINE_NUMBER].contains(name))
+        .filter(|name| ![MESSAGE, LINE_NUMBER, RECORD_ID].contains(name))
         .map(str::to_owned)
         .collect();
     wanted.sort();

@@ -5,7 +5,8 @@
 //! `resume` stores the last settled line, and the next run skips up to it.
 //!
 //! To write, `sink` encodes each batch. It hands the bytes to `appender`, which syncs a regular
-//! file and uses a `journal` to repair a torn write, or to `stream` for anything else.
+//! file and uses a `journal` to repair a torn write, or to `stream` for anything else. With
+//! exactly-once delivery, `transactional` appends instead.
 
 mod appender;
 mod config;
@@ -24,5 +25,6 @@ mod sink;
 mod source;
 mod stream;
 mod table;
+mod transactional;
 
 pub(crate) use config::{FileSinkConfig, FileSourceConfig};

@@ -23,9 +23,10 @@ use crate::common::spawn;
 const READER_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct FileSink {
-    location: Location,
-    encoder: Arc<TextEncoder>,
-    is_private: bool,
+    pub location: Location,
+    pub encoder: Arc<TextEncoder>,
+    /// It holds dead letters.
+    pub is_private: bool,
     /// A stream gets its header only on the first connection.
     has_started: bool,
 }
@@ -139,13 +140,7 @@ impl Destination {
                 Stream::open(folder, path)?.map(Self::Stream)
             }
             Location::Path(folder, path) => {
-                let header = match encoder {
-                    TextEncoder::Csv(csv) => Some(CsvHeader {
-                        line: csv.header()?,
-                        delimiter: csv.delimiter(),
-                    }),
-                    TextEncoder::Lines(_) => None,
-                };
+                let header = CsvHeader::of(encoder)?;
                 Some(Self::Regular(Appender::new(
                     folder, path, header, is_private,
                 )))
@@ -169,7 +164,7 @@ async fn blocking_io<T: Send + 'static>(
     done.map_err(classify)
 }
 
-fn classify(error: io::Error) -> ConnectorError {
+pub(super) fn classify(error: io::Error) -> ConnectorError {
     match error.kind() {
         ErrorKind::StorageFull
         | ErrorKind::QuotaExceeded

@@ -1,6 +1,9 @@
-//! The file source. It reads its input once, so it never reconnects.
+//! The file source. It reads its input once, unless a transaction is rolled back.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
 
 use async_trait::async_trait;
 use weir_core::{
@@ -28,6 +31,8 @@ use crate::common::BuildContext;
 struct FileSource {
     descriptor: SourceDescriptor,
     format: ReadFormat,
+    location: Location,
+    path: PathBuf,
     /// `None` once it has connected.
     opener: Option<Opener>,
     /// Only for a pipe.
@@ -57,8 +62,9 @@ pub(super) fn build(
     let limit = limit.filter(|_| config.format != Format::Whole && context.will_read_source);
     let quota = is_pipe.then(|| MessageQuota::new(limit));
     let (tracked, pipe_quota) = (resumable.as_ref().map(ResumableFile::bytes), quota.clone());
+    let opened = location.clone();
     let open_bytes = move || -> Result<Box<dyn ByteSource>, String> {
-        let file = || location.open_to_read().map_err(unreadable);
+        let file = || opened.open_to_read().map_err(unreadable);
         Ok(match (tracked, pipe_quota) {
             (Some(tracked), _) => Box::new(tracked),
             (None, Some(quota)) => Box::new(Pipe::new(file()?, quota)),
@@ -98,6 +104,8 @@ pub(super) fn build(
     Ok(Box::new(FileSource {
         descriptor,
         format,
+        location,
+        path: config.path.clone(),
         opener: Some(opener),
         quota,
         resumable,
@@ -123,6 +131,18 @@ fn columns_are_known(config: &FileSourceConfig, context: BuildContext<'_>) -> bo
     !manifest.fields.is_empty() || (may_block && context.declared.is_some_and(is_enough))
 }
 
+impl FileSource {
+    fn open_again(&mut self) -> Result<(), ConnectorError> {
+        let file = self.location.open_to_read();
+        let file = file.map_err(|it| ConnectorError::Permanent(unreadable(it)))?;
+        let resumable = ResumableFile::new(&self.path, self.format.clone(), file);
+        let (format, bytes) = (self.format.clone(), resumable.bytes());
+        self.opener = Some(Box::new(move || format.open(Box::new(bytes))));
+        self.resumable = Some(resumable);
+        Ok(())
+    }
+}
+
 #[async_trait]
 impl Source for FileSource {
     fn descriptor(&self) -> &SourceDescriptor {
@@ -133,6 +153,9 @@ impl Source for FileSource {
         &mut self,
         options: &ReadOptions,
     ) -> Result<Box<dyn SourceReader>, ConnectorError> {
+        if self.opener.is_none() && options.transactions.is_some() {
+            self.open_again()?;
+        }
         let spent = || ConnectorError::Permanent("it can be read only once in a run".to_owned());
         let opener = self.opener.take().ok_or_else(spent)?;
         let reader = ThreadReader::new(opener, options, &self.descriptor, self.quota.clone());

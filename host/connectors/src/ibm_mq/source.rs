@@ -8,7 +8,7 @@ use std::{collections::VecDeque, ops::Range, sync::Arc};
 use async_trait::async_trait;
 use libmqm_sys::{self as mq, MQLONG};
 use weir_core::{
-    Closed, ConnectorError, Disposition, Messages, ReadOptions, RowFailure, Source,
+    Closed, ConnectorError, Disposition, Identity, Messages, ReadOptions, RowFailure, Source,
     SourceDescriptor, SourceEvent, SourceReader,
     records::{Field, Records},
 };
@@ -50,6 +50,7 @@ impl IbmMqSource {
             native: vec![properties::types_field()],
             groups: vec![("descriptor".to_owned(), group)],
             position_unit: "message",
+            identity: Identity::MessageId,
             unsettled_note: "is backed out with its batch, and is got again",
             transactional: true,
             ..source_fields()

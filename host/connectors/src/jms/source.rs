@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use weir_core::{
-    ConnectorError, ReadOptions, RowFailure, Source, SourceDescriptor, SourceReader,
+    ConnectorError, Identity, ReadOptions, RowFailure, Source, SourceDescriptor, SourceReader,
     records::{Field, Records},
 };
 use weir_formats::Charset;
@@ -79,6 +79,7 @@ impl JmsSource {
                 outgoing::JMS_HEADERS.map(Into::into).into(),
             )],
             position_unit: "message",
+            identity: Identity::MessageId,
             max_unsettled: Some(MAX_PREFETCH),
             // ActiveMQ drops a non-persistent message that a STOMP client rejects.
             can_reject: !destination.is_stomp(),

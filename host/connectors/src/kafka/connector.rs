@@ -1,6 +1,8 @@
 //! Builds the source and the sink from their manifest keys.
 
-use weir_core::{Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource};
+use weir_core::{
+    Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource, TransactionalSinks,
+};
 use weir_formats::body::Body;
 use weir_manifest::{Key, Problem, Setting};
 
@@ -12,8 +14,11 @@ use super::{
     sink::KafkaSink,
     source::{ConsumerOptions, KafkaSource},
     table::TopicTable,
+    transactions::SinkCluster,
 };
-use crate::common::{BuildContext, SinkConfig, SourceConfig, setting::constant_value, source_keys};
+use crate::common::{
+    BuildContext, SinkConfig, SourceConfig, own_sinks, setting::constant_value, source_keys,
+};
 
 impl SourceConfig for KafkaSourceConfig {
     fn build(&self, key: &Key, context: BuildContext<'_>) -> Result<Box<dyn Source>, Problem> {
@@ -73,6 +78,15 @@ impl SinkConfig for KafkaSinkConfig {
         context: BuildContext<'_>,
     ) -> Result<Box<dyn Source>, Problem> {
         Ok(Box::new(dead_letter::source(self, key, context)?))
+    }
+
+    fn transactional_sinks(
+        &self,
+        sinks: &[(Key, &dyn Sink)],
+        context: BuildContext<'_>,
+    ) -> Result<TransactionalSinks, Problem> {
+        let cluster = SinkCluster::plan(&own_sinks(sinks), context)?;
+        Ok(TransactionalSinks::OfSource(Box::new(cluster)))
     }
 
     fn source_overlap(

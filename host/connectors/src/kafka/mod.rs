@@ -32,7 +32,7 @@
 //!    messages, always in the order of reading. That pops them from `to_settle`, and
 //!    `GroupContext::settle` advances `settled`. Nothing has been sent to Kafka yet. With
 //!    `ack = "received"`, this happens before step 4.
-//! 6. **Commit.** Every `auto.commit.interval.ms` (500 by default), `commit_periodically`
+//! 6. **Commit.** Every `auto.commit.interval.ms` (75 by default), `commit_periodically`
 //!    (`consumer/commit.rs`) runs `GroupContext::commit_locked`. That collects every `settled` that
 //!    differs from `committed`, and `OffsetStore::commit` (`consumer/offset_store.rs`) sends them
 //!    to the group's coordinator. Its answer advances `committed`, and the message is acknowledged.
@@ -48,7 +48,8 @@
 //! - **A gap** before a polled record, which makes the poller wake the commit thread.
 //!
 //! A source that keeps a step's state takes steps 2 to 5 too, but joins its group and commits as
-//! `state/mod.rs` describes.
+//! `state/mod.rs` describes. With exactly-once delivery, a transaction commits the offsets before step 5,
+//! as `consumer/exactly_once.rs` describes.
 //!
 //! # From a record to its delivery report
 //!
@@ -67,5 +68,6 @@ mod sink;
 mod source;
 mod state;
 mod table;
+mod transactions;
 
 pub(crate) use config::{KafkaSinkConfig, KafkaSourceConfig};

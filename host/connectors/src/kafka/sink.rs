@@ -29,7 +29,7 @@ const DEFAULTS: [(&str, &str); 4] = [
 /// flushes.
 const LINGER_MILLIS: &str = "900000";
 
-pub(super) struct KafkaSink(Arc<ProducerSettings>);
+pub(super) struct KafkaSink(pub Arc<ProducerSettings>);
 
 impl KafkaSink {
     /// `plan_body` gets the columns that are sent beside the body.

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use weir_core::{
-    ChangelogAccess, ChangelogInfo, ConnectorError, OpenChangelog, ReadOptions, RowFailure, Source,
-    SourceDescriptor, SourceReader,
+    ChangelogAccess, ChangelogInfo, ConnectorError, Identity, OpenChangelog, ReadOptions,
+    RowFailure, Source, SourceDescriptor, SourceReader,
     records::{Field, Records},
 };
 use weir_manifest::{Constant, Key, Problem, Start};
@@ -26,7 +26,8 @@ const CLASSIC_DEFAULTS: [(&str, &str); 2] = [
 
 const DEFAULTS: [(&str, &str); 5] = [
     ("check.crcs", "true"),
-    ("auto.commit.interval.ms", "500"),
+    // With the commit itself, a kill repeats less than 100 ms of finished work.
+    ("auto.commit.interval.ms", "75"),
     // How much is prefetched, and how soon a full prefetch queue is checked for room.
     ("queued.max.messages.kbytes", "8192"),
     ("fetch.queue.backoff.ms", "10"),
@@ -49,6 +50,8 @@ pub(super) struct KafkaSource {
     /// Takes the place of `group` for a step with state.
     stateful: Option<StatefulGroup>,
     tenant: Option<String>,
+    /// The step delivers exactly once, to something other than Kafka.
+    commits_in_sinks: bool,
     /// The source's place in the manifest.
     key: Key,
 }
@@ -62,6 +65,12 @@ impl KafkaSource {
     ) -> Result<Self, Problem> {
         if options.group.is_empty() {
             return Err(key.join("group").problem("a group needs a name"));
+        }
+        let manifest = context.manifest;
+        // Nor would it wait for the offsets in a former owner's open transaction.
+        if manifest.is_exactly_once() && !options.read_committed {
+            let cause = "the step delivers exactly once, and aborted records would be repeats";
+            return Err(key.join("read_committed").problem(cause).fix("remove it"));
         }
         let isolation = if options.read_committed {
             "read_committed"
@@ -97,6 +106,9 @@ impl KafkaSource {
             unsettled_note: "stays beyond the group's offset, and is read again",
             settles_after_error: true,
             prefetch_can_grow: true,
+            has_offsets: true,
+            // The time tells a record from that of an earlier topic with the same name.
+            identity: Identity::Fields(&["topic", "partition", "offset", "timestamp"]),
             ..fields::descriptor()
         };
         let group = ConsumerGroup {
@@ -114,6 +126,8 @@ impl KafkaSource {
             group,
             stateful: None,
             tenant: context.tenant.map(str::to_owned),
+            commits_in_sinks: manifest.is_exactly_once()
+                && manifest.sinks().any(|it| it.kind() != "kafka"),
             key: key.clone(),
         })
     }
@@ -144,7 +158,13 @@ impl Source for KafkaSource {
             return Ok(None);
         }
         let tenant = self.tenant.as_deref();
-        let stateful = StatefulGroup::plan(&self.group, tenant, follows_key, &self.key)?;
+        let stateful = StatefulGroup::plan(
+            &self.group,
+            tenant,
+            follows_key,
+            self.commits_in_sinks,
+            &self.key,
+        )?;
         // Offsets are committed only together with state.
         self.descriptor.settles_after_error = false;
         Ok(Some(self.stateful.insert(stateful).info()))

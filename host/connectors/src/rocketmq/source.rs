@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use weir_core::{
-    ConnectorError, ReadOptions, RowFailure, Source, SourceDescriptor, SourceReader, lock,
+    ConnectorError, Identity, ReadOptions, RowFailure, Source, SourceDescriptor, SourceReader,
+    lock,
     records::{ColumnBuilder, Field, FieldType, Records, Value},
 };
 use weir_manifest::{Key, Problem, Start, within};
@@ -63,6 +64,7 @@ impl RocketmqSource {
             description: cluster.describe(),
             dead_letter_fields: ReceivedMessage::fields(),
             position_unit: "offset",
+            identity: Identity::MessageId,
             can_reject: is_clustering,
             stores_position: !is_clustering,
             unsettled_note: match (is_clustering, context.has_checkpoint) {
@@ -104,7 +106,8 @@ impl Source for RocketmqSource {
                 .get()
                 .unwrap_or_default();
             let settled = &mut lock(&self.progress).settled;
-            if settled.is_empty() {
+            // A transaction may have been rolled back.
+            if settled.is_empty() || options.transactions.is_some() {
                 *settled = saved;
             }
         }

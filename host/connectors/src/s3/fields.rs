@@ -4,7 +4,7 @@ use std::iter::repeat_n;
 
 use http::HeaderMap;
 use weir_core::{
-    OtherNames, SourceDescriptor,
+    Identity, OtherNames, SourceDescriptor,
     records::{Column, ColumnBuilder, Field, FieldType, Records, Value},
 };
 use weir_formats::{
@@ -38,6 +38,7 @@ pub(super) fn source_fields(config: &S3SourceConfig) -> SourceDescriptor {
             SourceFormat::Jsonl => OtherNames::JsonMembers,
             _ => OtherNames::Unknown,
         },
+        identity: Identity::Fields(&["key", "etag", LINE_NUMBER]),
         position_unit: if is_whole { "object" } else { "line" },
         ..SourceDescriptor::of_messages(fields)
     }

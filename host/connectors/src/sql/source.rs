@@ -128,6 +128,7 @@ impl SqlSource {
             prefetch_bytes: None,
             gaps: GapReporter::default(),
             positions: positions.clone(),
+            transactions: None,
         };
         self.inner.connect(&options).await
     }

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep_until};
 use weir_core::PositionStore;
 
 use crate::{
@@ -11,8 +11,8 @@ use crate::{
     timeouts::with_source_timeout,
 };
 
-/// After a kill, the work of up to this long is repeated.
-const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// With the save itself, a kill repeats less than 100 ms of finished work.
+const SAVE_INTERVAL: Duration = Duration::from_millis(75);
 
 /// Saves the position soon after each change. A save that fails ends a running step.
 pub(crate) async fn save_periodically(
@@ -21,10 +21,11 @@ pub(crate) async fn save_periodically(
 ) -> Infallible {
     let error = loop {
         positions.changed().await;
-        sleep(SAVE_INTERVAL).await;
+        let next_save = Instant::now() + SAVE_INTERVAL;
         if let Err(error) = positions.save().await {
             break error;
         }
+        sleep_until(next_save).await;
     };
     // A step that is already ending tries once more, in `save_finally`.
     if !lifecycle.has_reached(Phase::Draining) {

@@ -1,5 +1,6 @@
 //! The one place that decides when a message is acknowledged.
 
+use futures::future::OptionFuture;
 use tokio::sync::mpsc::UnboundedReceiver;
 use weir_core::{ConnectorError, Disposition, Messages, PositionStore, SourceReader};
 use weir_manifest::Ack;
@@ -11,6 +12,7 @@ use super::{
 use crate::{
     state::{STATE, StateDriver, StateEvent},
     timeouts::with_source_timeout,
+    transaction::{TransactionEvent, TransactionStage},
 };
 
 /// The source task drives this, because it owns the connection that acknowledgements go through.
@@ -22,6 +24,9 @@ pub(crate) struct CommitStage {
     /// Messages that were read on the current connection and are not settled.
     unsettled: usize,
     pub state: Option<StateDriver>,
+    pub transactions: Option<TransactionStage>,
+    /// Messages that the reader has settled for the running transaction, which may yet fail.
+    unconfirmed: usize,
     /// Finished messages that are acknowledged once their state is committed: by the next commit, and
     /// by the running one.
     uncommitted: Vec<DispositionRun>,
@@ -32,6 +37,7 @@ pub(crate) enum CommitEvent {
     Finished(Settlement),
     DispatcherEnded,
     State(Result<StateEvent, ConnectorError>),
+    Transaction(Result<TransactionEvent, ConnectorError>),
 }
 
 impl CommitStage {
@@ -47,13 +53,21 @@ impl CommitStage {
             positions,
             unsettled: 0,
             state: None,
+            transactions: None,
+            unconfirmed: 0,
             uncommitted: Vec::new(),
             committing: Vec::new(),
         }
     }
 
     pub fn unsettled(&self) -> usize {
-        self.unsettled
+        self.unsettled + self.unconfirmed
+    }
+
+    /// Whether a lost connection could take back any finished work.
+    pub fn may_roll_back(&self) -> bool {
+        let is_busy = |it: &TransactionStage| !it.is_idle() || self.tracker.batches() > 0;
+        self.transactions.as_ref().is_some_and(is_busy)
     }
 
     /// The finished messages that wait for a commit of the state.
@@ -88,22 +102,79 @@ impl CommitStage {
         self.tracker.track(batch.count(), batch.records.bytes())
     }
 
-    /// `may_tick` says that no batch is open, and that one may be dispatched. Cancel-safe.
-    pub async fn next(&mut self, may_tick: bool) -> CommitEvent {
-        let finished =
-            |it: Option<_>| it.map_or(CommitEvent::DispatcherEnded, CommitEvent::Finished);
-        let Some(state) = &mut self.state else {
-            return finished(self.settlements.recv().await);
-        };
-        let may_tick = may_tick && self.tracker.batches() == 0;
-        if may_tick {
+    /// Call this before reading from a new connection.
+    pub async fn connected(&mut self, reader: &mut dyn SourceReader) -> Result<(), ConnectorError> {
+        let transactions = self.transactions.as_ref().and_then(|it| it.connection());
+        match &mut self.state {
+            Some(state) => state.connected(reader, transactions).await,
+            None => Ok(()),
+        }
+    }
+
+    /// `may_tick` says that no batch is open, and that one may be dispatched. `window` is how many
+    /// messages the step may hold. Cancel-safe.
+    pub async fn next(&mut self, may_tick: bool, window: usize) -> CommitEvent {
+        let may_tick = may_tick && self.tracker.batches() == 0 && !self.may_roll_back();
+        if let Some(state) = self.state.as_mut().filter(|_| may_tick) {
             state.release_if_committed();
         }
+        let state = OptionFuture::from(self.state.as_mut().map(|it| it.next(may_tick)));
+        // Half of the window is written while the other half gathers.
+        let transaction = self.transactions.as_mut().map(|it| it.next(window / 2));
         tokio::select! {
             biased;
-            event = state.next(may_tick) => CommitEvent::State(event),
-            settlement = self.settlements.recv() => finished(settlement),
+            Some(event) = OptionFuture::from(transaction) => CommitEvent::Transaction(event),
+            Some(event) = state => CommitEvent::State(event),
+            settlement = self.settlements.recv() => {
+                settlement.map_or(CommitEvent::DispatcherEnded, CommitEvent::Finished)
+            }
         }
+    }
+
+    /// Has what is written committed, and acknowledges what is committed.
+    pub async fn on_transaction(
+        &mut self,
+        reader: &mut dyn SourceReader,
+        event: TransactionEvent,
+    ) -> Result<(), ConnectorError> {
+        let TransactionEvent::Written(settlements) = event else {
+            self.unconfirmed = 0;
+            self.state.iter_mut().for_each(|it| it.changes_committed());
+            return self.committed(reader).await;
+        };
+        (settlements.into_iter()).for_each(|it| self.tracker.record(it));
+        self.committing = self.take_finished();
+        if (self.transactions.as_ref()).is_some_and(|it| it.settles_first(reader)) {
+            self.unconfirmed = self.awaiting_commit();
+            self.committed(reader).await?;
+        }
+        let count = self.awaiting_commit();
+        let changes = self.state.as_mut().map(|it| it.take_changes());
+        let stage = self.transactions.as_mut();
+        stage.map_or(Ok(()), |it| it.start_commit(reader, count, changes))
+    }
+
+    /// Ends the running transaction, and then commits the source's position as it is.
+    pub async fn commit_position(
+        &mut self,
+        reader: &mut dyn SourceReader,
+    ) -> Result<(), ConnectorError> {
+        self.finish_transaction(reader).await?;
+        let nothing = TransactionEvent::Written(Vec::new());
+        self.on_transaction(reader, nothing).await?;
+        self.finish_transaction(reader).await
+    }
+
+    async fn finish_transaction(
+        &mut self,
+        reader: &mut dyn SourceReader,
+    ) -> Result<(), ConnectorError> {
+        while let Some(stage) = &mut self.transactions
+            && let Some(event) = stage.finish_running().await
+        {
+            self.on_transaction(reader, event?).await?;
+        }
+        Ok(())
     }
 
     pub fn commit_started(&mut self) {
@@ -120,6 +191,9 @@ impl CommitStage {
         &mut self,
         reader: &mut dyn SourceReader,
     ) -> Result<(), ConnectorError> {
+        if self.transactions.is_some() {
+            return self.commit_position(reader).await;
+        }
         if let Some(state) = &mut self.state
             && state.commit_all().await?
         {
@@ -129,13 +203,23 @@ impl CommitStage {
         Ok(())
     }
 
-    /// After a lost connection: waits for the batches in flight, and takes the state back to where the
-    /// next connection starts.
-    pub async fn roll_back_state(&mut self) -> Result<(), ConnectorError> {
-        while self.state.is_some() && self.tracker.batches() > 0 {
-            let Some(settlement) = self.settlements.recv().await else {
-                break;
+    /// After a lost connection: waits for the batches in flight, and takes the state and the sinks back
+    /// to where the next connection starts.
+    pub async fn roll_back(&mut self) -> Result<(), ConnectorError> {
+        if let Some(stage) = &mut self.transactions {
+            if let Some(Ok(TransactionEvent::Written(unused))) = stage.finish_running().await {
+                unused.into_iter().for_each(|it| self.tracker.record(it));
+            }
+            stage.disconnect();
+            self.take_finished();
+        }
+        while (self.state.is_some() || self.transactions.is_some()) && self.tracker.batches() > 0 {
+            let abandoning = self.transactions.as_mut().map(|it| it.abandon_all());
+            let settlement = tokio::select! {
+                Some(never) = OptionFuture::from(abandoning) => match never {},
+                settlement = self.settlements.recv() => settlement,
             };
+            let Some(settlement) = settlement else { break };
             self.tracker.record(settlement);
             self.take_finished();
         }
@@ -169,11 +253,12 @@ impl CommitStage {
     /// Returns how many messages were unsettled, which a durable source will redeliver.
     pub fn connection_lost(&mut self) -> usize {
         self.tracker.connection_lost();
-        std::mem::take(&mut self.unsettled)
+        std::mem::take(&mut self.unsettled) + std::mem::take(&mut self.unconfirmed)
     }
 
     /// Once the source is closed: waits for the dispatcher to end, and saves the position.
     pub async fn finish(mut self) {
+        self.transactions = None;
         while let Some(settlement) = self.settlements.recv().await {
             self.tracker.record(settlement);
         }

@@ -2,6 +2,7 @@
 
 mod encoder;
 mod record;
+mod redriven;
 mod source;
 
 pub(crate) use encoder::{DeadLetterEncoder, to_records};

@@ -7,11 +7,13 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use weir_core::{
-    Closed, ConnectorError, Disposition, Messages, ReadOptions, RowFailure, Source,
+    Closed, ConnectorError, Disposition, Messages, Positions, ReadOptions, RowFailure, Source,
     SourceDescriptor, SourceEvent, SourceReader, lock,
     records::{ColumnBuilder, Field, FieldType, Records, Value},
 };
 use weir_formats::dead_letter::DeadLetter;
+
+use super::redriven::Redriven;
 
 /// The column that holds the dead letter that each message came from.
 pub(super) fn dead_letter_field() -> Field {
@@ -38,6 +40,7 @@ impl RedriveSource {
             volatile: false,
             is_listener: false,
             settles_after_error: false,
+            has_offsets: store.has_offsets,
             ..original.descriptor().clone()
         };
         let restorer = Arc::new(Restorer {
@@ -67,7 +70,14 @@ impl Source for RedriveSource {
             fields: vec![Field::new("message", FieldType::Binary)],
             ..options.clone()
         };
+        let mut redriven = None;
+        if let Some(transactions) = &options.transactions
+            && !self.descriptor.has_offsets
+        {
+            redriven = Some(Redriven::claim(&self.restorer.step, &**transactions).await?);
+        }
         Ok(Box::new(RedriveReader {
+            redriven,
             dead_letters: self.dead_letters.connect(&only_bodies).await?,
             restorer: self.restorer.clone(),
             fields: options.fields.clone(),
@@ -79,6 +89,8 @@ impl Source for RedriveSource {
 
 struct RedriveReader {
     dead_letters: Box<dyn SourceReader>,
+    /// With exactly-once delivery, unless the transaction can hold the offsets of the dead letters.
+    redriven: Option<Redriven>,
     restorer: Arc<Restorer>,
     fields: Vec<Field>,
     position_unit: &'static str,
@@ -115,9 +127,26 @@ impl SourceReader for RedriveReader {
         if let Some(error) = self.deferred_error.take() {
             return Err(error);
         }
-        match self.dead_letters.read(max).await? {
-            SourceEvent::Messages(letters) => self.parse(letters).map(SourceEvent::Messages),
-            other => Ok(other),
+        loop {
+            let letters = match (self.dead_letters.read(max).await?, &mut self.redriven) {
+                (SourceEvent::Messages(letters), Some(redriven)) => redriven.admit(letters),
+                (SourceEvent::Messages(letters), None) => letters,
+                (SourceEvent::End, Some(redriven)) => {
+                    redriven.end();
+                    return Ok(SourceEvent::End);
+                }
+                (other, _) => return Ok(other),
+            };
+            if letters.count() > 0 {
+                return self.parse(letters).map(SourceEvent::Messages);
+            }
+        }
+    }
+
+    fn positions(&self, count: usize) -> Result<Positions, ConnectorError> {
+        match &self.redriven {
+            Some(redriven) => Ok(redriven.positions(count)),
+            None => self.dead_letters.positions(count),
         }
     }
 
@@ -131,10 +160,14 @@ impl SourceReader for RedriveReader {
         count: usize,
         disposition: Disposition,
     ) -> Result<(), ConnectorError> {
+        let count = self.redriven.as_mut().map_or(count, |it| it.settle(count));
         self.dead_letters.settle(count, disposition).await
     }
 
-    async fn close(self: Box<Self>) -> Result<Closed, ConnectorError> {
+    async fn close(mut self: Box<Self>) -> Result<Closed, ConnectorError> {
+        if let Some(count @ 1..) = self.redriven.as_mut().map(|it| it.settle(0)) {
+            (self.dead_letters.settle(count, Disposition::Acknowledge)).await?;
+        }
         self.dead_letters.close().await
     }
 }

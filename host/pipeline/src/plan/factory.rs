@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use weir_core::{
-    Checkpoint, Child, KeyedSetup, Layout, Sink, Source, SourceOverlap, TableSource, records::Field,
+    Checkpoint, Child, KeyedSetup, Layout, Sink, Source, SourceOverlap, TableSource,
+    TransactionalSinks, records::Field,
 };
 use weir_manifest::{self as manifest, ConnectorConfig, Key, Lookup, Manifest, Problem};
 
@@ -42,6 +43,12 @@ pub trait StepFactory: Sync {
         config: &ConnectorConfig,
         key: &Key,
     ) -> Result<Box<dyn Sink>, Problem>;
+
+    /// Joins all of the step's sinks, each with its section, or says why they cannot share a commit.
+    fn transactional_sinks(
+        &self,
+        sinks: &[(Key, &dyn Sink)],
+    ) -> Result<TransactionalSinks, Problem>;
 
     /// Reads what that sink holds now, as the binary field `message`, and then ends.
     fn dead_letter_source(

@@ -3,20 +3,23 @@
 use std::sync::Arc;
 
 use weir_core::{
-    Layout, Output, Sink, SourceDescriptor,
-    records::{Field, Records},
+    Layout, Output, Sink, SourceDescriptor, TransactionalSinks,
+    records::{Field, FieldType, Records},
 };
-use weir_manifest::{self as manifest, ConnectorConfig, Downstream, Key, Problem, Target, suggest};
+use weir_manifest::{
+    self as manifest, ConnectorConfig, Downstream, Key, Problem, RECORD_ID, Target, suggest,
+};
 use weir_state::{Operator, layout::MAX_NAME_BYTES};
 
 use super::{StepFactory, state::StateFields};
 use crate::{
     dead_letter::RecordTarget,
     sink::{Destination, RouteInfo},
-    transform::{Edge, KeyedNode, Node, TransformGraph},
+    transform::{Edge, KeyedNode, Node, RecordIds, TransformGraph},
 };
 
 pub(super) struct GraphBuilder<'a> {
+    pub step: &'a str,
     pub source: &'a SourceDescriptor,
     pub factory: &'a dyn StepFactory,
     pub graph: TransformGraph,
@@ -25,6 +28,8 @@ pub(super) struct GraphBuilder<'a> {
     pub destinations: Vec<Destination<Box<dyn Sink>>>,
     /// Likewise. `None` for one that is not a sink.
     pub targets: Vec<Option<RecordTarget>>,
+    /// The section of each leaf that is a sink.
+    pub sink_keys: Vec<Key>,
 }
 
 impl GraphBuilder<'_> {
@@ -47,6 +52,7 @@ impl GraphBuilder<'_> {
             }
             Target::Sink(config) => {
                 let sink = self.sink(config, key, &layout)?;
+                self.sink_keys.push(key.clone());
                 for field in sink.native_fields() {
                     edge.kept.push(self.graph.decoder.pass_through(field));
                 }
@@ -63,6 +69,20 @@ impl GraphBuilder<'_> {
         self.targets.push(target);
         self.routes.push(RouteInfo { layout, to, from });
         Ok(())
+    }
+
+    /// Joins the sinks of the leaves, and that of the dead letters, for exactly-once delivery.
+    pub fn transactional_sinks(
+        &self,
+        dead_letter: Option<&dyn Sink>,
+    ) -> Result<TransactionalSinks, Problem> {
+        let sinks = self
+            .destinations
+            .iter()
+            .filter_map(|it| Some(&**it.sink()?));
+        let sinks = self.sink_keys.iter().cloned().zip(sinks);
+        let dead_letter = dead_letter.map(|it| (Key::new("dead_letter"), it));
+        (self.factory).transactional_sinks(&Vec::from_iter(sinks.chain(dead_letter)))
     }
 
     /// Refuses a sink whose records the source would read again without end.
@@ -177,7 +197,8 @@ impl GraphBuilder<'_> {
             native: self.source.native.clone(),
         };
         let mut kept = Vec::new();
-        for (index, name) in to.keep.iter().enumerate() {
+        let names = to.keep.iter().enumerate();
+        for (index, name) in names.filter(|it| it.1 != RECORD_ID) {
             let key = key.join("keep").join(index);
             let group = self.source.groups.iter().find(|(group, _)| group == name);
             for name in group.map_or(std::slice::from_ref(name), |(_, names)| names) {
@@ -197,7 +218,17 @@ impl GraphBuilder<'_> {
                 layout.fields.push(field);
             }
         }
-        Ok((Edge { node, output, kept }, layout))
+        let ids = (to.keep.iter().any(|it| it == RECORD_ID)).then(|| {
+            layout.fields.push(Field::new(RECORD_ID, FieldType::String));
+            RecordIds::new(self.step, &layout.output, kept.len())
+        });
+        let edge = Edge {
+            node,
+            output,
+            kept,
+            ids,
+        };
+        Ok((edge, layout))
     }
 
     fn output(

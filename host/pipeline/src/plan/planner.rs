@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use weir_core::{PositionStore, ReadOptions, Source, SourceDescriptor};
+use weir_core::{PositionStore, ReadOptions, Source, SourceDescriptor, TransactionalSinks};
 use weir_formats::FieldDecoder;
-use weir_manifest::{Ack, Batch, Count, Key, Manifest, Problem, Target, Then};
+use weir_manifest::{Ack, Batch, Count, Key, Manifest, Problem, RECORD_ID, Target, Then};
 use weir_state::StateMemory;
 
 use super::{
@@ -20,7 +20,8 @@ use crate::{
     source::MemoryBudget,
     state::StatePlan,
     step::Step,
-    transform::{ActiveGraph, Stateful, TransformGraph},
+    transaction::{CommitPoint, TransactionPlan},
+    transform::{ActiveGraph, MessageIdentity, Stateful, TransformGraph},
 };
 
 impl Step {
@@ -53,12 +54,16 @@ pub(super) async fn plan(
     fit_error_policy(&mut manifest, descriptor)?;
     let mut warnings = Vec::new();
     let has_keyed_child = manifest.children().any(|it| it.state.is_some());
-    let limits = BatchLimits::new(&manifest.batch, descriptor, has_keyed_child, &mut warnings);
+    let mut limits = BatchLimits::new(&manifest.batch, descriptor, has_keyed_child, &mut warnings);
+    if manifest.is_exactly_once() {
+        limits.allow_for_transactions();
+    }
     let declared = factory.declared_fields();
     let mut decoder = FieldDecoder::plan(&manifest, descriptor, declared, &tables.fields())?;
     let input = decoder.fields();
     let (joins, lookups) = tables.join(&mut decoder, descriptor)?;
     let mut builder = GraphBuilder {
+        step: name,
         source: descriptor,
         factory,
         graph: TransformGraph {
@@ -70,10 +75,12 @@ pub(super) async fn plan(
             errors: manifest.errors.clone(),
             stops_at_failure: manifest.errors.then == Then::Stop && manifest.dead_letter.is_none(),
             stateful: None,
+            identity: None,
         },
         routes: Vec::new(),
         destinations: Vec::new(),
         targets: Vec::new(),
+        sink_keys: Vec::new(),
     };
     let key = Key::new("child");
     builder
@@ -99,6 +106,14 @@ pub(super) async fn plan(
         .map(|it| fields.of_dedupe(it))
         .transpose()?;
 
+    if (manifest.downstream.iter().flat_map(|it| &it.keep)).any(|it| it == RECORD_ID) {
+        let (graph, key) = (
+            &mut builder.graph,
+            dedupe.as_ref().map(|it| &it.columns[..]),
+        );
+        graph.identity = Some(MessageIdentity::plan(&mut graph.decoder, descriptor, key));
+    }
+
     let mut dead_letter = None;
     if let Some(config) = manifest.dead_letter_sink() {
         let sink = builder.dead_letter_sink(config)?;
@@ -107,15 +122,28 @@ pub(super) async fn plan(
     }
 
     let (checkpoint, is_redrive) = (factory.checkpoint(), reading == Reading::DeadLetters);
+    let mut transactions = None;
+    if manifest.is_exactly_once() {
+        let sinks = builder.transactional_sinks(dead_letter.as_ref().map(|it| &*it.0))?;
+        if !is_redrive {
+            TransactionPlan::check_source(&manifest, descriptor)?;
+        }
+        // A changelog's transaction cannot hold the offsets of the dead letters too.
+        let uses_changelog =
+            manifest.has_state() && matches!(sinks, TransactionalSinks::OfSource(_));
+        if !(is_redrive && uses_changelog) {
+            transactions = Some(TransactionPlan::new(sinks, checkpoint.as_ref())?);
+        }
+    }
     let (mut state, mut own_source) = (None, None);
     if manifest.has_state() {
         let (metadata, follows_key) = describe_state(&builder.graph.nodes, dedupe.as_ref());
         own_source = is_redrive.then(|| factory.source()).transpose()?;
-        let changelog = own_source
-            .as_mut()
-            .unwrap_or(&mut source)
-            .keep_state(follows_key)?;
-        let home = (changelog, follows_key);
+        // The embedded store holds one shard.
+        let is_local = (transactions.as_ref()).is_some_and(|it| it.point == CommitPoint::Store);
+        let changelog =
+            (own_source.as_mut().unwrap_or(&mut source)).keep_state(follows_key && !is_local)?;
+        let home = (changelog, transactions.as_ref(), follows_key);
         state = Some(StatePlan::new(
             &manifest,
             descriptor,
@@ -144,6 +172,7 @@ pub(super) async fn plan(
         gaps: Default::default(),
         // The checkpoint belongs to the step's own source.
         positions: PositionStore::new(checkpoint.filter(|_| !is_redrive)),
+        transactions: None,
     };
     Ok(Step {
         manifest,
@@ -160,6 +189,8 @@ pub(super) async fn plan(
         dead_letter,
         source,
         state,
+        transactions,
+        is_redrive,
         state_memory: StateMemory::DEFAULT,
         store: None,
         own_source,

@@ -83,7 +83,7 @@ impl StateFields<'_> {
         // Only a kept field is known to hold what the source's did.
         let decoded_column = |column: usize| match input {
             None => Some(column),
-            Some((edge, layout)) => Some(edge.kept[column.checked_sub(layout.own)?]),
+            Some((edge, layout)) => edge.kept.get(column.checked_sub(layout.own)?).copied(),
         };
         let mut decoded = columns.iter().filter_map(|&it| decoded_column(it));
         let follows_key = decoded.any(|it| self.is_source_key(it));

@@ -26,14 +26,14 @@ pub(super) const LOGGED_FAILURES: usize = 10;
 pub(crate) struct SinkGaveUp;
 
 pub(super) struct Delivery {
-    graph: Arc<TransformGraph>,
-    messages: Messages,
+    pub graph: Arc<TransformGraph>,
+    pub messages: Messages,
     receipt: Receipt,
-    failures: Failures,
+    pub failures: Failures,
     /// Whether each message has an output record.
     has_output: Vec<bool>,
     emitted: usize,
-    output_bytes: usize,
+    pub output_bytes: usize,
     writes: Vec<PendingWrite>,
     /// For metrics only: an earlier run has counted this many of the first messages as failed.
     already_counted: usize,
@@ -41,7 +41,7 @@ pub(super) struct Delivery {
     pub abort: Option<String>,
     pub state: Option<StateOutput>,
     /// The number of records that sinks refused in a step with state.
-    refused_records: usize,
+    pub refused_records: usize,
 }
 
 struct PendingWrite {
@@ -55,7 +55,9 @@ struct PendingWrite {
 
 /// A batch that the sinks are done with.
 pub(crate) struct Delivered {
-    pub settlement: Settlement,
+    pub sequence: u64,
+    /// `None` if the commit stage has it already.
+    pub settlement: Option<Settlement>,
     pub output_bytes: usize,
     pub totals: Totals,
     /// Messages that are settled and did not fail.
@@ -64,6 +66,18 @@ pub(crate) struct Delivered {
     pub failed_and_left: usize,
     /// Why the step fails.
     pub failure: Option<String>,
+}
+
+impl Delivered {
+    /// The outcome if its transaction is not committed.
+    pub fn undone(self) -> Self {
+        Self {
+            totals: Totals::default(),
+            processed: 0,
+            failed_and_left: 0,
+            ..self
+        }
+    }
 }
 
 impl Delivery {
@@ -117,34 +131,56 @@ impl Delivery {
         if self.abort.is_none() {
             self.abort = refused::dispose(refused, &self.messages, &self.graph, policy).await?;
         }
+        let failed = match self.abort {
+            Some(_) => Vec::new(),
+            None => self.send_dead_letters(policy).await?,
+        };
+        if policy.errors.then == Then::Requeue && !failed.is_empty() {
+            // Without a wait, the broker would redeliver the message in a tight loop.
+            sleep(policy.errors.backoff.0).await;
+        }
+        Ok(self.conclude(&failed, policy))
+    }
+
+    /// Applies `errors.then` to the `failed` rows that have no stored dead letter.
+    pub fn conclude(mut self, failed: &[usize], policy: &ErrorPolicy) -> Delivered {
         if let Some(cause) = self.abort.take() {
             self.state = None;
-            return Ok(self.fail_at(0, cause));
+            return self.fail_at(0, cause);
         }
-        let failed = self.send_dead_letters(policy).await?;
         let (disposition, verb) = match (policy.errors.then, failed.first()) {
             (_, None) | (Then::Skip, _) => (Disposition::Acknowledge, "skipped"),
             (Then::Reject, _) => (Disposition::Reject, "rejected"),
-            (Then::Requeue, _) => {
-                // Without a wait, the broker would redeliver the message in a tight loop.
-                sleep(policy.errors.backoff.0).await;
-                (Disposition::Requeue, "requeued")
-            }
+            (Then::Requeue, _) => (Disposition::Requeue, "requeued"),
             (Then::Stop, Some(&row)) => {
-                let fix = match policy.dead_letter {
-                    Some(_) => "fix the cause, or set `errors.then`",
-                    None => "fix the cause, or add `[dead_letter]` or `errors.then`",
-                };
-                let name = policy.name(&self.messages, row);
-                let reason = &self.failures.0[&row].reason;
-                let cause = format!("{name}: {reason}; {fix} to go on past such messages");
+                let cause = self.step_failure(row, policy);
                 let is_undone = policy.is_transactional && self.state.take().is_some();
-                return Ok(self.fail_at(if is_undone { 0 } else { row }, cause));
+                return self.fail_at(if is_undone { 0 } else { row }, cause);
             }
         };
-        self.log(verb, &failed, policy);
+        self.log(verb, failed, policy);
         let count = self.messages.count();
-        Ok(self.into_delivered(count, &failed, disposition))
+        self.into_delivered(count, failed, disposition)
+    }
+
+    /// For a batch of a connection that is gone, which nothing is delivered of.
+    pub fn abandon(mut self) -> Delivered {
+        (self.state, self.failures) = Default::default();
+        let count = self.messages.count();
+        (self.into_delivered(count, &[], Disposition::Acknowledge)).undone()
+    }
+
+    /// Why the step fails at the failed message `row`.
+    pub fn step_failure(&self, row: usize, policy: &ErrorPolicy) -> String {
+        let fix = match policy.dead_letter {
+            Some(_) => "fix the cause, or set `errors.then`",
+            None => "fix the cause, or add `[dead_letter]` or `errors.then`",
+        };
+        let (name, reason) = (
+            policy.name(&self.messages, row),
+            &self.failures.0[&row].reason,
+        );
+        format!("{name}: {reason}; {fix} to go on past such messages")
     }
 
     /// Fails the messages of refused records or, in a step with state, returns those records.
@@ -178,8 +214,7 @@ impl Delivery {
     /// Returns the failed rows that are left without a stored dead letter.
     async fn send_dead_letters(&mut self, policy: &ErrorPolicy) -> Result<Vec<usize>, SinkGaveUp> {
         let mut failed: Vec<usize> = self.failures.0.keys().copied().collect();
-        let dead_letter = policy.dead_letter.as_ref();
-        let Some((sink, encoder)) = dead_letter.filter(|_| !failed.is_empty()) else {
+        let Some((sink, encoder)) = policy.dead_letters().filter(|_| !failed.is_empty()) else {
             return Ok(failed);
         };
         let letters = encoder.encode(&self.messages, &self.failures, &self.graph.nodes);
@@ -195,7 +230,7 @@ impl Delivery {
         Ok(unstored)
     }
 
-    fn log(&self, verb: &str, rows: &[usize], policy: &ErrorPolicy) {
+    pub fn log(&self, verb: &str, rows: &[usize], policy: &ErrorPolicy) {
         for row in rows.iter().take(LOGGED_FAILURES) {
             let name = policy.name(&self.messages, *row);
             tracing::warn!("{verb} {name}: {}", self.failures.0[row].reason);
@@ -212,7 +247,8 @@ impl Delivery {
             row = 0;
         }
         let mut delivered = self.into_delivered(row, &[], Disposition::Acknowledge);
-        (delivered.failure, delivered.settlement.is_failed) = (Some(cause), true);
+        delivered.failure = Some(cause);
+        (delivered.settlement.iter_mut()).for_each(|it| it.is_failed = true);
         delivered
     }
 
@@ -246,7 +282,8 @@ impl Delivery {
         let mut settlement = self.receipt.into_settlement(runs);
         settlement.changes = self.state.map(|it| it.changes);
         Delivered {
-            settlement,
+            sequence: settlement.sequence(),
+            settlement: Some(settlement),
             output_bytes: self.output_bytes,
             totals,
             processed: done - failures.range(..done).count(),

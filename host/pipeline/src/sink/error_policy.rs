@@ -8,7 +8,9 @@ use crate::dead_letter::DeadLetterEncoder;
 
 /// What a step does with a message that fails.
 pub(crate) struct ErrorPolicy {
-    pub dead_letter: Option<(SinkHandle, DeadLetterEncoder)>,
+    pub dead_letter: Option<DeadLetterEncoder>,
+    /// `None` too if dead letters are written in a transaction.
+    pub dead_letter_sink: Option<SinkHandle>,
     pub errors: Errors,
     pub position_unit: &'static str,
     pub is_listener: bool,
@@ -17,6 +19,12 @@ pub(crate) struct ErrorPolicy {
 }
 
 impl ErrorPolicy {
+    pub(super) fn dead_letters(&self) -> Option<(&SinkHandle, &DeadLetterEncoder)> {
+        self.dead_letter_sink
+            .as_ref()
+            .zip(self.dead_letter.as_ref())
+    }
+
     /// Such as "lines 1 to 1000".
     pub fn name_batch(&self, messages: &Messages) -> String {
         match &messages.positions[..] {

@@ -1,12 +1,14 @@
 //! Delivers a batch's output records, and works out the outcome of each of its messages.
 //!
 //! The `router` sends each output to its destinations. Each sink has a `task` that writes to it, and
-//! a `delivery` waits for all of one batch's writes.
+//! a `delivery` waits for all of one batch's writes. With exactly-once delivery the router writes
+//! nothing, and hands on each batch `staged` for a transaction.
 
 mod delivery;
 mod error_policy;
 mod refused;
 mod router;
+mod staged;
 mod task;
 mod task_set;
 
@@ -14,4 +16,5 @@ pub(crate) use delivery::{Delivered, SinkGaveUp};
 pub(crate) use error_policy::ErrorPolicy;
 pub use router::RouteInfo;
 pub(crate) use router::{Destination, Router};
+pub(crate) use staged::{Origin, StagedBatch};
 pub(crate) use task_set::SinkTasks;

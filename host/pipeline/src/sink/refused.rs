@@ -19,6 +19,26 @@ pub(super) struct RefusedOutput {
     pub reason: String,
 }
 
+impl RefusedOutput {
+    pub fn letter(
+        &self,
+        messages: &Messages,
+        graph: &TransformGraph,
+        policy: &ErrorPolicy,
+    ) -> Option<Vec<u8>> {
+        let position = self.message.map(|row| policy.name(messages, row));
+        let encoder = policy.dead_letter.as_ref()?;
+        encoder.encode_record(graph, self.leaf, &self.record, position, &self.reason)
+    }
+
+    fn name(&self, messages: &Messages, policy: &ErrorPolicy) -> String {
+        match self.message {
+            Some(row) => format!("a record of {}", policy.name(messages, row)),
+            None => "a record of a timer, a window or a whole batch".to_owned(),
+        }
+    }
+}
+
 /// Stores or drops the records, as `policy` says. Returns why the step fails if neither is allowed.
 pub(super) async fn dispose(
     mut refused: Vec<RefusedOutput>,
@@ -26,23 +46,8 @@ pub(super) async fn dispose(
     graph: &TransformGraph,
     policy: &ErrorPolicy,
 ) -> Result<Option<String>, SinkGaveUp> {
-    let name = |it: &RefusedOutput| match it.message {
-        Some(row) => format!("a record of {}", policy.name(messages, row)),
-        None => "a record of a timer, a window or a whole batch".to_owned(),
-    };
-    let log = |verb: &str, all: &[RefusedOutput]| {
-        for it in all.iter().take(LOGGED_FAILURES) {
-            tracing::warn!("{verb} {}: {}", name(it), it.reason);
-        }
-        if all.len() > LOGGED_FAILURES {
-            tracing::info!("{verb} {} more of that batch", all.len() - LOGGED_FAILURES);
-        }
-    };
-    if let Some((sink, encoder)) = policy.dead_letter.as_ref().filter(|_| !refused.is_empty()) {
-        let letters = refused.iter().filter_map(|it| {
-            let position = it.message.map(|row| policy.name(messages, row));
-            encoder.encode_record(graph, it.leaf, &it.record, position, &it.reason)
-        });
+    if let Some((sink, _)) = policy.dead_letters().filter(|_| !refused.is_empty()) {
+        let letters = (refused.iter()).filter_map(|it| it.letter(messages, graph, policy));
         let unstored = sink.write(to_records(letters)).await.ok_or(SinkGaveUp)?;
         let mut stored = std::mem::take(&mut refused);
         for refusal in unstored.into_iter().rev() {
@@ -51,19 +56,36 @@ pub(super) async fn dispose(
             refused.push(record);
         }
         refused.reverse();
-        log("dead-lettered", &stored);
+        log("dead-lettered", &stored, messages, policy);
     }
+    let failure = step_failure(&refused, messages, policy);
+    if failure.is_none() {
+        log("skipped", &refused, messages, policy);
+    }
+    Ok(failure)
+}
+
+/// Why the step fails, if it may not drop the records that are `unstored`.
+pub(super) fn step_failure(
+    unstored: &[RefusedOutput],
+    messages: &Messages,
+    policy: &ErrorPolicy,
+) -> Option<String> {
     // A broker must not take back a message that has been counted.
-    if let Some(first) = refused
-        .first()
-        .filter(|_| policy.errors.then != Then::Skip && !policy.is_listener)
-    {
-        return Ok(Some(format!(
-            "{}: {}; fix the cause, or use `[dead_letter]` or `errors.then = \"skip\"` to go on past such records",
-            name(first),
-            first.reason
-        )));
+    let may_drop = policy.errors.then == Then::Skip || policy.is_listener;
+    let first = unstored.first().filter(|_| !may_drop)?;
+    Some(format!(
+        "{}: {}; fix the cause, or use `[dead_letter]` or `errors.then = \"skip\"` to go on past such records",
+        first.name(messages, policy),
+        first.reason
+    ))
+}
+
+pub(super) fn log(verb: &str, all: &[RefusedOutput], messages: &Messages, policy: &ErrorPolicy) {
+    for it in all.iter().take(LOGGED_FAILURES) {
+        tracing::warn!("{verb} {}: {}", it.name(messages, policy), it.reason);
     }
-    log("skipped", &refused);
-    Ok(None)
+    if all.len() > LOGGED_FAILURES {
+        tracing::info!("{verb} {} more of that batch", all.len() - LOGGED_FAILURES);
+    }
 }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use weir_core::Layout;
 use weir_manifest::Abort;
 
 use super::{
     delivery::{Delivered, Delivery, SinkGaveUp},
     error_policy::ErrorPolicy,
+    staged::StagedBatch,
     task::SinkHandle,
 };
 use crate::transform::Transformed;
@@ -31,6 +33,13 @@ pub(crate) enum Destination<S> {
 }
 
 impl<S> Destination<S> {
+    pub fn sink(&self) -> Option<&S> {
+        match self {
+            Self::Sink(sink) => Some(sink),
+            _ => None,
+        }
+    }
+
     pub fn map<T>(self, change: impl FnOnce(S) -> T) -> Destination<T> {
         match self {
             Self::Sink(sink) => Destination::Sink(change(sink)),
@@ -41,10 +50,12 @@ impl<S> Destination<S> {
 }
 
 pub(crate) struct Router {
-    /// One for each leaf of the graph.
-    destinations: Vec<Destination<SinkHandle>>,
+    /// One for each leaf of the graph. A sink that is written in a transaction has no handle.
+    destinations: Vec<Destination<Option<SinkHandle>>>,
     policy: Arc<ErrorPolicy>,
     deliveries: FuturesUnordered<BoxFuture<'static, Result<Delivered, SinkGaveUp>>>,
+    /// With exactly-once delivery: to the transaction stage, and back.
+    staging: Option<(UnboundedSender<StagedBatch>, UnboundedReceiver<Delivered>)>,
 }
 
 /// What a batch means for the batches after it.
@@ -56,12 +67,21 @@ pub(crate) struct Routed {
 }
 
 impl Router {
-    pub fn new(destinations: Vec<Destination<SinkHandle>>, policy: ErrorPolicy) -> Self {
+    pub fn new(destinations: Vec<Destination<Option<SinkHandle>>>, policy: ErrorPolicy) -> Self {
         Self {
             destinations,
             policy: Arc::new(policy),
             deliveries: FuturesUnordered::new(),
+            staging: None,
         }
+    }
+
+    /// Makes it hand on its batches unwritten. Returns where they arrive, and where their outcomes go.
+    pub fn stage(&mut self) -> (UnboundedReceiver<StagedBatch>, UnboundedSender<Delivered>) {
+        let (batches, batch_receiver) = unbounded_channel();
+        let (outcomes, outcome_receiver) = unbounded_channel();
+        self.staging = Some((batches, outcome_receiver));
+        (batch_receiver, outcomes)
     }
 
     /// Queues the batch's records at their sinks. An earlier run has counted its first
@@ -83,32 +103,36 @@ impl Router {
             already_counted,
         );
         delivery.state = output.state;
-        for (leaf, emitted) in output.leaves.into_iter().enumerate() {
+        for (destination, emitted) in self.destinations.iter_mut().zip(&output.leaves) {
             let rows = emitted.records.rows();
-            if rows == 0 {
-                continue;
-            }
-            let sink = match &mut self.destinations[leaf] {
-                Destination::Sink(sink) => Some(&*sink),
-                Destination::Discard => None,
-                Destination::Abort { config, received } => {
-                    *received += rows;
-                    if *received >= config.after.0 {
-                        let default = || format!("{received} records reached `abort`");
-                        let reason = config.message.clone().unwrap_or_else(default);
-                        if config.error {
-                            delivery.abort = Some(format!("aborted: {reason}"));
-                            routed.will_fail = true;
-                        } else {
-                            routed.stop.get_or_insert(reason);
-                        }
-                    }
-                    None
+            if let (Destination::Abort { config, received }, 1..) = (destination, rows) {
+                *received += rows;
+                if *received < config.after.0 {
+                    continue;
                 }
+                let default = || format!("{received} records reached `abort`");
+                let reason = config.message.clone().unwrap_or_else(default);
+                if config.error {
+                    delivery.abort = Some(format!("aborted: {reason}"));
+                    routed.will_fail = true;
+                } else {
+                    routed.stop.get_or_insert(reason);
+                }
+            }
+        }
+        let policy = self.policy.clone();
+        if let Some((batches, _)) = &self.staging {
+            (batches.send(StagedBatch::new(delivery, output.leaves, policy))).ok();
+            return Ok(routed);
+        }
+        let leaves = output.leaves.into_iter().enumerate();
+        for (leaf, emitted) in leaves.filter(|it| it.1.records.rows() > 0) {
+            let sink = match &self.destinations[leaf] {
+                Destination::Sink(sink) => sink.as_ref(),
+                _ => None,
             };
             delivery.add(leaf, emitted, sink);
         }
-        let policy = self.policy.clone();
         let finishing = async move { delivery.finish(&policy).await };
         self.deliveries.push(Box::pin(finishing));
         Ok(routed)
@@ -116,6 +140,9 @@ impl Router {
 
     /// Waits for a batch to be delivered. `None` if there is none on its way. Cancel-safe.
     pub async fn next(&mut self) -> Option<Result<Delivered, SinkGaveUp>> {
-        self.deliveries.next().await
+        match &mut self.staging {
+            Some((_, outcomes)) => Some(outcomes.recv().await.ok_or(SinkGaveUp)),
+            None => self.deliveries.next().await,
+        }
     }
 }

@@ -25,6 +25,7 @@ use crate::{
     state::{STATE, StateEvent, Turn},
     stats::{Stats, Totals},
     timeouts::{close_in_time, until, with_source_timeout},
+    transaction::TransactionEvent,
 };
 
 /// A connection that breaks sooner than this, with nothing read, has not ended an outage.
@@ -59,6 +60,8 @@ pub(crate) struct SourceTask<'a> {
     /// Messages that count towards `stop.messages`.
     taken: usize,
     has_read: bool,
+    /// The source has ended, and its last messages are not committed yet.
+    has_source_ended: bool,
     no_messages: Messages,
 }
 
@@ -93,6 +96,7 @@ impl<'a> SourceTask<'a> {
             lookups,
             taken: 0,
             has_read: false,
+            has_source_ended: false,
             no_messages: Messages::default(),
         }
     }
@@ -126,11 +130,11 @@ impl<'a> SourceTask<'a> {
                 down_since = Instant::now();
             }
             self.connection_lost(&error);
-            let rolling_back = lifecycle.run_until(Phase::Overdue, self.commit.roll_back_state());
+            let rolling_back = lifecycle.run_until(Phase::Overdue, self.commit.roll_back());
             if let Some(Err(error)) = rolling_back.await {
                 self.state_failed(error).ok();
             }
-            last_error = Some(error);
+            last_error = Some(error).filter(|_| !self.have_sinks_failed());
         }
         self.batches = None;
         self.commit.finish().await;
@@ -145,8 +149,13 @@ impl<'a> SourceTask<'a> {
         if let Some(error) = last_error {
             self.reconnect.connection_lost(error).await?;
         }
+        let mut options = options.clone();
         loop {
-            match source.connect(options).await {
+            if let Some(stage) = &mut self.commit.transactions {
+                options.transactions = None;
+                options.transactions = Some(stage.connect().await?);
+            }
+            match source.connect(&options).await {
                 Ok(reader) => {
                     self.reconnect.connected();
                     return Ok(reader);
@@ -164,21 +173,48 @@ impl<'a> SourceTask<'a> {
             self.taken -= unsettled;
         }
         self.check_message_limit();
-        if self.lifecycle.has_reached(Phase::Draining) {
-            tracing::warn!("{SOURCE}: {error}; it may deliver finished messages again");
+        self.has_source_ended = false;
+        match (
+            self.lifecycle.has_reached(Phase::Draining),
+            &self.commit.transactions,
+        ) {
+            (false, _) => {}
+            (true, None) => {
+                tracing::warn!("{SOURCE}: {error}; it may deliver finished messages again")
+            }
+            (true, Some(_)) if is_lasting(error) => {}
+            (true, Some(_)) => tracing::warn!("{error}; the next run goes on from the last commit"),
         }
+    }
+
+    fn have_sinks_failed(&self) -> bool {
+        (self.commit.transactions.as_ref()).is_some_and(|it| it.has_failed())
+    }
+
+    /// Ends the connection, and fails the step unless reconnecting may fix the error.
+    fn transaction_failed(&self, error: ConnectorError) -> ConnectorError {
+        if let Some(stage) = &self.commit.transactions
+            && is_lasting(&error)
+        {
+            let explained = match stage.has_failed() {
+                true => stage.explain(error.clone()),
+                false => error.clone().context(SOURCE),
+            };
+            self.lifecycle.send(Event::ConnectorFailed(explained));
+        }
+        error
     }
 
     /// Serves one connection, until it fails or the step is done with it. Each turn works out how many
     /// messages may be read, and then handles one event.
     async fn consume(&mut self, mut reader: Box<dyn SourceReader>) -> Result<(), ConnectorError> {
         let lifecycle = self.lifecycle;
-        if let Some(state) = &mut self.commit.state {
-            let connecting = lifecycle.run_until(Phase::Draining, state.connected(&mut *reader));
-            connecting
-                .await
-                .unwrap_or(Ok(()))
-                .or_else(|error| self.state_failed(error))?;
+        let connecting = lifecycle.run_until(Phase::Draining, self.commit.connected(&mut *reader));
+        (connecting.await.unwrap_or(Ok(()))).or_else(|error| self.state_failed(error))?;
+        if self.commit.transactions.is_some() {
+            // This fixes where a first run starts, as with `start = "latest"`.
+            let committed = self.commit.commit_position(&mut *reader).await;
+            committed.map_err(|error| self.transaction_failed(error))?;
         }
         // Only time spent ready to read counts as idle.
         let mut idle_since = None;
@@ -193,13 +229,11 @@ impl<'a> SourceTask<'a> {
             {
                 return close_in_time(reader).await.and(Err(error));
             }
-            if self.batches.is_some()
-                && self
-                    .commit
-                    .state
-                    .as_ref()
-                    .is_some_and(|it| it.has_closed_windows())
-            {
+            let state = self.commit.state.as_ref();
+            let has_ended = state.map_or(self.has_source_ended, |it| it.has_closed_windows());
+            // An ending step does not reconnect, so it must not end on work that may be rolled back.
+            let may_end = !self.commit.may_roll_back();
+            if self.batches.is_some() && has_ended && may_end {
                 self.source_ended(&mut *reader).await?;
             }
             let (messages, bytes) = self.held();
@@ -216,7 +250,7 @@ impl<'a> SourceTask<'a> {
                 false => self.limit_rate(self.room(messages, bytes)),
             };
             idle_since = (room > 0).then(|| idle_since.unwrap_or_else(Instant::now));
-            let idle_limit = self.idle_limit().filter(|_| !is_emptying);
+            let idle_limit = self.idle_limit().filter(|_| !is_emptying && may_end);
             let idle_deadline = idle_since.zip(idle_limit).map(|(since, it)| since + it.0);
             // Emptying goes on until the source ends, or until `stop.messages` is reached.
             let goes_on_emptying = is_emptying && self.remaining() > 0;
@@ -236,7 +270,7 @@ impl<'a> SourceTask<'a> {
                 }
                 // There is no room until the sinks have connected, so work it out again then.
                 () = lifecycle.reached(Phase::Running), if !lifecycle.has_reached(Phase::Running) => {}
-                event = self.commit.next(may_tick) => match event {
+                event = self.commit.next(may_tick, self.window.size()) => match event {
                     CommitEvent::Finished(settlement) => {
                         let before = self.commit.tracker().messages();
                         self.commit.settle_finished(&mut *reader, settlement).await?;
@@ -244,12 +278,20 @@ impl<'a> SourceTask<'a> {
                         self.check_message_limit();
                     }
                     CommitEvent::DispatcherEnded => {
-                        let committing = self.commit.commit_all(&mut *reader);
-                        committing.await.or_else(|error| self.state_failed(error))?;
+                        match self.commit.commit_all(&mut *reader).await {
+                            Err(error) if self.commit.transactions.is_some() => {
+                                return Err(self.transaction_failed(error));
+                            }
+                            committed => committed.or_else(|error| self.state_failed(error))?,
+                        }
                         return close(reader, lifecycle).await;
                     }
                     CommitEvent::State(Ok(event)) => self.on_state_event(&mut *reader, event, idle_since).await?,
                     CommitEvent::State(Err(error)) => self.state_failed(error)?,
+                    CommitEvent::Transaction(event) => {
+                        let handled = self.on_transaction(&mut *reader, event).await;
+                        handled.map_err(|error| self.transaction_failed(error))?;
+                    }
                 },
                 () = budget_freed, if is_over_budget => {}
                 () = until(next_allowed) => {}
@@ -276,9 +318,13 @@ impl<'a> SourceTask<'a> {
                         self.end_batch(&mut *reader).await?;
                         self.commit.state.iter_mut().for_each(|it| it.source_ended());
                     }
+                    Ok(SourceEvent::End) if self.commit.transactions.is_some() => {
+                        self.end_batch(&mut *reader).await?;
+                        self.has_source_ended = true;
+                    }
                     Ok(SourceEvent::End) => self.source_ended(&mut *reader).await?,
                     // Keep the connection, since earlier messages can perhaps still be settled.
-                    Err(error @ (ConnectorError::Permanent(_) | ConnectorError::NeedsOperator(_))) => {
+                    Err(error) if is_lasting(&error) => {
                         lifecycle.send(Event::ConnectorFailed(error.context(SOURCE)));
                         self.end_reading(&mut *reader).await?;
                     }
@@ -298,6 +344,18 @@ impl<'a> SourceTask<'a> {
                 },
             }
         }
+    }
+
+    async fn on_transaction(
+        &mut self,
+        reader: &mut dyn SourceReader,
+        event: Result<TransactionEvent, ConnectorError>,
+    ) -> Result<(), ConnectorError> {
+        let before = self.commit.tracker().messages();
+        self.commit.on_transaction(reader, event?).await?;
+        (self.window).finished(before - self.commit.tracker().messages());
+        self.check_message_limit();
+        Ok(())
     }
 
     async fn on_state_event(
@@ -328,7 +386,7 @@ impl<'a> SourceTask<'a> {
 
     /// Returns an error that reconnecting may fix. Any other fails the step.
     fn state_failed(&self, error: ConnectorError) -> Result<(), ConnectorError> {
-        if let ConnectorError::Transient(_) | ConnectorError::LoginRefused(_) = error {
+        if !is_lasting(&error) {
             return Err(error);
         }
         self.lifecycle
@@ -350,7 +408,12 @@ impl<'a> SourceTask<'a> {
     fn room(&self, messages: usize, bytes: usize) -> usize {
         let is_full = self.limits.held_bytes().is_some_and(|max| bytes >= max);
         let waits_for_state = self.commit.state.as_ref().is_some_and(|it| !it.may_read());
-        if self.batches.is_none() || !self.has_run() || is_full || waits_for_state {
+        if self.batches.is_none()
+            || !self.has_run()
+            || is_full
+            || waits_for_state
+            || self.has_source_ended
+        {
             return 0;
         }
         let window = (self.window.size()).min(
@@ -489,6 +552,14 @@ impl<'a> SourceTask<'a> {
             batches.send(batch).ok();
         }
     }
+}
+
+/// Whether reconnecting will not fix it.
+fn is_lasting(error: &ConnectorError) -> bool {
+    matches!(
+        error,
+        ConnectorError::Permanent(_) | ConnectorError::NeedsOperator(_)
+    )
 }
 
 async fn close(reader: Box<dyn SourceReader>, lifecycle: &Lifecycle) -> Result<(), ConnectorError> {

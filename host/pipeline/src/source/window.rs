@@ -9,12 +9,10 @@ use tokio::time::Instant;
 
 use crate::limits::BatchLimits;
 
-/// The window grows to as many messages as the step finishes in this time.
-const PERIOD: Duration = Duration::from_millis(50);
-
 pub(super) struct ReadWindow {
     min: usize,
     max: usize,
+    period: Duration,
     period_start: Instant,
     /// The messages that were finished since then, and in the period before.
     current: usize,
@@ -26,6 +24,7 @@ impl ReadWindow {
         Self {
             min: limits.min_prefetch,
             max: limits.prefetch,
+            period: limits.growth_period,
             period_start: Instant::now(),
             current: 0,
             previous: 0,
@@ -33,7 +32,7 @@ impl ReadWindow {
     }
 
     pub fn finished(&mut self, count: usize) {
-        if self.period_start.elapsed() >= PERIOD {
+        if self.period_start.elapsed() >= self.period {
             self.previous = if self.is_stale() { 0 } else { self.current };
             (self.period_start, self.current) = (Instant::now(), 0);
         }
@@ -48,7 +47,7 @@ impl ReadWindow {
     }
 
     fn is_stale(&self) -> bool {
-        self.period_start.elapsed() >= 2 * PERIOD
+        self.period_start.elapsed() >= 2 * self.period
     }
 }
 
@@ -76,7 +75,7 @@ async fn the_window_is_large_only_while_the_step_is_fast() {
     assert_eq!(size_at(5).await, 10_000);
     assert_eq!(size_at(20).await, 4000);
     assert_eq!(size_at(1).await, 16_000);
-    tokio::time::advance(2 * PERIOD).await;
+    tokio::time::advance(2 * limits.growth_period).await;
     assert_eq!(window.size(), 4000);
     window.finished(1000);
     assert_eq!(window.size(), 4000);

@@ -25,6 +25,9 @@ const INTERVAL_FACTOR: u32 = 10;
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_INTERVAL: Duration = Duration::from_secs(1);
 
+pub(super) const COUNTS_AGAIN: &str =
+    "the step's state could count messages twice; to start anew, run `weir state reset`";
+
 pub(super) struct Committer {
     store: Arc<dyn Store>,
     positions: PositionStore,
@@ -78,7 +81,7 @@ impl Committer {
 
     pub fn add(&mut self, changes: StateChanges) {
         if changes.messages > 0 {
-            self.positions.note_counted();
+            self.positions.forbid_start_over(COUNTS_AGAIN);
         }
         // A changelog's source moves its offsets without any message, past a transaction's marker.
         let is_overdue =
@@ -128,6 +131,17 @@ impl Committer {
             batch: self.settled,
             started: Instant::now(),
         });
+    }
+
+    /// Takes the changes for a commit that the transaction stage makes.
+    pub fn take(&mut self) -> Vec<ShardChanges> {
+        self.pending.take()
+    }
+
+    /// That commit has succeeded, and nothing was settled meanwhile.
+    pub fn confirm(&mut self) {
+        self.is_dirty = false;
+        self.committed.store(self.settled, Release);
     }
 
     /// Waits for the running commit. `None` if there is none. Cancel-safe.
@@ -215,6 +229,7 @@ impl LocalCommit {
                 source,
                 position,
                 has_checkpoint,
+                ..SourcePosition::default()
             });
             changes.resize_with(1, ShardChanges::default);
             changes[0].changes.push(stored.to_change());
@@ -224,7 +239,7 @@ impl LocalCommit {
         let Some(checkpoint) = self.checkpoint else {
             return Ok(());
         };
-        checkpoint.save(&source, &position)?;
+        checkpoint.save_copy(&source, &position)?;
         match self.had_checkpoint {
             true => Ok(()),
             false => write(&with_position(Vec::new(), true)),

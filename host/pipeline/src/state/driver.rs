@@ -4,12 +4,16 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use tokio::{sync::oneshot, task::JoinSet, time::Instant};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinSet,
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use weir_core::{
-    ChangelogAccess, ConnectorError, Messages, PositionStore, ShardId, Source, SourceReader,
-    blocking,
+    Changelog, ChangelogAccess, ConnectorError, Messages, PositionStore, Positions, ShardChanges,
+    ShardId, Source, SourceReader, Transactions, blocking,
 };
 use weir_state::{
     BatchTime, DiskStore, LiveState, Metadata, OF_OTHER_SOURCE, Shard, StateMemory, Store,
@@ -17,11 +21,16 @@ use weir_state::{
 };
 
 use super::{
-    StateChanges, StateHome, StatePlan, Turn, committer::Committer, partitions::Partitions,
+    StateChanges, StateHome, StatePlan, Turn,
+    committer::{COUNTS_AGAIN, Committer},
+    partitions::Partitions,
 };
-use crate::{stats::Stats, timeouts::until};
+use crate::{stats::Stats, timeouts::reached, transaction::SinkChangelog};
 
 const MIN_CHANGE_BYTES: usize = 128;
+
+const STORE_IS_GONE: &str = "the checkpoint was saved with state, but the store that held it is gone; \
+    put that back, or to go on without the state, run `weir state reset`";
 
 pub(crate) struct StateDriver {
     pub plan: StatePlan,
@@ -31,6 +40,8 @@ pub(crate) struct StateDriver {
     /// In a redrive: the step's own source, for its changelog.
     own_source: Option<Box<dyn Source>>,
     committer: Committer,
+    /// What the store is a cache of, on the current connection.
+    original: Option<Arc<dyn Changelog>>,
     partitions: Partitions,
     /// Gives the state once the latest batch is done with it.
     latest_turn: oneshot::Receiver<LiveState>,
@@ -82,7 +93,7 @@ impl StateDriver {
             })
         });
         let store = store.await?;
-        if plan.home == StateHome::Store {
+        if plan.home == StateHome::Store && !plan.is_transactional {
             resume(store.clone(), positions, plan.has_position).await?;
         }
         stats.set_store(&store);
@@ -105,6 +116,7 @@ impl StateDriver {
             stats,
             memory,
             own_source,
+            original: None,
             partitions: Partitions::new(false),
             latest_turn: first_turn(memory),
             turns: 0,
@@ -120,7 +132,15 @@ impl StateDriver {
         })
     }
 
-    pub async fn connected(&mut self, reader: &mut dyn SourceReader) -> Result<(), ConnectorError> {
+    pub fn store(&self) -> Arc<dyn Store> {
+        self.store.clone()
+    }
+
+    pub async fn connected(
+        &mut self,
+        reader: &mut dyn SourceReader,
+        transactions: Option<Arc<dyn Transactions>>,
+    ) -> Result<(), ConnectorError> {
         let of_redrive = match &mut self.own_source {
             Some(source) => source.open_changelog(ChangelogAccess::Write).await?,
             None => None,
@@ -131,6 +151,13 @@ impl StateDriver {
             (None, None) => (None, vec![0]),
         };
         self.partitions = Partitions::new(self.plan.lists_partitions || shards.is_empty());
+        self.original = match self.plan.home {
+            StateHome::Changelog(_) => changelog.clone(),
+            StateHome::Database(_) => {
+                transactions.map(|it| Arc::new(SinkChangelog::new(it, Positions::new())) as _)
+            }
+            StateHome::Store | StateHome::Temporary => None,
+        };
         self.committer.changelog = changelog;
         self.assigned(&shards);
         Ok(())
@@ -140,10 +167,20 @@ impl StateDriver {
     pub fn assigned(&mut self, shards: &[ShardId]) {
         for &shard in shards {
             let cancelled = self.cancellations.entry(shard).or_default().clone();
-            let (store, changelog) = (self.store.clone(), self.committer.changelog.clone());
+            let (store, original) = (self.store.clone(), self.original.clone());
+            let has_only_offsets = !matches!(self.plan.home, StateHome::Changelog(_));
+            let of_source = self
+                .committer
+                .changelog
+                .clone()
+                .filter(|_| has_only_offsets);
             let (stats, wanted) = (self.stats.clone(), self.plan.metadata.clone());
             let opening = async move {
-                if let Some(changelog) = changelog {
+                if let Some(changelog) = of_source {
+                    let claiming = changelog.restore(shard, None, mpsc::channel(1).0);
+                    cancelled.run_until_cancelled(claiming).await.transpose()?;
+                }
+                if let Some(changelog) = original {
                     let progress = |done, remaining| stats.add_restored(shard, done, remaining);
                     progress(0, 0);
                     let restored = restore(&store, &*changelog, shard, &cancelled, progress).await;
@@ -267,7 +304,7 @@ impl StateDriver {
         let tick =
             (may_tick && has_work && is_free && !self.plan.is_redrive).then_some(self.next_tick);
         let is_urgent = self.plan.acknowledges_after_commit || self.releasing.is_some();
-        let commit = self.committer.due(is_urgent);
+        let commit = (self.committer.due(is_urgent)).filter(|_| !self.plan.is_transactional);
         tokio::select! {
             biased;
             Some(result) = self.committer.finished() => result.map(|()| StateEvent::Committed),
@@ -291,6 +328,15 @@ impl StateDriver {
         self.committer.commit_all().await
     }
 
+    /// Takes the changes of all that is settled, for the transaction stage to commit.
+    pub fn take_changes(&mut self) -> (Arc<dyn Store>, Vec<ShardChanges>) {
+        (self.store(), self.committer.take())
+    }
+
+    pub fn changes_committed(&mut self) {
+        self.committer.confirm();
+    }
+
     /// Once a connection has ended and no batch is in flight: goes back to the last commit, which is
     /// where the next connection starts.
     pub async fn disconnected(&mut self) -> Result<(), ConnectorError> {
@@ -306,7 +352,8 @@ impl StateDriver {
         self.committer.discard(self.turns);
         self.latest_turn = first_turn(self.memory);
         (self.opened, self.closed, self.cancellations) = Default::default();
-        (self.releasing, self.has_source_ended) = (None, false);
+        (self.releasing, self.original) = (None, None);
+        (self.has_source_ended, self.has_closed_windows) = (false, false);
         result
     }
 
@@ -330,13 +377,6 @@ impl StateDriver {
             .for_each(|it| it.resume(shard.id()));
         self.opened.push(shard);
         self.next_tick = Instant::now();
-    }
-}
-
-/// Unlike a timer, which takes a millisecond, this is ready at once if the time has passed.
-async fn reached(deadline: Option<Instant>) {
-    if deadline.is_none_or(|it| it > Instant::now()) {
-        until(deadline).await;
     }
 }
 
@@ -371,10 +411,18 @@ async fn resume(
             Err(ConnectorError::NeedsOperator(OF_OTHER_SOURCE.to_owned()))
         }
         Some(StorePosition::Source(stored)) if has_position => {
-            positions.resume_from(stored.source, stored.position);
+            positions.resume_from(Some((stored.source, stored.position)));
+            positions.forbid_start_over(COUNTS_AGAIN);
             let is_reset = positions.checkpoint().is_some_and(|it| !it.path().exists());
             match stored.has_checkpoint && is_reset {
                 true => positions.start_over("the checkpoint has been reset"),
+                false => Ok(()),
+            }
+        }
+        None if has_position => {
+            let checkpoint = positions.checkpoint().cloned();
+            match blocking(move || checkpoint.map_or(Ok(false), |it| it.is_copy())).await? {
+                true => Err(ConnectorError::NeedsOperator(STORE_IS_GONE.to_owned())),
                 false => Ok(()),
             }
         }

@@ -6,6 +6,8 @@ use weir_core::{ChangelogInfo, Checkpoint, SourceDescriptor};
 use weir_manifest::{Key, Manifest, Problem};
 use weir_state::Metadata;
 
+use crate::transaction::{CommitPoint, TransactionPlan};
+
 /// How often event time is moved while no message comes.
 const TICK: Duration = Duration::from_secs(1);
 const MIN_TICK: Duration = Duration::from_millis(50);
@@ -19,6 +21,10 @@ pub struct StatePlan {
     pub metadata: Metadata,
     /// Messages with different values of the source's field `key` never share state.
     pub follows_key: bool,
+    /// How the source divides the state among hosts, if it does.
+    pub shards: Option<ChangelogInfo>,
+    /// The transaction stage commits the state, together with the records.
+    pub(crate) is_transactional: bool,
     /// The embedded store's position is the source's, and the step resumes from it.
     pub(crate) has_position: bool,
     /// The source has no position to commit with the state, so messages are acknowledged after it.
@@ -35,6 +41,8 @@ pub enum StateHome {
     Store,
     /// The source's changelog. The store is a cache.
     Changelog(ChangelogInfo),
+    /// The sinks' database, so described. The store is a cache.
+    Database(String),
     /// Nowhere: each run starts with no state.
     Temporary,
 }
@@ -45,18 +53,28 @@ impl StatePlan {
         manifest: &Manifest,
         source: &SourceDescriptor,
         checkpoint: Option<&Checkpoint>,
-        (changelog, follows_key): (Option<ChangelogInfo>, bool),
+        (changelog, transactions, follows_key): (
+            Option<ChangelogInfo>,
+            Option<&TransactionPlan>,
+            bool,
+        ),
         metadata: Metadata,
         is_redrive: bool,
     ) -> Result<Self, Problem> {
         let remembers_place = !source.stores_position && !source.volatile;
-        let home = match (changelog, checkpoint) {
+        let home = match (changelog.clone(), checkpoint) {
+            _ if let Some(plan) = transactions.filter(|it| it.point != CommitPoint::Source) => {
+                match plan.point {
+                    CommitPoint::Database => StateHome::Database(plan.description.clone()),
+                    _ => StateHome::Store,
+                }
+            }
             (Some(changelog), _) => StateHome::Changelog(changelog),
             (None, Some(_)) => StateHome::Store,
             (None, None) if is_redrive || remembers_place => return Err(no_home(is_redrive)),
             (None, None) => StateHome::Temporary,
         };
-        let has_changelog = matches!(home, StateHome::Changelog(_));
+        let has_changelog = changelog.is_some();
         let idle = manifest
             .children()
             .filter_map(|it| it.state.as_ref()?.idle.nonzero());
@@ -65,7 +83,12 @@ impl StatePlan {
             store_path: checkpoint.map(Checkpoint::store_path),
             metadata,
             follows_key,
-            has_position: source.stores_position && !has_changelog && !is_redrive,
+            shards: changelog,
+            is_transactional: transactions.is_some(),
+            has_position: source.stores_position
+                && transactions.is_none()
+                && !has_changelog
+                && !is_redrive,
             acknowledges_after_commit: is_redrive || (remembers_place && !has_changelog),
             is_volatile: source.volatile,
             lists_partitions: source.lists_partitions && !is_redrive,

@@ -15,6 +15,7 @@ use weir_manifest::Errors;
 
 use super::{
     node::{Edge, Node},
+    record_id::{MessageIdentity, RecordOrigin},
     retry::run_with_retries,
     state_config::Stateful,
 };
@@ -40,6 +41,8 @@ pub(crate) struct TransformGraph {
     /// A failed message ends the step, so no later message may be delivered.
     pub stops_at_failure: bool,
     pub stateful: Option<Arc<Stateful>>,
+    /// Only if some downstream keeps `weir_record_id`.
+    pub identity: Option<MessageIdentity>,
 }
 
 #[derive(Debug, Default)]
@@ -68,6 +71,7 @@ impl TransformGraph {
         for join in &self.joins {
             join.apply(&mut decoded, &mut undecodable);
         }
+        undecodable.extend(self.identity.iter().flat_map(|it| it.failures(&decoded)));
         let mut failures = Failures::default();
         let invalid = messages.defects.iter().cloned().chain(undecodable);
         failures.add(
@@ -78,9 +82,16 @@ impl TransformGraph {
         (decoded, failures)
     }
 
-    /// An error fails the step and leaves the whole batch in the source.
-    pub async fn process(&self, messages: &Messages, stats: &Stats) -> Result<GraphOutput, String> {
-        let (decoded, mut failures) = self.decode(messages);
+    /// `failures` are the messages that are known to fail. An error fails the step and leaves the whole
+    /// batch in the source.
+    pub async fn process(
+        &self,
+        messages: &Messages,
+        mut failures: Failures,
+        stats: &Stats,
+    ) -> Result<GraphOutput, String> {
+        let (decoded, undecodable) = self.decode(messages);
+        failures.add(undecodable.0);
         loop {
             let rows = self.rows_to_run(&decoded, &failures);
             stats.send_to_taps(|| vec![self.tap_input(&decoded.records, &rows)]);
@@ -167,7 +178,7 @@ impl TransformGraph {
         let mut stop = None;
         for (index, node) in self.nodes.iter().enumerate() {
             let input = match &node.edge {
-                Some(edge) => self.records_along(edge, &outputs, decoded)?,
+                Some(edge) => self.records_along(edge, &outputs, batch)?,
                 None => self.first_input(decoded, rows),
             };
             if input.records.rows() == 0 {
@@ -195,7 +206,7 @@ impl TransformGraph {
         }
         stats.send_to_taps(|| self.tap_outputs(&outputs));
         let leaves = self.leaves.iter();
-        let leaves = leaves.map(|edge| self.records_along(edge, &outputs, decoded));
+        let leaves = leaves.map(|edge| self.records_along(edge, &outputs, batch));
         Ok((leaves.collect::<Result<_, _>>()?, stop))
     }
 
@@ -244,15 +255,35 @@ impl TransformGraph {
         &self,
         edge: &Edge,
         outputs: &[Vec<Emitted>],
-        decoded: &Records,
+        decoded: &Decoded,
     ) -> Result<Emitted, String> {
         let Emitted { records, origins } = outputs[edge.node][edge.output].clone();
         let rows = || match &origins {
             Some(origins) => UInt32Array::from(origins.clone()),
             None => UInt32Array::new_null(records.rows()),
         };
-        let records = self.with_kept(edge, &records, rows, decoded)?;
+        let records = self.with_kept(edge, &records, rows, &decoded.records)?;
+        let origin = |row: usize| Some(RecordOrigin::Row(origins.as_ref()?[row]));
+        let records = self.with_ids(edge, records, origin, decoded);
         Ok(Emitted { records, origins })
+    }
+
+    /// Adds the edge's `weir_record_id` to records that have its other `keep` fields.
+    pub(super) fn with_ids(
+        &self,
+        edge: &Edge,
+        records: Records,
+        origin: impl Fn(usize) -> Option<RecordOrigin>,
+        decoded: &Decoded,
+    ) -> Records {
+        let (Some(ids), Some(identity), rows @ 1..) = (&edge.ids, &self.identity, records.rows())
+        else {
+            return records;
+        };
+        let mut columns = records.columns().to_vec();
+        let place = columns.len() - edge.kept.len() + ids.place;
+        columns.insert(place, ids.column(identity, decoded, (0..rows).map(origin)));
+        Records::new(rows, columns)
     }
 
     /// Appends the edge's `keep` fields to `records`. `rows` gives each record's row of `decoded`.

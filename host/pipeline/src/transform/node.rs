@@ -8,7 +8,7 @@ use std::sync::{
 use weir_core::Child;
 use weir_manifest::{Period, Size};
 
-use super::{sizing::SizeLimit, state_config::KeyedNode};
+use super::{record_id::RecordIds, sizing::SizeLimit, state_config::KeyedNode};
 
 #[derive(Clone)]
 pub(crate) struct Node {
@@ -28,6 +28,7 @@ pub(crate) struct Edge {
     pub node: usize,
     pub output: usize,
     pub kept: Vec<usize>,
+    pub ids: Option<RecordIds>,
 }
 
 /// A child's recent history. It tells a child that crashes on everything from one that meets a few

@@ -12,7 +12,7 @@ use super::{
     graph::{GraphOutput, TransformGraph},
     stateful,
 };
-use crate::{commit::Receipt, state::Turn, stats::Stats};
+use crate::{commit::Receipt, failure::Failures, state::Turn, stats::Stats};
 
 pub(crate) struct TransformStage {
     graph: Arc<ActiveGraph>,
@@ -83,7 +83,11 @@ impl TransformStage {
                     let processing = stateful::process(&graph, config, &messages, turn, &stats);
                     stats.timed(Box::pin(processing)).await
                 }
-                None => stats.timed(graph.process(&messages, &stats)).await,
+                None => {
+                    stats
+                        .timed(graph.process(&messages, Failures::default(), &stats))
+                        .await
+                }
             };
             let is_plain = |it: &GraphOutput| it.stop.is_none() && it.failures.0.is_empty();
             let permit = (!output.as_ref().is_ok_and(is_plain)).then_some(permit);

@@ -240,6 +240,10 @@ impl StepFactory for Harness {
         None
     }
 
+    fn transactional_sinks(&self, _: &[(Key, &dyn Sink)]) -> Result<TransactionalSinks, Problem> {
+        unreachable!("`keyed` has the sinks with transactions")
+    }
+
     fn dead_letter_source(&self, _: &ConnectorConfig, _: &Key) -> Result<Box<dyn Source>, Problem> {
         unreachable!("redrives are tested end to end")
     }

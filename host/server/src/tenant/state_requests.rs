@@ -4,7 +4,7 @@ use std::{fs::File, io::BufReader, sync::Arc};
 
 use serde_json::{Value as Json, json};
 use tracing::Instrument;
-use weir_core::blocking;
+use weir_core::{Checkpoint, blocking};
 use weir_runtime::{PlannedStep, StateFinder};
 use weir_state::{
     DiskStore, StateMemory,
@@ -78,7 +78,10 @@ impl StepSupervisor {
             planned.map_err(|error| AdminError::Failed(error.line))
         };
         StateFinder {
-            store_path: Some(self.state_access.path.clone()),
+            checkpoint: Some(Checkpoint::new(&self.tenant.config.state, &self.name)),
+            is_exactly_once: self
+                .version()
+                .is_some_and(|it| it.manifest.is_exactly_once()),
             store: None,
             plan,
         }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use tokio::{task::JoinError, time::sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-use weir_pipeline::{MAX_LOGIN_BACKOFF, Restart, StateHome, StepOutcome};
+use weir_pipeline::{CommitPoint, MAX_LOGIN_BACKOFF, Restart, StateHome, StepOutcome};
 use weir_runtime::PlannedStep;
 use weir_state::StateMemory;
 
@@ -199,10 +199,14 @@ impl StepSupervisor {
         (step.stats, step.budget) = (self.stats.clone(), tenant.message_budget.clone());
         step.lookups.budget = tenant.lookup_budget.clone();
         let mut _stateful_run = None;
-        if let Some(is_cache) = step.state_plan().map(|it| it.home != StateHome::Store) {
+        if step.state_plan().is_some() {
             _stateful_run = Some(tenant.stateful_runs.clone());
             let runs = Arc::strong_count(&tenant.stateful_runs) - 1;
             step.state_memory = StateMemory(tenant.config.memory_for_state() / runs);
+        }
+        let has_files = (step.transaction_plan()).is_some_and(|it| it.point == CommitPoint::Store);
+        let is_cache = step.state_plan().map(|it| it.home != StateHome::Store);
+        if let Some(is_cache) = is_cache.or(has_files.then_some(false)) {
             match self.state_access.open(is_cache, step.state_memory).await {
                 Ok(store) => step.store = Some(store),
                 Err(cause) => {

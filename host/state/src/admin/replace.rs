@@ -43,9 +43,16 @@ pub struct Replaced {
 
 impl Replacement {
     /// Replaces the state in the store at `path`, atomically. This blocks the thread.
-    pub fn apply_to_store(self, path: &Path) -> Result<Replaced, AdminError> {
+    ///
+    /// A reset leaves the position to the checkpoint. If the store `has_output_files`, that copy could
+    /// be too old, so only the offsets of shard 0 go, which may be what the reset is meant to drop.
+    pub fn apply_to_store(
+        self,
+        path: &Path,
+        has_output_files: bool,
+    ) -> Result<Replaced, AdminError> {
         DiskStore::replace(path, |old, new| {
-            let keeps_position = matches!(self, Self::Import(..));
+            let is_reset = matches!(self, Self::Reset);
             let size = self.fill(new, &[0])?;
             let Ok(old) = old else {
                 return Ok(Replaced {
@@ -53,10 +60,13 @@ impl Replacement {
                     new: size,
                 });
             };
-            if let Ok(Some(position @ StorePosition::Source(_))) = StorePosition::load(&**old, 0)
-                && keeps_position
+            if let Ok(Some(StorePosition::Source(mut position))) = StorePosition::load(&**old, 0)
+                && (has_output_files || !is_reset)
             {
-                write(&**new, position.to_change())?;
+                position
+                    .partitions
+                    .retain(|name, _| !is_reset || name != "0");
+                write(&**new, StorePosition::Source(position).to_change())?;
             }
             copy_tickets(&**old, &**new)?;
             Ok(Replaced {

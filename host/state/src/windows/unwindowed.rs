@@ -121,6 +121,7 @@ impl Unwindowed {
                 partition,
                 time: single.unwrap_or(until),
                 progress: single.map_or(Progress::NONE, |it| Progress::at(it.saturating_sub(1))),
+                owner: 0,
             };
             schedule.add_event(EventKind::Timer, key.slot, 0, (0, 0), cause);
         }

@@ -34,6 +34,7 @@ impl<S: Pollable> PollingSource<S> {
                 unsettled_note,
                 settles_after_error: true,
                 stores_position: true,
+                starts_over: !context.has_checkpoint,
                 prefetch_can_grow: true,
                 ..descriptor
             },

@@ -5,4 +5,5 @@ mod confine;
 pub(super) mod errors;
 pub(super) mod ffi;
 mod pem;
+pub(super) mod threads;
 pub(super) mod topic;

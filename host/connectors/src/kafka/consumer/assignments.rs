@@ -58,8 +58,12 @@ pub(crate) struct GroupState {
     pub topic_ids: HashMap<String, Option<TopicId>>,
     /// The most partitions that each topic has been seen with.
     pub partition_counts: HashMap<String, u32>,
-    /// How many rebalances there have been, counting each change of `is_held_back` as one.
-    pub rebalances: u64,
+    /// Rises with each change to the assignments, or to which of them are held back.
+    pub generation: u64,
+    /// The member's id when it got its partitions.
+    pub member_id: String,
+    /// A partition was given up with messages in flight, which no transaction may commit now.
+    pub has_lost_messages: bool,
     /// The consumer is waiting for the group to assign partitions.
     pub is_joining: bool,
     /// An error from a rebalance or a commit. The poller stops at it.
@@ -121,7 +125,7 @@ impl GroupState {
         let names: HashSet<_> = names.iter().collect();
         for it in self.assigned.values_mut() {
             let is_held_back = names.contains(&it.assignment.name);
-            self.rebalances += u64::from(it.is_held_back != is_held_back);
+            self.generation += u64::from(it.is_held_back != is_held_back);
             it.is_held_back = is_held_back;
         }
     }

@@ -17,6 +17,7 @@ use weir_core::{ConnectorError, lock};
 use super::{
     assignments::AssignedPartition,
     context::{GroupContext, KafkaConsumer},
+    exactly_once::OffsetHome,
     offset_store::OffsetCommit,
     poller::POLL_TIMEOUT,
 };
@@ -51,7 +52,7 @@ pub(crate) fn commit_on_close(consumer: &KafkaConsumer) -> Result<(), ConnectorE
             Ok(()) => break,
         }
     }
-    match shared.state().has_orphaned_offsets() {
+    match shared.state().has_orphaned_offsets() && shared.offset_home.get().is_none() {
         true => Err(ConnectorError::Transient(
             "the consumer is out of its group, and cannot commit".to_owned(),
         )),
@@ -75,6 +76,10 @@ impl GroupContext {
         consumer: &KafkaConsumer,
         _: &MutexGuard<()>,
     ) -> Result<(), KafkaError> {
+        // It could overtake a transaction, and take the offsets back.
+        if let Some(OffsetHome::Group) = self.offset_home.get() {
+            return Ok(());
+        }
         let state = self.state();
         let due = |assigned: &AssignedPartition| {
             let commit = OffsetCommit {

@@ -19,6 +19,7 @@ use weir_core::{ConnectorError, GapReporter, SourceBacklog, lock};
 
 use super::{
     assignments::{AssignedPartition, Assignment, GroupState, MessageOffset},
+    exactly_once::OffsetHome,
     offset_store::OffsetStore,
     partition::Gap,
 };
@@ -36,6 +37,8 @@ pub(crate) struct GroupContext {
     pub gaps: GapReporter,
     /// Set once the cluster has answered.
     pub offset_store: OnceLock<OffsetStore>,
+    /// Set if transactions commit the offsets.
+    pub offset_home: OnceLock<OffsetHome>,
     /// Cancelled when the reader is closed or dropped. Nothing is settled after that.
     pub closed: CancellationToken,
     /// How long this consumer may keep a rebalance waiting.
@@ -66,6 +69,7 @@ impl GroupContext {
             errors: ClientErrors::new("the source", &cluster.allow_list),
             gaps,
             offset_store: OnceLock::new(),
+            offset_home: OnceLock::new(),
             closed,
             rebalance_timeout,
             settled: Condvar::new(),

@@ -4,6 +4,7 @@ mod assignments;
 mod chunk;
 mod commit;
 mod context;
+mod exactly_once;
 mod offset_store;
 mod partition;
 mod poller;
@@ -18,6 +19,7 @@ pub(super) use self::{
     chunk::ChunkBuilder,
     commit::CLOSING_REBALANCE_TIMEOUT,
     context::{GroupContext, KafkaConsumer},
+    exactly_once::{Membership, OffsetHome},
     offset_store::{OffsetCommit, OffsetStore},
     partition::PartitionOffsets,
     poller::{JOIN_WARNING_INTERVAL, POLL_TIMEOUT, Poller},

@@ -42,7 +42,7 @@ pub(crate) type PollResult = Result<Option<Chunk>, ConnectorError>;
 /// keeps its old state, and a new one is not paused.
 #[derive(Clone, Copy, PartialEq)]
 struct PauseState {
-    rebalances: u64,
+    generation: u64,
     is_paused: bool,
 }
 
@@ -56,8 +56,8 @@ pub(crate) struct Poller<'a> {
     assignments: HashMap<String, HashMap<i32, Assignment>>,
     /// The one among them that had the latest record.
     latest: Option<Assignment>,
-    /// The count of rebalances when that copy was made.
-    rebalances: u64,
+    /// The group state's generation when that copy was made.
+    generation: u64,
     /// Results that the channel to the reader has had no room for yet.
     unsent: VecDeque<PollResult>,
 }
@@ -76,7 +76,7 @@ impl<'a> Poller<'a> {
             end_offsets,
             assignments: HashMap::new(),
             latest: None,
-            rebalances: 0,
+            generation: 0,
             unsent: VecDeque::new(),
         }
     }
@@ -111,7 +111,7 @@ impl<'a> Poller<'a> {
     ) {
         let _timers = runtime.enter();
         let mut applied = PauseState {
-            rebalances: self.rebalances,
+            generation: self.generation,
             is_paused: false,
         };
         let mut has_ended = false;
@@ -148,7 +148,7 @@ impl<'a> Poller<'a> {
                 permit.send(self.unsent.pop_front().expect("it is not empty"));
             }
             let wanted = PauseState {
-                rebalances: self.rebalances,
+                generation: self.generation,
                 is_paused: has_ended || !self.unsent.is_empty(),
             };
             if wanted != applied && self.set_paused(wanted.is_paused).is_ok() {
@@ -190,7 +190,7 @@ impl<'a> Poller<'a> {
                 Some(Ok(record)) => self.add_record(&record, &mut builder),
                 Some(Err(error)) => self.handle_error(error),
                 // A poll that ran a rebalance returns nothing. Stop, to refresh the assignments.
-                None if consumer.context().state().rebalances != self.rebalances => break,
+                None if consumer.context().state().generation != self.generation => break,
                 // Other events also return nothing, and an outage causes many of them.
                 None if !ffi::is_drained(consumer.client()) => Ok(()),
                 None => break,
@@ -310,8 +310,8 @@ impl<'a> Poller<'a> {
     /// Copies the assignments after a rebalance. Returns any error from a rebalance or a commit.
     fn refresh_assignments(&mut self) -> Result<(), ConnectorError> {
         let state = self.consumer.context().state();
-        if state.rebalances != self.rebalances {
-            self.rebalances = state.rebalances;
+        if state.generation != self.generation {
+            self.generation = state.generation;
             self.assignments.clear();
             self.latest = None;
             for it in state.assigned.values().map(|it| &it.assignment) {

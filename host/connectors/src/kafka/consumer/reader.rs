@@ -11,8 +11,8 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 use weir_core::{
-    Closed, ConnectorError, Disposition, Messages, ReadOptions, SourceBacklog, SourceEvent,
-    SourceReader,
+    Closed, ConnectorError, Disposition, Messages, Positions, ReadOptions, SourceBacklog,
+    SourceEvent, SourceReader,
 };
 
 use super::{
@@ -146,6 +146,10 @@ impl SourceReader for GroupReader {
             .settle(&self.to_settle.make_contiguous()[..count]);
         self.to_settle.drain(..count);
         Ok(())
+    }
+
+    fn positions(&self, count: usize) -> Result<Positions, ConnectorError> {
+        self.shared.positions(self.to_settle.range(..count))
     }
 
     async fn close(mut self: Box<Self>) -> Result<Closed, ConnectorError> {

@@ -2,7 +2,7 @@
 //! within a poll, so it runs on the poll thread.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::{MutexGuard, PoisonError},
     thread::sleep,
     time::{Duration, Instant},
@@ -47,7 +47,7 @@ impl ConsumerContext for GroupContext {
         };
         let mut state = self.state();
         state.failure = state.failure.take().or(result.err());
-        state.rebalances += 1;
+        state.generation += 1;
     }
 }
 
@@ -60,6 +60,7 @@ impl GroupContext {
     ) -> Result<(), ConnectorError> {
         // librdkafka starts no partition during a commit, and the seek below would then fail.
         let _commit_lock = self.lock_commits();
+        self.note_member_id(consumer);
         let starts = self.add_assignments(consumer, partitions);
         // librdkafka needs an assignment even after an error. The poller drops the records of
         // partitions that have no `Assignment`.
@@ -74,6 +75,16 @@ impl GroupContext {
         Ok(())
     }
 
+    /// A new id means that the group had expelled the member, and others may have had its partitions.
+    fn note_member_id(&self, consumer: &KafkaConsumer) {
+        let (id, mut state) = (ffi::member_id(consumer.client()), self.state());
+        if state.assigned.is_empty() {
+            state.member_id = id;
+        } else if id != state.member_id && self.offset_home.get().is_some() {
+            state.failure.get_or_insert(self.lost());
+        }
+    }
+
     /// Creates an `Assignment` for each partition. Returns the partitions with their start offsets.
     fn add_assignments(
         &self,
@@ -86,6 +97,9 @@ impl GroupContext {
         let (topics, mut list) = self.fetch_offsets(consumer, partitions)?;
         (topics.iter()).try_for_each(|it| check_topic(&it.name, it.error, AclOperation::Read))?;
         self.check_topic_ids(&topics)?;
+        let claimed = self.claim(&list)?;
+        let claimed: HashMap<_, _> =
+            (claimed.iter().map(|it| ((&*it.topic, it.partition), it))).collect();
         let (mut state, mut starts, mut replaced) = (self.state(), Vec::new(), BTreeSet::new());
         for (it, mut committed) in list.elements().iter().zip(ffi::offsets(&list)) {
             let (topic, partition) = (it.topic(), it.partition());
@@ -98,6 +112,13 @@ impl GroupContext {
                 committed = None;
             }
             let start = match state.uncommitted.remove(&(topic.to_owned(), partition)) {
+                _ if let Some(claimed) = claimed.get(&(topic, partition)) => {
+                    let ids = claimed.topic_id.zip(state.topic_id(topic));
+                    let is_replaced = ids.is_some_and(|(then, now)| then != now);
+                    replaced.extend(is_replaced.then(|| topic.to_owned()));
+                    (!is_replaced).then_some(claimed.offset)
+                }
+                _ if self.offset_home.get().is_some() => committed,
                 Some((id, earlier)) if id == state.topic_id(topic) => earlier.resume(committed),
                 _ => committed,
             };
@@ -165,7 +186,16 @@ impl GroupContext {
             self.revoking.notify_one();
         }
         drop(state);
-        self.wait_for_batches();
+        let is_transactional = self.offset_home.get().is_some();
+        if !(is_lost && is_transactional) {
+            self.wait_for_batches();
+        }
+        let mut state = self.state();
+        if is_transactional && state.has_unsettled_revoked() {
+            state.has_lost_messages = true;
+            state.failure.get_or_insert(self.lost());
+        }
+        drop(state);
 
         // Lost partitions cannot be committed. Do not wait for the lock then, because a commit in
         // progress may last as long as the outage.

@@ -24,6 +24,7 @@ use super::{
     assignments::Uncommitted,
     commit::{CLOSING_REBALANCE_TIMEOUT, commit_on_close, commit_periodically},
     context::{GroupContext, KafkaConsumer},
+    exactly_once::OffsetHome,
     offset_store::OffsetStore,
     poller::{POLL_TIMEOUT, PollResult, Poller},
     selection::TopicSelection,
@@ -93,10 +94,15 @@ impl ConsumerGroup {
             self.cluster.config.set("group.instance.id", &*id);
         }
         let consumer = match self.create(link.options.gaps.clone(), link.closed.clone()) {
-            Ok(consumer) => consumer,
+            Ok(consumer) => Arc::new(consumer),
             Err(error) => return drop(link.joined.send(Err(error))),
         };
-        consumer.context().state().uncommitted = std::mem::take(&mut carry_over.uncommitted);
+        let uncommitted = std::mem::take(&mut carry_over.uncommitted);
+        match &link.options.transactions {
+            Some(transactions) => OffsetHome::attach(&consumer, transactions, &link.runtime),
+            None => consumer.context().state().uncommitted = uncommitted,
+        }
+        let is_transactional = link.options.transactions.is_some();
         self.consume(&consumer, link, &mut carry_over);
         if let Ok(topics) = consumer.subscription() {
             let names = topics
@@ -107,7 +113,7 @@ impl ConsumerGroup {
         }
         // A consumer with offsets that it could not commit stays in the group, so that the next
         // connection gets the same partitions.
-        if has_own_id && !consumer.context().state().has_orphaned_offsets() {
+        if has_own_id && (is_transactional || !consumer.context().state().has_orphaned_offsets()) {
             leave(&consumer);
         }
         let mut state = consumer.context().state();
@@ -165,6 +171,7 @@ impl ConsumerGroup {
         let shared = consumer.context();
         let (names, partitions) = self.find_topics(consumer, carry_over)?;
         self.open_offsets(consumer);
+        OffsetHome::check(consumer, options.transactions.as_ref())?;
         if self.start == Start::Latest {
             self.start_at_latest(consumer, &names, &partitions)?;
         }

@@ -2,10 +2,14 @@
 
 mod queue;
 mod record;
+mod reports;
 mod round;
+mod transaction;
 mod writer;
 
 pub(super) use self::{
     record::RecordEncoder,
+    reports::WANTS_OFFSET,
+    transaction::{Commit, TransactionalProducer},
     writer::{ProducerSettings, TopicWriter},
 };

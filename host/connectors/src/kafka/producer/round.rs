@@ -28,6 +28,11 @@ impl RoundLimits {
         self.records = self.max_records.min(self.records * 2);
     }
 
+    /// A transaction cannot go on after a refusal, so its rounds must fit from the start.
+    pub fn halve_bytes(&mut self) {
+        self.bytes /= 2;
+    }
+
     /// A round of `sent` records failed without the broker naming one, so smaller rounds must find
     /// it.
     pub fn refused(&mut self, sent: usize, is_too_large: bool) {

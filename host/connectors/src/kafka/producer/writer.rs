@@ -7,17 +7,12 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use async_trait::async_trait;
-use rdkafka::{
-    ClientContext, Message, Statistics,
-    client::Client,
-    error::{KafkaError, RDKafkaErrorCode as Code},
-    producer::{DeliveryResult, Producer, ProducerContext, ThreadedProducer},
-};
+use rdkafka::{client::Client, error::RDKafkaErrorCode as Code, producer::Producer};
 use tokio_util::sync::CancellationToken;
 use weir_core::{
     ConnectorError, RowFailure, SinkWriter, WriteOutcome, blocking, lock, records::Records,
@@ -27,14 +22,16 @@ use weir_manifest::Size;
 use super::{
     queue,
     record::{OutgoingRecord, RecordEncoder},
+    reports::{self, DeliveryFailure, DeliveryReports, KafkaProducer},
     round::RoundLimits,
 };
 use crate::{
     common::outgoing::unsendable,
     kafka::client::{
         cluster::{Cluster, REQUEST_TIMEOUT},
-        errors::{ClientErrors, denied, invalid_config},
+        errors::{denied, transient},
         ffi::{self, AclOperation, TopicDescription, TopicId},
+        threads::Detached,
         topic::{check_topic, topic_error},
     },
 };
@@ -54,48 +51,11 @@ pub(crate) struct ProducerSettings {
 
 pub(crate) struct TopicWriter {
     settings: Arc<ProducerSettings>,
-    /// `None` only during `drop`.
-    producer: Option<Arc<ThreadedProducer<DeliveryReports>>>,
+    producer: Arc<Detached<KafkaProducer>>,
+    is_transactional: bool,
     /// The topics that the client has looked up, each with its id at that time.
     known_topics: HashMap<String, Option<TopicId>>,
     limits: RoundLimits,
-}
-
-struct DeliveryReports {
-    errors: ClientErrors,
-    failed: Mutex<Vec<DeliveryFailure>>,
-}
-
-struct DeliveryFailure {
-    row: usize,
-    code: Code,
-    /// Its batch's topic and partition. `None` if librdkafka refused the record before batching it.
-    batch: Option<(String, i32)>,
-}
-
-impl ClientContext for DeliveryReports {
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.errors.report(&error, reason);
-    }
-
-    fn stats(&self, statistics: Statistics) {
-        self.errors.check_brokers(&statistics);
-    }
-}
-
-impl ProducerContext for DeliveryReports {
-    /// The record's row.
-    type DeliveryOpaque = usize;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, row: usize) {
-        if let Err((error, record)) = result {
-            lock(&self.failed).push(DeliveryFailure {
-                row,
-                code: error.rdkafka_error_code().unwrap_or(Code::Fail),
-                batch: Some((record.topic().to_owned(), record.partition())),
-            });
-        }
-    }
 }
 
 impl TopicWriter {
@@ -104,13 +64,17 @@ impl TopicWriter {
         settings: Arc<ProducerSettings>,
         cancelled: &CancellationToken,
     ) -> Result<Self, ConnectorError> {
+        let producer = Detached::new(reports::create(&settings.cluster, "the sink")?);
+        Self::on(Arc::new(producer), settings, cancelled)
+    }
+
+    /// Likewise, on a producer that other writers may share.
+    pub(super) fn on(
+        producer: Arc<Detached<KafkaProducer>>,
+        settings: Arc<ProducerSettings>,
+        cancelled: &CancellationToken,
+    ) -> Result<Self, ConnectorError> {
         let cluster = &settings.cluster;
-        let reports = DeliveryReports {
-            errors: ClientErrors::new("the sink", &cluster.allow_list),
-            failed: Mutex::default(),
-        };
-        let producer: ThreadedProducer<DeliveryReports> =
-            (cluster.config.create_with_context(reports)).map_err(invalid_config)?;
         let (client, errors) = (producer.client(), &producer.context().errors);
         let topic = settings.encoder.fixed_topic.as_deref();
         let metadata = cluster.metadata(client, topic, errors, cancelled, || {})?;
@@ -127,24 +91,83 @@ impl TopicWriter {
         let batch_bytes = (cluster.number("batch.size")?).min(cluster.number("message.max.bytes")?);
         let batch_records = cluster.number("batch.num.messages")?;
         Ok(Self {
-            producer: Some(Arc::new(producer)),
+            producer,
+            is_transactional: false,
             known_topics,
             limits: RoundLimits::new(batch_bytes as usize, batch_records as usize),
             settings,
         })
     }
 
-    fn producer(&self) -> &Arc<ThreadedProducer<DeliveryReports>> {
-        self.producer
-            .as_ref()
-            .expect("only `drop` takes the producer")
+    /// Makes it write in the producer's open transaction.
+    pub(super) fn in_transactions(self) -> Self {
+        Self {
+            is_transactional: true,
+            ..self
+        }
+    }
+
+    /// Returns the refused records, and whether the transaction was lost. A broker's refusal ends it,
+    /// and the search for others goes on in new ones, which must not be committed.
+    pub(super) async fn write_all(
+        &mut self,
+        records: &Records,
+    ) -> Result<(Vec<RowFailure>, bool), ConnectorError> {
+        self.producer.context().errors.check()?;
+        let mut rows: VecDeque<usize> = (0..records.rows()).collect();
+        let (settings, mut refused, mut is_lost) = (self.settings.clone(), Vec::new(), false);
+        self.limits.start_write();
+        while !rows.is_empty() {
+            let round = self.encode_round(&settings.encoder, records, &mut rows, &mut refused);
+            self.look_up_topics(&round).await?;
+            let sent = self.enqueue(round, &mut rows);
+            let (mut failed, mut purged) = (self.flush().await?, Vec::new());
+            if self.is_transactional && failed.iter().any(|it| it.batch.is_some()) {
+                purged.extend(failed.extract_if(.., |it| is_purged(it.code)));
+                is_lost = true;
+            }
+            if failed.iter().any(|it| is_about_destination(it.code)) {
+                self.check_fixed_topic().await?;
+            }
+            let (mut resend, is_unexplained) = self.triage(&failed, &mut refused)?;
+            if is_lost && failed.len() + purged.len() > 0 {
+                self.begin_again(failed.is_empty()).await?;
+            }
+            resend.extend(purged.iter().map(|it| it.row));
+            resend.sort_unstable();
+            (resend.into_iter().rev()).for_each(|row| rows.push_front(row));
+            if is_unexplained {
+                (self.limits).refused(sent, failed.iter().all(|it| is_too_large(it.code)));
+            } else if failed.is_empty() {
+                self.limits.stored();
+            }
+        }
+        if is_lost && refused.is_empty() {
+            self.limits.halve_bytes();
+        }
+        Ok((refused, is_lost))
+    }
+
+    /// A transaction that ended although no record failed has timed out, or was fenced.
+    async fn begin_again(&self, is_unexplained: bool) -> Result<(), ConnectorError> {
+        if is_unexplained {
+            return Err(ConnectorError::Transient(
+                "its transaction was aborted".to_owned(),
+            ));
+        }
+        let producer = self.producer.clone();
+        let begin = move || {
+            let aborted = producer.abort_transaction(REQUEST_TIMEOUT);
+            Ok(aborted.and_then(|()| producer.begin_transaction()))
+        };
+        blocking(begin).await?.map_err(transient)
     }
 
     async fn with_client<T: Send + 'static>(
         &self,
         call: impl FnOnce(&Client<DeliveryReports>) -> T + Send + 'static,
     ) -> Result<T, ConnectorError> {
-        let producer = self.producer().clone();
+        let producer = self.producer.clone();
         blocking(move || Ok(call(producer.client()))).await
     }
 
@@ -168,6 +191,11 @@ impl TopicWriter {
                     continue;
                 }
             };
+            // The producer has the limit of the sink that allows most.
+            if self.is_transactional && record.size > self.settings.max_message_size.0 {
+                refused.push(unsendable(row, &self.too_large()));
+                continue;
+            }
             bytes += record.size;
             if !round.is_empty() && bytes >= self.limits.bytes {
                 rows.push_front(row);
@@ -197,7 +225,7 @@ impl TopicWriter {
     /// Returns how many records were queued. Those that found no room go back to `rows`.
     fn enqueue(&self, mut round: Vec<OutgoingRecord<'_>>, rows: &mut VecDeque<usize>) -> usize {
         let (mut count, mut tried) = (0, 0);
-        for (result, record) in queue::enqueue(self.producer(), &mut round)
+        for (result, record) in queue::enqueue(&self.producer, &mut round)
             .into_iter()
             .zip(&round)
         {
@@ -206,7 +234,7 @@ impl TopicWriter {
                 Err(Code::QueueFull) if count > 0 => break,
                 Err(code) => {
                     let (row, batch) = (record.row, None);
-                    lock(&self.producer().context().failed).push(DeliveryFailure {
+                    lock(&self.producer.context().failed).push(DeliveryFailure {
                         row,
                         code,
                         batch,
@@ -224,7 +252,7 @@ impl TopicWriter {
 
     /// Sends the queued records and waits for their reports. Returns the failures, ordered by row.
     async fn flush(&self) -> Result<Vec<DeliveryFailure>, ConnectorError> {
-        let reports = self.producer().context();
+        let reports = self.producer.context();
         let mut last_warning = Instant::now();
         while !self.with_client(|it| ffi::flush(it, FLUSH_TIMEOUT)).await? {
             reports.errors.check()?;
@@ -305,11 +333,16 @@ impl TopicWriter {
         Ok((resend, is_unexplained))
     }
 
+    fn too_large(&self) -> String {
+        let limit = self.settings.max_message_size;
+        format!("it is larger than `max_message_size` ({limit}) or the topic's `max.message.bytes`")
+    }
+
     /// Why the record is refused. Returns an error if the fault lies with the sink instead.
     fn refusal_cause(&self, code: Code) -> Result<String, ConnectorError> {
         let encoder = &self.settings.encoder;
         // A login that may write to no topic gets no producer id, which is fatal to the client.
-        let fatal = self.producer().client().fatal_error().map(|it| it.0);
+        let fatal = self.producer.client().fatal_error().map(|it| it.0);
         let cause = match (fatal.unwrap_or(code), &encoder.fixed_topic) {
             (Code::ClusterAuthorizationFailed | Code::TopicAuthorizationFailed, Some(name)) => {
                 return Err(denied("Write", "topic", &[name]));
@@ -324,10 +357,7 @@ impl TopicWriter {
             (code, _) if fatal.is_some() => {
                 return Err(ConnectorError::Transient(code.to_string()));
             }
-            (code, _) if is_too_large(code) => &format!(
-                "it is larger than `max_message_size` ({}) or the topic's `max.message.bytes`",
-                self.settings.max_message_size
-            ),
+            (code, _) if is_too_large(code) => &self.too_large(),
             (Code::InvalidRecord | Code::InvalidDifferentRecord | Code::InvalidMessage, _) => {
                 "the topic does not accept it; a compacted one needs a key, and any may limit timestamps"
             }
@@ -356,6 +386,11 @@ fn look_up(client: &Client<DeliveryReports>, name: &str) -> Option<TopicId> {
     topics.first()?.id
 }
 
+/// Whether the record failed only because its transaction did.
+fn is_purged(code: Code) -> bool {
+    matches!(code, Code::PurgeQueue | Code::PurgeInflight | Code::State)
+}
+
 fn is_too_large(code: Code) -> bool {
     matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
 }
@@ -379,37 +414,6 @@ fn is_about_destination(code: Code) -> bool {
 #[async_trait]
 impl SinkWriter for TopicWriter {
     async fn write(&mut self, records: &Records) -> Result<WriteOutcome, ConnectorError> {
-        self.producer().context().errors.check()?;
-        let mut rows: VecDeque<usize> = (0..records.rows()).collect();
-        let (settings, mut refused) = (self.settings.clone(), Vec::new());
-        self.limits.start_write();
-        while !rows.is_empty() {
-            let round = self.encode_round(&settings.encoder, records, &mut rows, &mut refused);
-            self.look_up_topics(&round).await?;
-            let sent = self.enqueue(round, &mut rows);
-            let failed = self.flush().await?;
-            if failed.iter().any(|it| is_about_destination(it.code)) {
-                self.check_fixed_topic().await?;
-            }
-            let (resend, is_unexplained) = self.triage(&failed, &mut refused)?;
-            resend
-                .into_iter()
-                .rev()
-                .for_each(|row| rows.push_front(row));
-            if is_unexplained {
-                (self.limits).refused(sent, failed.iter().all(|it| is_too_large(it.code)));
-            } else if failed.is_empty() {
-                self.limits.stored();
-            }
-        }
-        Ok(refused.into())
-    }
-}
-
-impl Drop for TopicWriter {
-    /// Drops the producer on another thread, because that waits for librdkafka's threads.
-    fn drop(&mut self) {
-        let producer = self.producer.take();
-        std::thread::Builder::new().spawn(|| drop(producer)).ok();
+        Ok(self.write_all(records).await?.0.into())
     }
 }

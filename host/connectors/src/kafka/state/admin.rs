@@ -21,10 +21,9 @@ use weir_core::{
 use super::{
     connection::{Connection, TopicChangelog},
     settings::StatefulGroup,
-    util::run_blocking,
 };
 use crate::kafka::{
-    client::{cluster::REQUEST_TIMEOUT, errors::transient},
+    client::{cluster::REQUEST_TIMEOUT, errors::transient, threads::run_blocking},
     consumer::{JOIN_TIMEOUT, KafkaConsumer, LEAVE_TIMEOUT},
 };
 
@@ -48,7 +47,7 @@ pub(crate) async fn open_changelog(
             ChangelogAccess::Read => Ok(()),
             _ => wait_for_empty_group(&settings, consumer, cancelled),
         };
-        Connection::open(settings.clone(), Some(access), wait, cancelled)
+        Connection::open(settings.clone(), Some(access), None, wait, cancelled)
     });
     let Some(connection) = opened.await?.map(Arc::new) else {
         return Ok(OpenChangelog {

@@ -7,7 +7,10 @@ use std::{
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use rdkafka::{TopicPartitionList, consumer::Consumer};
+use rdkafka::{
+    TopicPartitionList,
+    consumer::{CommitMode, Consumer},
+};
 use tokio::{
     sync::{Semaphore, mpsc},
     time::timeout,
@@ -15,7 +18,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use weir_core::{
     Changelog, ChangelogAccess, ChangelogPosition, CommitFuture, Committed, ConnectorError,
-    GapReporter, Restored, ShardChanges, ShardId, lock,
+    GapReporter, Positions, Restored, ShardChanges, ShardId, Transactions, lock,
 };
 use weir_manifest::Start;
 
@@ -27,17 +30,19 @@ use super::{
     settings::StatefulGroup,
     starts,
     topic::{ChangelogTopic, TopicAdmin},
-    util::{Detached, closed, retry, run_blocking, spawn},
-    writer::{Transaction, Writer},
+    writer,
 };
 use crate::kafka::{
     client::{
         cluster::REQUEST_TIMEOUT,
         errors::transient,
         ffi::{self, AclOperation, EpochOffset},
+        threads::{Detached, closed, retry, run_blocking, spawn},
         topic::check_topic,
     },
-    consumer::{GroupContext, KafkaConsumer, OffsetCommit, explain_denial},
+    consumer::{GroupContext, KafkaConsumer, OffsetCommit, OffsetHome, explain_denial},
+    producer::{Commit, TransactionalProducer},
+    transactions::ClusterTransactions,
 };
 
 /// Each restore occupies one of the runtime's blocking threads, which the store needs too.
@@ -57,8 +62,10 @@ pub(super) struct Connection {
     restores: Semaphore,
     /// The restorer's context, which can be used without its lock.
     context: Arc<GroupContext>,
-    /// `None` if the changelog is only read.
-    writer: Option<Writer>,
+    /// `None` if the changelog is only read, or the sinks keep the state.
+    writer: Option<Arc<TransactionalProducer>>,
+    /// The sinks of a running step, if they keep the state.
+    sinks: Option<Arc<dyn Transactions>>,
     /// The fetcher's context, which has the settled offsets.
     pub fetcher: OnceLock<Arc<GroupContext>>,
 }
@@ -73,8 +80,9 @@ impl Connection {
     /// Connects, and creates the changelog if it is missing. Returns `None` if it is missing and is
     /// only to be read. This blocks the thread.
     pub fn open(
-        settings: StatefulGroup,
+        mut settings: StatefulGroup,
         access: Option<ChangelogAccess>,
+        transactions: Option<Arc<dyn Transactions>>,
         before_changes: impl FnOnce(&KafkaConsumer) -> Result<(), ConnectorError>,
         cancelled: &CancellationToken,
     ) -> Result<Option<Self>, ConnectorError> {
@@ -93,6 +101,10 @@ impl Connection {
         let partitions = find_partitions(&restorer, &names, settings.is_partitioned)?;
         let shards = partitions.iter().map(|it| it.shard + 1).max().unwrap_or(1);
         before_changes(&restorer)?;
+        OffsetHome::check(&restorer, transactions.as_ref())?;
+        let shared = (transactions.as_ref())
+            .and_then(|it| Some(ClusterTransactions::of(it)?.producer.clone()));
+        settings.writer = shared.as_ref().map_or(settings.writer, |it| it.number);
 
         let (admin, name) = (TopicAdmin::open(&settings, cancelled)?, &settings.topic);
         let found = match admin.describe()? {
@@ -102,7 +114,7 @@ impl Connection {
                 let offsets = offsets.map_err(|error| explain_denial(&restorer, error))?;
                 let had_state = offsets.iter().flatten().any(|it| it.has_state);
                 // Look again, since another host may have created it and committed meanwhile.
-                if had_state && !is_reset && admin.describe()?.is_none() {
+                if had_state && !is_reset && !settings.is_external && admin.describe()?.is_none() {
                     return Err(starts::lost_changelog(name));
                 }
                 admin.create(shards)?
@@ -121,13 +133,22 @@ impl Connection {
         }
 
         let ownership = Arc::new(Ownership::new(partitions));
-        let writer = (!is_read).then(|| Writer::open(&settings, settings.writer, cancelled));
+        let writer = match shared {
+            None if is_read || settings.is_external => None,
+            None => Some(Arc::new(writer::open(
+                &settings,
+                settings.writer,
+                cancelled,
+            )?)),
+            shared => shared,
+        };
         let in_use = if is_reset { topic.partitions } else { shards };
         Ok(Some(Self {
             access,
             topic,
             shards,
-            writer: writer.transpose()?,
+            writer,
+            sinks: transactions.filter(|_| settings.is_external),
             member: Member::open(&settings, in_use, ownership.clone(), cancelled)?,
             ownership,
             context: restorer.context().clone(),
@@ -186,14 +207,8 @@ impl Connection {
                 }
             }
             if progress.is_due || is_changed(id) || commit != progress.commit {
-                offsets.extend(owned.partitions_of(id).filter_map(|it| {
-                    Some(OffsetCommit {
-                        offset: commit.offset(&it.topic, it.number)?,
-                        topic: it.topic.clone(),
-                        topic_id: it.topic_id,
-                        partition: it.number,
-                    })
-                }));
+                let at = |it: &Partition| Some(it.commit_at(commit.offset(&it.topic, it.number)?));
+                offsets.extend(owned.partitions_of(id).filter_map(at));
                 commits.push((id, commit));
             }
         }
@@ -215,6 +230,25 @@ impl Connection {
         Ok(Snapshot { commits, offsets })
     }
 
+    /// The commit record of each shard with new settled offsets.
+    pub fn positions(&self) -> Result<Positions, ConnectorError> {
+        let commits = self.snapshot(&[])?.commits.into_iter();
+        Ok(commits
+            .map(|(id, it)| (id.to_string(), it.to_position()))
+            .collect())
+    }
+
+    /// For `weir state`, once it has replaced the state in the sinks: lets the step go on from the group's
+    /// offsets, although those were committed with other state. This blocks the thread.
+    fn detach_offsets(&self) -> Result<(), ConnectorError> {
+        let partitions = self.ownership.state().partitions.clone();
+        let found = starts::group_offsets(&lock(&self.restorer), &partitions)?;
+        let offsets = partitions.iter().zip(found);
+        let offsets = offsets.filter_map(|(it, found)| Some(it.commit_at(found?.offset)));
+        let offsets = (self.context.offset_store()).to_list(&Vec::from_iter(offsets), false);
+        self.member.commit(&offsets, CommitMode::Sync)
+    }
+
     /// librdkafka waits without a limit while the group's coordinator is down.
     fn commit_timeout(&self) -> Duration {
         self.writer
@@ -228,17 +262,24 @@ impl Connection {
         changes: &[ShardChanges],
         Snapshot { commits, offsets }: Snapshot,
     ) -> Result<Committed, ConnectorError> {
-        let Some(writer) = &self.writer else {
-            let cause = "the state was opened only to be read";
-            return Err(ConnectorError::Permanent(cause.to_owned()));
-        };
-        let transaction = Transaction {
-            changes,
-            commits: commits.iter().map(|(id, it)| (*id, it.encode())).collect(),
-            offsets: &offsets,
-        };
         let time = Timestamp::now().as_millisecond();
-        let written = writer.commit(&transaction, || self.member.proof())?;
+        let written = match &self.writer {
+            Some(producer) => producer.commit(&Commit {
+                group: &self.settings.group.name,
+                offsets: &offsets,
+                proof: &|| self.member.proof(),
+                add_changes: &|deadline| writer::enqueue(producer, changes, &commits, deadline),
+            })?,
+            // It is only a copy, and the next commit makes up for one that fails.
+            None if self.sinks.is_some() => {
+                self.member.commit(&offsets, CommitMode::Async).ok();
+                Default::default()
+            }
+            None => {
+                let cause = "the state was opened only to be read";
+                return Err(ConnectorError::Permanent(cause.to_owned()));
+            }
+        };
         let (mut owned, mut committed) = (self.ownership.state(), Vec::new());
         for (id, commit) in commits {
             let shard = owned.shards.get_mut(&id);
@@ -246,7 +287,7 @@ impl Connection {
                 .and_then(|it| it.progress.as_mut())
                 .ok_or_else(closed)?;
             // Without the offset, the next restore reads this commit again.
-            if let Some(offset) = written.get(&id) {
+            if let Some(offset) = written.get(&(id as i32)) {
                 let position = &mut progress.position;
                 (position.offset, position.time) = (offset + 1, time);
                 position.commit = Some(commit.clone());
@@ -293,6 +334,30 @@ fn is_empty(
 
 pub(super) struct TopicChangelog(pub Arc<Connection>);
 
+impl TopicChangelog {
+    /// Takes a shard's offsets from the sinks, which keep its state too.
+    async fn claim(&self, shard: ShardId) -> Result<(), ConnectorError> {
+        let Some(sinks) = &self.0.sinks else {
+            return Ok(());
+        };
+        let last = sinks
+            .claim(&[shard.to_string()])
+            .await?
+            .into_values()
+            .next();
+        let last = last.as_ref().map(CommitRecord::from_position).transpose();
+        let last =
+            last.map_err(|it| starts::needs_reset(format!("the position of shard {shard} {it}")))?;
+        let connection = self.0.clone();
+        let progress =
+            run_blocking(move |stop| Restore::resume(&connection, shard, last, stop)).await?;
+        if let Some(shard) = self.0.ownership.state().shards.get_mut(&shard) {
+            shard.progress = Some(progress);
+        }
+        Ok(())
+    }
+}
+
 #[async_trait]
 impl Changelog for TopicChangelog {
     async fn restore(
@@ -302,6 +367,9 @@ impl Changelog for TopicChangelog {
         parts: mpsc::Sender<Restored>,
     ) -> Result<(), ConnectorError> {
         let _permit = self.0.restores.acquire().await;
+        if self.0.settings.is_external {
+            return self.claim(shard).await;
+        }
         // The thread has a channel of its own, so that no part follows once this future is dropped.
         let (connection, (sender, mut receiver)) = (self.0.clone(), mpsc::channel(1));
         let restore =
@@ -329,6 +397,12 @@ impl Changelog for TopicChangelog {
     }
 
     fn commit(&self, changes: Arc<Vec<ShardChanges>>) -> CommitFuture {
+        if self.0.settings.is_external && self.0.access.is_some() {
+            let connection = self.0.clone();
+            return Box::pin(run_blocking(move |_| {
+                connection.detach_offsets().map(|()| Vec::new())
+            }));
+        }
         let (connection, snapshot) = (self.0.clone(), self.0.snapshot(&changes));
         Box::pin(async move {
             if snapshot.as_ref().is_ok_and(|it| it.commits.is_empty()) {

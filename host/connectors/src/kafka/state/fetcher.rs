@@ -12,11 +12,10 @@ use weir_core::ConnectorError;
 use super::{
     connection::Connection,
     ownership::{Owned, Partition, Phase},
-    starts,
-    util::{needs_reset, retry},
+    starts::{self, needs_reset},
 };
 use crate::kafka::{
-    client::{errors::transient, ffi},
+    client::{errors::transient, ffi, threads::retry},
     consumer::{
         GroupContext, KafkaConsumer, PartitionOffsets, Poller, ReaderLink, Subscription,
         validate_epochs,
@@ -115,7 +114,7 @@ fn stop_released(connection: &Connection, consumer: &KafkaConsumer) -> Result<()
         for (_, it) in state.assigned.extract_if(|id, _| !live.contains(id)) {
             list.add_partition(&it.assignment.topic, it.assignment.partition);
         }
-        state.rebalances += 1;
+        state.generation += 1;
     }
     consumer.incremental_unassign(&list).map_err(transient)
 }
@@ -136,7 +135,7 @@ fn add_resumed(connection: &Connection, shared: &GroupContext) -> TopicPartition
         if start.is_some() {
             it.assignment =
                 Some(state.add(&it.topic, it.number, PartitionOffsets::new(start, start)));
-            state.rebalances += 1;
+            state.generation += 1;
             let index = list.count();
             list.add_partition(&it.topic, it.number);
             ffi::set_offset(&mut list, index, start);

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
 use weir_core::{Bytes, Change, ChangelogPosition};
 
 use crate::kafka::{
@@ -93,6 +94,15 @@ impl CommitRecord {
 
     pub fn encode(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("its keys are text or numbers")
+    }
+
+    /// As text, because a JSON value cannot hold a topic's id.
+    pub fn to_position(&self) -> Json {
+        String::from_utf8_lossy(&self.encode()).into()
+    }
+
+    pub fn from_position(position: &Json) -> Result<Self, String> {
+        Self::decode(position.as_str().unwrap_or_default().as_bytes())
     }
 
     fn decode(value: &[u8]) -> Result<Self, String> {

@@ -7,19 +7,23 @@ use std::{
 
 use rdkafka::{
     ClientContext, Offset, Statistics, TopicPartitionList,
-    consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata},
+    consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, ConsumerGroupMetadata},
     error::{KafkaError, RDKafkaErrorCode as Code},
     types::RDKafkaRespErr,
 };
 use tokio_util::sync::CancellationToken;
 use weir_core::{ConnectorError, ShardId};
 
-use super::{ownership::Ownership, settings::StatefulGroup, util::Detached};
+use super::{
+    ownership::Ownership,
+    settings::{MEMBER_PREFIX, StatefulGroup},
+};
 use crate::kafka::{
     client::{
         cluster::REQUEST_TIMEOUT,
         errors::{ClientErrors, denied, invalid_config, transient},
         ffi,
+        threads::Detached,
     },
     consumer::{CLOSING_REBALANCE_TIMEOUT, POLL_TIMEOUT},
 };
@@ -39,6 +43,8 @@ struct MemberContext {
     errors: ClientErrors,
     ownership: Arc<Ownership>,
     group: String,
+    /// [`StatefulGroup::member_name`].
+    name: String,
     /// Further partitions of the changelog are unused.
     shards: u32,
     rebalance_timeout: Duration,
@@ -57,6 +63,7 @@ impl Member {
             errors: ClientErrors::new("the source", &cluster.allow_list),
             ownership,
             group: settings.group.name.clone(),
+            name: settings.member_name(),
             shards,
             rebalance_timeout: settings.group.rebalance_timeout()?,
         };
@@ -148,6 +155,18 @@ impl Member {
         .map_err(transient)
     }
 
+    /// Commits offsets outside any transaction.
+    pub fn commit(
+        &self,
+        offsets: &TopicPartitionList,
+        mode: CommitMode,
+    ) -> Result<(), ConnectorError> {
+        match offsets.count() {
+            0 => Ok(()),
+            _ => self.consumer.commit(offsets, mode).map_err(transient),
+        }
+    }
+
     /// What the coordinator needs to refuse a commit if the shards have moved by then.
     pub fn proof(&self) -> Result<ConsumerGroupMetadata, ConnectorError> {
         let (consumer, context) = (&self.consumer, self.consumer.context());
@@ -164,6 +183,23 @@ impl Member {
 }
 
 impl MemberContext {
+    /// Two steps in one group would divide the shards, and each read only some of its partitions.
+    fn check_members(&self, consumer: &BaseConsumer<Self>) -> Result<(), ConnectorError> {
+        let Ok(found) = consumer.fetch_group_list(Some(&self.group), REQUEST_TIMEOUT) else {
+            return Ok(());
+        };
+        let members = found.groups().iter().flat_map(|it| it.members());
+        let mut names = members.map(|it| it.client_id());
+        match names.any(|it| it.starts_with(MEMBER_PREFIX) && it != self.name) {
+            true => Err(ConnectorError::Permanent(format!(
+                "another step with state is running in group `{}`; give each its own `group`, or if \
+                 this step's topics or key have changed, stop it on every host first",
+                self.group
+            ))),
+            false => Ok(()),
+        }
+    }
+
     fn lost(&self) -> ConnectorError {
         ConnectorError::Transient(format!(
             "its session in group `{}` was lost, so its partitions may have moved",
@@ -195,6 +231,9 @@ impl ConsumerContext for MemberContext {
         // librdkafka tracks the group's assignment apart from the partitions that it fetches.
         let (none, ownership) = (TopicPartitionList::new(), &self.ownership);
         let answered = if event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            if !ownership.state().has_joined {
+                (self.check_members(consumer)).unwrap_or_else(|error| ownership.fail(error));
+            }
             let id = ffi::member_id(consumer.client());
             ownership.assign(shards, id.clone());
             if id != ownership.state().member_id {

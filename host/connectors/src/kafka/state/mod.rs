@@ -11,6 +11,10 @@
 //!
 //! `ownership.rs` holds what they share, and `format.rs` what is stored.
 //!
+//! With exactly-once delivery to Kafka, the writer's producer is that of the sinks. With such delivery to
+//! anything else, the sinks keep the state and each shard's commit record. The topic then stays empty and
+//! only divides the shards, there is no writer, and a commit only copies the offsets to the group.
+//!
 //! # Why a shard has one writer
 //!
 //! A transaction first stores all its records, and then sends its offsets with the member's id and
@@ -29,7 +33,10 @@ mod restore;
 mod settings;
 mod starts;
 mod topic;
-mod util;
 mod writer;
 
-pub(super) use self::{admin::open_changelog, reader::StateReader, settings::StatefulGroup};
+pub(super) use self::{
+    admin::open_changelog,
+    reader::StateReader,
+    settings::{MAX_RECORD_BYTES, StatefulGroup, changelog_name},
+};

@@ -10,11 +10,14 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use weir_core::{ConnectorError, ShardId, SourceEvent, lock};
 
-use super::{
-    format::{CommitRecord, Position},
-    util::{RETRY_INTERVAL, closed},
+use super::format::{CommitRecord, Position};
+use crate::kafka::{
+    client::{
+        ffi::{EpochOffset, TopicId},
+        threads::{RETRY_INTERVAL, closed},
+    },
+    consumer::{OffsetCommit, partition_name},
 };
-use crate::kafka::{client::ffi::TopicId, consumer::partition_name};
 
 pub(super) struct Ownership {
     state: Mutex<Owned>,
@@ -88,6 +91,15 @@ impl Partition {
             shard,
             assignment: None,
             end: None,
+        }
+    }
+
+    pub fn commit_at(&self, offset: EpochOffset) -> OffsetCommit {
+        OffsetCommit {
+            topic: self.topic.clone(),
+            topic_id: self.topic_id,
+            partition: self.number,
+            offset,
         }
     }
 }

@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 use weir_core::{
-    Changelog, Closed, ConnectorError, Disposition, PartitionStatus, ReadOptions, SourceBacklog,
-    SourceEvent, SourceReader,
+    Changelog, Closed, ConnectorError, Disposition, PartitionStatus, Positions, ReadOptions,
+    SourceBacklog, SourceEvent, SourceReader,
 };
 use weir_manifest::Start;
 
@@ -19,9 +19,11 @@ use super::{
     fetcher,
     ownership::Phase,
     settings::StatefulGroup,
-    util::{closed, run_blocking},
 };
-use crate::kafka::consumer::{GroupReader, JOIN_TIMEOUT, JOIN_WARNING_INTERVAL, LEAVE_TIMEOUT};
+use crate::kafka::{
+    client::threads::{closed, run_blocking},
+    consumer::{GroupReader, JOIN_TIMEOUT, JOIN_WARNING_INTERVAL, LEAVE_TIMEOUT},
+};
 
 /// A partition's end counts for this long after it was asked for.
 const MAX_END_AGE: Duration = Duration::from_secs(2);
@@ -40,8 +42,9 @@ impl StateReader {
         settings: &mut StatefulGroup,
         options: &ReadOptions,
     ) -> Result<Self, ConnectorError> {
-        let copy = settings.clone();
-        let opened = run_blocking(move |stop| Connection::open(copy, None, |_| Ok(()), stop));
+        let (copy, transactions) = (settings.clone(), options.transactions.clone());
+        let opened =
+            run_blocking(move |stop| Connection::open(copy, None, transactions, |_| Ok(()), stop));
         let connection = Arc::new(opened.await?.ok_or_else(closed)?);
         // From now on, a partition without an offset is newer than the step, so it is read whole.
         settings.group.start = Start::Earliest;
@@ -171,6 +174,10 @@ impl SourceReader for StateReader {
 
     fn changelog(&self) -> Option<Arc<dyn Changelog>> {
         Some(Arc::new(TopicChangelog(self.connection.clone())))
+    }
+
+    fn positions(&self, _: usize) -> Result<Positions, ConnectorError> {
+        self.connection.positions()
     }
 
     fn partitions(&self) -> Vec<PartitionStatus> {

@@ -11,7 +11,7 @@ use rdkafka::{
     consumer::Consumer,
     error::{KafkaError, RDKafkaErrorCode as Code},
 };
-use tokio::sync::mpsc::Sender;
+use tokio::sync::mpsc::{Sender, channel};
 use tokio_util::sync::CancellationToken;
 use weir_core::{
     Change, ChangelogAccess, ChangelogPosition, ConnectorError, Restored, ShardId, lock,
@@ -22,14 +22,14 @@ use super::{
     format::{CommitRecord, Position, Record},
     ownership::{Partition, Progress},
     starts::{self, GroupOffset},
-    util::{RETRY_INTERVAL, RETRY_TIMEOUT, closed, retry, spawn},
-    writer::Writer,
+    writer,
 };
 use crate::kafka::{
     client::{
         cluster::REQUEST_TIMEOUT,
         errors::{denied, transient},
         ffi,
+        threads::{RETRY_INTERVAL, RETRY_TIMEOUT, closed, retry, spawn},
     },
     consumer::{KafkaConsumer, POLL_TIMEOUT},
 };
@@ -79,6 +79,25 @@ impl<'a> Restore<'a> {
             Some(ChangelogAccess::Read) => Ok(None),
             _ => restore.find_starts().map(Some),
         }
+    }
+
+    /// Finds where a shard goes on whose state and `last` commit are in the sinks.
+    pub fn resume(
+        connection: &'a Connection,
+        shard: ShardId,
+        last: Option<CommitRecord>,
+        cancelled: &'a CancellationToken,
+    ) -> Result<Progress, ConnectorError> {
+        let mut position = Position::start(None, 0, 0);
+        position.commit = last;
+        let restore = Self {
+            connection,
+            shard,
+            parts: channel(1).0,
+            cancelled,
+            position,
+        };
+        restore.find_starts()
     }
 
     fn check(&self) -> Result<(), ConnectorError> {
@@ -135,7 +154,7 @@ impl<'a> Restore<'a> {
                 let (settings, closed) =
                     (settings.clone(), self.connection.ownership.closed.clone());
                 spawn("weir-fence", move || {
-                    drop(Writer::open(&settings, writer, &closed))
+                    drop(writer::open(&settings, writer, &closed))
                 })?;
             }
             if last_warning.elapsed() >= RETRY_TIMEOUT {
@@ -246,7 +265,8 @@ impl<'a> Restore<'a> {
         let own = Vec::from_iter(all.iter().filter(|it| it.shard == self.shard).cloned());
         let is_reset = connection.access == Some(ChangelogAccess::Reset);
         let (name, shards) = (&settings.group.name, connection.shards);
-        let mut commit = CommitRecord::new(name, connection.topic.id, shards, settings.writer);
+        let changelog = connection.topic.id.filter(|_| !settings.is_external);
+        let mut commit = CommitRecord::new(name, changelog, shards, settings.writer);
         let group = self.checked_offsets(&commit, &own, is_reset)?;
         if let Some(last) = self.position.commit.as_ref().filter(|_| !is_reset) {
             // Keep the offsets of a topic that has left the manifest, in case it comes back.
@@ -303,6 +323,9 @@ impl<'a> Restore<'a> {
                 Some(last) if last.is_of_other_topics(selection) => {
                     Err(starts::of_other_topics(name))
                 }
+                last if connection.settings.is_external => {
+                    starts::check_external(name, last.as_ref(), present, partitions, &group)
+                }
                 // Only a reset leaves partitions unused, and it commits to every shard.
                 None if count != present.shards => {
                     Err(starts::changed_shards(name, count, present.shards))
@@ -312,6 +335,9 @@ impl<'a> Restore<'a> {
             let Err(mismatch) = checked else {
                 return Ok(group);
             };
+            if connection.settings.is_external {
+                return Err(mismatch);
+            }
             // If this host was frozen after it read the log, another may have committed since.
             let now = Timestamp::now().as_millisecond();
             let (_, end) = retry(cancelled, || connection.member.changelog_range(self.shard))?;

@@ -10,10 +10,12 @@ use crate::kafka::{
 };
 
 /// The largest record batch: a value of 1 MiB, its key, and their framing.
-pub(super) const MAX_RECORD_BYTES: u64 = (1 << 20) + (64 << 10);
+pub(crate) const MAX_RECORD_BYTES: u64 = (1 << 20) + (64 << 10);
 
 /// Leaves room for a hash and the suffix in a topic's 249 characters.
 const MAX_STEM: usize = 200;
+
+pub(super) const MEMBER_PREFIX: &str = "weir-state-";
 
 const STRATEGY: &str = "partition.assignment.strategy";
 const STICKY: &str = "cooperative-sticky";
@@ -35,6 +37,8 @@ pub(crate) struct StatefulGroup {
     /// Names this host's transactional id. It lasts through reconnections, so that each connection
     /// ends the transaction of the one before.
     pub(super) writer: u64,
+    /// The sinks keep the state and the offsets.
+    pub(super) is_external: bool,
 }
 
 impl StatefulGroup {
@@ -42,6 +46,7 @@ impl StatefulGroup {
         group: &ConsumerGroup,
         tenant: Option<&str>,
         follows_key: bool,
+        is_external: bool,
         key: &Key,
     ) -> Result<Self, Problem> {
         if (group.cluster.config.get(STRATEGY)).is_some_and(|it| it != STICKY) {
@@ -59,6 +64,7 @@ impl StatefulGroup {
             topic: changelog_name(&group.name, tenant),
             is_partitioned: follows_key && is_one_topic,
             writer: fastrand::u64(..),
+            is_external,
         })
     }
 
@@ -69,8 +75,17 @@ impl StatefulGroup {
         }
     }
 
+    /// The member's `client.id`, which shows the group's other members what it reads.
+    pub(super) fn member_name(&self) -> String {
+        let what = format!("{} {}", self.group.selection, self.is_partitioned);
+        format!("{MEMBER_PREFIX}{:.8x}", Sha256::digest(what))
+    }
+
     pub(super) fn member(&self) -> Cluster {
         let mut cluster = self.group.cluster.clone();
+        if cluster.config.get("client.id") == Some("weir") {
+            cluster.config.set("client.id", self.member_name());
+        }
         if self.group.is_classic {
             cluster.config.set(STRATEGY, STICKY);
         }
@@ -117,30 +132,20 @@ impl StatefulGroup {
         cluster
     }
 
-    pub(super) fn writer(&self, writer: u64) -> Cluster {
+    pub(super) fn writer(&self) -> Cluster {
         let mut cluster = self.admin();
         let config = &mut cluster.config;
-        config.set("transactional.id", format!("{}.{writer:016x}", self.topic));
         if config.get("transaction.timeout.ms").is_none() {
             config.set("transaction.timeout.ms", "20000");
         }
-        // librdkafka derives it from the transaction's timeout.
-        config.remove("socket.timeout.ms");
         config.set("message.max.bytes", MAX_RECORD_BYTES.to_string());
         config.set("queue.buffering.max.kbytes", "16384");
-        // A transaction is refused until the markers of the one before are written.
-        config.set("retry.backoff.ms", "20");
-        // Once librdkafka has forgotten the broker that coordinates the group, it sends no offsets
-        // until some connection opens or closes, whatever the call's timeout. It forgets every
-        // broker when it bootstraps again, and any that leaves the cluster.
-        config.set("metadata.recovery.strategy", "none");
-        config.set("connections.max.idle.ms", "10000");
         cluster
     }
 }
 
 /// `GROUP.weir-state`, after the tenant's name unless the group's starts with that.
-fn changelog_name(group: &str, tenant: Option<&str>) -> String {
+pub(crate) fn changelog_name(group: &str, tenant: Option<&str>) -> String {
     let prefix = tenant.map(|it| format!("{it}.")).unwrap_or_default();
     let full = format!("{prefix}{}", group.strip_prefix(&prefix).unwrap_or(group));
     let legal = |it: char| match it.is_ascii_alphanumeric() || "._-".contains(it) {

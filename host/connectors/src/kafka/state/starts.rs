@@ -3,10 +3,12 @@
 //! A transaction stores the same offsets in the group and in the changelog. If the two differ,
 //! something other than the step has changed one of them.
 
+use std::fmt::Display;
+
 use rdkafka::{TopicPartitionList, consumer::Consumer};
 use weir_core::ConnectorError;
 
-use super::{format::CommitRecord, ownership::Partition, util::needs_reset};
+use super::{format::CommitRecord, ownership::Partition};
 use crate::kafka::{
     client::{
         cluster::REQUEST_TIMEOUT,
@@ -65,6 +67,13 @@ pub(super) fn first_offset(
     Ok(EpochOffset::at(found.map_err(transient)?.0))
 }
 
+/// The state and the source no longer match.
+pub(super) fn needs_reset(cause: impl Display) -> ConnectorError {
+    ConnectorError::NeedsOperator(format!(
+        "{cause}; to go on without the state, stop the step and run `weir state reset`"
+    ))
+}
+
 pub(super) fn changed_shards(topic: &str, then: u32, now: u32) -> ConnectorError {
     needs_reset(format!(
         "the state in topic `{topic}` is divided into {then}, and the step now needs it divided \
@@ -90,6 +99,23 @@ pub(super) fn of_other_topics(topic: &str) -> ConnectorError {
         "the state in topic `{topic}` is of other topics than the step's; if another step uses this \
          `group`, give each its own, or else the step has changed its topics"
     ))
+}
+
+/// Like [`check`], for state in the sinks. The group's offsets are then a copy that may be older.
+pub(super) fn check_external(
+    topic: &str,
+    last: Option<&CommitRecord>,
+    present: &CommitRecord,
+    partitions: &[Partition],
+    group: &[Option<GroupOffset>],
+) -> Result<(), ConnectorError> {
+    if last.is_none() && group.iter().flatten().any(|it| it.has_state) {
+        return Err(needs_reset(
+            "the group's offsets were committed with state that the sinks do not have; if `delivery` \
+             or the sinks have changed, carry it over with `weir state export` and `weir state import`",
+        ));
+    }
+    check(topic, last, present, partitions, &vec![None; group.len()])
 }
 
 /// Checks a shard's `last` commit against the `present` setup and the group's offsets.

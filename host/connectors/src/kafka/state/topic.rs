@@ -13,14 +13,12 @@ use rdkafka::{
 use tokio_util::sync::CancellationToken;
 use weir_core::ConnectorError;
 
-use super::{
-    settings::{MAX_RECORD_BYTES, StatefulGroup},
-    util::{Detached, retry},
-};
+use super::settings::{MAX_RECORD_BYTES, StatefulGroup};
 use crate::kafka::client::{
     cluster::REQUEST_TIMEOUT,
     errors::{ClientErrors, denied, invalid_config, transient},
     ffi::{self, AclOperation, TopicDescription, TopicId},
+    threads::{Detached, retry},
 };
 
 /// The newest segment is never compacted, so a restore reads all of it.

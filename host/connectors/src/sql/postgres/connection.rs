@@ -4,9 +4,9 @@ use std::{error::Error as _, io, time::Duration};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_postgres::{
-    Client, Config, Error, NoTls,
+    Client, Config, Error, NoTls, Row,
     error::{DbError, SqlState},
-    types::Type,
+    types::{FromSql, ToSql, Type},
 };
 use tokio_util::task::AbortOnDropHandle;
 use weir_core::ConnectorError;
@@ -221,8 +221,8 @@ impl Postgres {
                 db_error.message()
             )),
             // Connection failures, rollbacks, exhausted resources, lock timeouts, shutdowns, system
-            // errors, and a primary that has become a standby.
-            code if ["08", "40", "53", "55P03", "57", "58", "25006"]
+            // errors, a primary that has become a standby, and a transaction that was idle for too long.
+            code if ["08", "40", "53", "55P03", "57", "58", "25006", "25P03"]
                 .iter()
                 .any(|it| code.starts_with(it)) =>
             {
@@ -246,6 +246,28 @@ impl Connection {
         self.with_timeout(call)
             .await?
             .map_err(|it| self.database.classify(&it))
+    }
+
+    /// Runs statements that take no values.
+    pub async fn execute(&self, statements: &str) -> Result<(), ConnectorError> {
+        self.call(self.client.batch_execute(statements)).await
+    }
+
+    /// Runs one statement in one round trip.
+    pub async fn rows(
+        &self,
+        statement: &str,
+        values: &[(&(dyn ToSql + Sync), Type)],
+    ) -> Result<Vec<Row>, ConnectorError> {
+        self.call(self.client.query_typed(statement, values)).await
+    }
+
+    pub fn get<'a, T: FromSql<'a>>(
+        &self,
+        row: &'a Row,
+        column: usize,
+    ) -> Result<T, ConnectorError> {
+        (row.try_get(column)).map_err(|it| self.database.classify(&it))
     }
 
     /// Like [`Self::call`], but leaves the driver's error to the caller.

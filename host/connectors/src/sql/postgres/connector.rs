@@ -1,11 +1,11 @@
 //! From the sink's manifest keys to its sinks and its redrive source.
 
-use weir_core::{Layout, Sink, Source};
+use weir_core::{Layout, Sink, Source, TransactionalSinks};
 use weir_manifest::{Key, Problem};
 
-use super::{dead_letter, sink::PostgresSink};
+use super::{dead_letter, sink::PostgresSink, transactions::SinkDatabase};
 use crate::{
-    common::{BuildContext, SinkConfig},
+    common::{BuildContext, SinkConfig, own_sinks},
     sql::config::PostgresSinkConfig,
 };
 
@@ -36,6 +36,15 @@ impl SinkConfig for PostgresSinkConfig {
         let mut sink = PostgresSink::plan(self, key, &Layout::of_dead_letters(), context)?;
         sink.check_column = dead_letter::check_column;
         Ok(Box::new(sink))
+    }
+
+    fn transactional_sinks(
+        &self,
+        sinks: &[(Key, &dyn Sink)],
+        context: BuildContext<'_>,
+    ) -> Result<TransactionalSinks, Problem> {
+        let database = SinkDatabase::plan(&own_sinks(sinks), context)?;
+        Ok(TransactionalSinks::OfDatabase(Box::new(database)))
     }
 
     fn dead_letter_source(

@@ -8,10 +8,9 @@ use weir_core::{
 use weir_state::{Cause, Deduplicated, Due, Plan, RowTime, Staged};
 
 use super::run::{BatchRun, NO_MESSAGE};
-use crate::transform::state_config::KeyedNode;
 use crate::{
     failure::{Failure, Failures},
-    transform::node::Edge,
+    transform::{node::Edge, record_id::RecordOrigin, state_config::KeyedNode},
 };
 
 /// An origin here is a decoded row or, counting on from the last of those, an index into `causes`.
@@ -164,9 +163,11 @@ impl BatchRun<'_> {
     ) {
         for origin in output.origins.iter_mut().flatten() {
             let mut cause = causes[*origin as usize];
-            cause.row = cause
-                .row
-                .and_then(|row| self.row_at(attempt, input[row as usize]));
+            if let Some(row) = cause.row {
+                let upstream = self.cause_at(attempt, input[row as usize]);
+                cause.row = self.row_at(attempt, input[row as usize]);
+                cause.owner = upstream.map_or(0, |it| it.owner.wrapping_add_signed(it.time));
+            }
             *origin = (self.decoded.records.rows() + attempt.causes.len()) as u32;
             attempt.causes.push(cause);
         }
@@ -363,6 +364,14 @@ impl BatchRun<'_> {
         let records = self
             .graph
             .with_kept(edge, &emitted.records, rows, &self.decoded.records)?;
+        let origin = |row: usize| {
+            let origin = emitted.origins.as_ref()?[row];
+            Some(match self.cause_at(attempt, origin) {
+                Some(cause) if cause.row.is_none() => RecordOrigin::Event(cause.owner, cause.time),
+                _ => RecordOrigin::Row(self.row_at(attempt, origin)?),
+            })
+        };
+        let records = self.graph.with_ids(edge, records, origin, self.decoded);
         Ok(Emitted { records, ..emitted })
     }
 

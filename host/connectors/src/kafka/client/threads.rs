@@ -1,7 +1,6 @@
-//! Threads, retries and errors that the changelog's clients share.
+//! Threads and retries for the calls of librdkafka that block.
 
 use std::{
-    fmt::Display,
     ops::Deref,
     thread::{self, sleep},
     time::{Duration, Instant},
@@ -12,22 +11,15 @@ use tracing::Span;
 use weir_core::{ConnectorError, blocking};
 
 /// How long a request is repeated, which is long enough for a leader's failover.
-pub(super) const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
-pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(50);
+pub(crate) const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
+pub(crate) const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The state and the source no longer match.
-pub(super) fn needs_reset(cause: impl Display) -> ConnectorError {
-    ConnectorError::NeedsOperator(format!(
-        "{cause}; to go on without the state, stop the step and run `weir state reset`"
-    ))
-}
-
-pub(super) fn closed() -> ConnectorError {
+pub(crate) fn closed() -> ConnectorError {
     ConnectorError::Transient("the connection has been closed".to_owned())
 }
 
 /// Repeats a request while it fails with a transient error. This blocks the thread.
-pub(super) fn retry<T>(
+pub(crate) fn retry<T>(
     cancelled: &CancellationToken,
     mut request: impl FnMut() -> Result<T, ConnectorError>,
 ) -> Result<T, ConnectorError> {
@@ -45,7 +37,7 @@ pub(super) fn retry<T>(
 }
 
 /// Starts a thread that logs in the current span.
-pub(super) fn spawn(
+pub(crate) fn spawn(
     name: &str,
     work: impl FnOnce() + Send + 'static,
 ) -> Result<(), ConnectorError> {
@@ -56,7 +48,7 @@ pub(super) fn spawn(
 }
 
 /// Runs blocking `work` in the current span. Dropping the future cancels the token that it gets.
-pub(super) async fn run_blocking<T: Send + 'static>(
+pub(crate) async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce(&CancellationToken) -> Result<T, ConnectorError> + Send + 'static,
 ) -> Result<T, ConnectorError> {
     let (span, cancelled) = (Span::current(), CancellationToken::new());
@@ -65,7 +57,7 @@ pub(super) async fn run_blocking<T: Send + 'static>(
 }
 
 /// A client that is dropped on a thread of its own, because that blocks while a broker is down.
-pub(super) struct Detached<T: Send + 'static>(Option<T>);
+pub(crate) struct Detached<T: Send + 'static>(Option<T>);
 
 impl<T: Send> Detached<T> {
     pub fn new(client: T) -> Self {

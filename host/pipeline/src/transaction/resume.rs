@@ -1,0 +1,44 @@
+//! The position of a source that is one sequence, as a transaction commits it.
+
+use serde_json::{Value as Json, json};
+use weir_core::{ConnectorError, PositionStore, Transactions, blocking};
+
+/// The name of such a source's only partition. A queue's has no position, and only fences other hosts.
+pub(super) const WHOLE_SOURCE: &str = "source";
+
+pub(super) const DELIVERS_AGAIN: &str = "messages could be delivered twice; to start anew, run \
+    `weir checkpoint reset`, or if another step has this name, give each its own `name`";
+
+pub(super) fn encode(source: String, position: Json) -> Json {
+    json!({ "source": source, "position": position })
+}
+
+/// The source's identity, and its position.
+pub(super) fn decode(stored: &Json) -> Option<(String, Json)> {
+    let source = stored["source"].as_str()?;
+    Some((source.to_owned(), stored["position"].clone()))
+}
+
+/// Takes the source from any other host, and has it go on from the last commit. `home` names the
+/// place of that commit.
+pub(super) async fn claim(
+    transactions: &dyn Transactions,
+    positions: &PositionStore,
+    home: &str,
+) -> Result<(), ConnectorError> {
+    let claimed = transactions.claim(&[WHOLE_SOURCE.to_owned()]).await?;
+    let committed = claimed.get(WHOLE_SOURCE).and_then(decode);
+    positions.resume_from(committed.clone());
+    if committed.is_some() {
+        positions.forbid_start_over(DELIVERS_AGAIN);
+        return Ok(());
+    }
+    let checkpoint = positions.checkpoint().cloned();
+    match blocking(move || checkpoint.map_or(Ok(false), |it| it.is_copy())).await? {
+        true => Err(ConnectorError::NeedsOperator(format!(
+            "the step has run before, but {home} no longer has its position; put that back, or to \
+             start anew, run `weir checkpoint reset`"
+        ))),
+        false => Ok(()),
+    }
+}
