@@ -16,7 +16,7 @@ use crate::{
 };
 
 // Slower candidates get fewer messages.
-const LONG_TOPIC: usize = 4_000_000;
+pub const LONG_TOPIC: usize = 4_000_000;
 const MEDIUM_TOPIC: usize = 1_000_000;
 const SHORT_TOPIC: usize = 300_000;
 const QUEUE: usize = 500_000;
@@ -34,7 +34,7 @@ fn python_peer(backlog: &Backlog<'_>, project: &Project, script: &str) -> Usage 
 }
 
 /// The broker is slow until its JVM has compiled it, which would count against the first candidate.
-fn warm_up_broker(backlog: &Backlog<'_>, project: &Project) {
+pub fn warm_up_broker(backlog: &Backlog<'_>, project: &Project) {
     bare(backlog, project);
 }
 
@@ -44,7 +44,7 @@ pub fn kafka() {
     let backlog = broker.backlog(LONG_TOPIC, message);
     warm_up_broker(&backlog, &project);
     let weir = |child| weir(&backlog, &project, child, "");
-    let streams = || backlog.measure_run(|route| peers::streams(&project, route));
+    let streams = || backlog.measure_run(|route| peers::streams(&project, route, "at_least_once"));
     let results = run_rounds(
         &format!("Kafka to Kafka, {LONG_TOPIC} messages"),
         [

@@ -44,7 +44,7 @@ fn add_files(project: Project, counts: &[usize]) -> Project {
     project
 }
 
-fn source(count: usize) -> String {
+pub fn source(count: usize) -> String {
     format!("type = 'file'\npath = '{count}'\nformat = 'jsonl'")
 }
 

@@ -150,6 +150,24 @@ pub fn through_kafka() {
     }
 }
 
+/// The reader sees only what is committed.
+pub fn exactly_once() {
+    let broker = Broker::kafka();
+    let empty = broker.backlog(0, message);
+    let run = |_| {
+        let (project, route) = (Project::new(WEIR, ""), Route::new(&empty, broker.create()));
+        let _running = route.weir_exactly_once(&project, BATCH);
+        ping_kafka(Kafka::for_benchmark(), &route.from, &route.to)
+    };
+    let runs = Vec::from_iter((0..WARM_UP_RUNS + rounds()).map(run));
+    println!(
+        "\nLatency through Kafka at 1000 messages a second, exactly once; median of {} runs",
+        rounds()
+    );
+    let p99 = report("Weir", &runs[WARM_UP_RUNS..]);
+    println!("  target: p99 under 250 ms: {}", met_or_missed(p99 < 250.0));
+}
+
 pub fn under_light_load() {
     let (broker, project, uri) = (
         Broker::amqp(),

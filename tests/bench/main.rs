@@ -4,6 +4,7 @@ mod backlog;
 mod bare;
 mod brokers;
 mod chart;
+mod exactly_once;
 mod file;
 mod latency;
 mod measure;
@@ -23,7 +24,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const CASES: [(&str, fn()); 28] = [
+const CASES: [(&str, fn()); 32] = [
     ("kafka", brokers::kafka),
     ("kafka-scripts", brokers::kafka_scripts),
     ("amqp", brokers::amqp),
@@ -51,6 +52,10 @@ const CASES: [(&str, fn()); 28] = [
     ("sessions-python-1k", state::sessions_python_1k),
     ("sessions-python-1m", state::sessions_python_1m),
     ("many-keys", state::many_keys),
+    ("once-kafka", exactly_once::kafka),
+    ("once-postgres", exactly_once::postgres),
+    ("once-file", exactly_once::file),
+    ("once-latency", latency::exactly_once),
     ("restart", state::restart::after_clean_stop),
 ];
 

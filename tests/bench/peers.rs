@@ -52,11 +52,17 @@ pub fn compile_streams(project: &Project) {
     compiling.finish().exits(0);
 }
 
-pub fn streams(project: &Project, route: &Route<'_>) -> Running {
-    let program = ["-cp", &class_path(), "Streams"];
+/// `guarantee` is the value of `processing.guarantee`.
+pub fn streams(project: &Project, route: &Route<'_>, guarantee: &str) -> Running {
+    let program = [
+        "-cp",
+        &class_path(),
+        &format!("-Dguarantee={guarantee}"),
+        "Streams",
+    ];
     route.launch(
         project,
         Path::new("java"),
-        &[JAVA_OPTIONS, program].concat(),
+        &[&JAVA_OPTIONS[..], &program].concat(),
     )
 }

@@ -14,7 +14,7 @@ use crate::{
     backlog::{Backlog, Broker, PARTITIONS},
     measure::{Usage, cpu_seconds, peak_mebibytes},
     output::{Digest, Record},
-    setup::prepare,
+    setup::{EXACTLY_ONCE, RUST_TYPED, prepare, prepare_with},
 };
 
 /// The share of the results before the clock starts, in which a program joins its group and a JVM
@@ -161,6 +161,13 @@ impl<'a> Route<'a> {
     pub fn weir(&self, project: &Project, child: &str, batch: &str) -> Running {
         let [source, sink] = self.keys();
         prepare(project, &source, child, &sink, batch);
+        project.start()
+    }
+
+    /// The typed Rust child, with exactly-once delivery.
+    pub fn weir_exactly_once(&self, project: &Project, batch: &str) -> Running {
+        let [source, sink] = self.keys();
+        prepare_with(project, EXACTLY_ONCE, &source, RUST_TYPED, &sink, batch);
         project.start()
     }
 

@@ -22,6 +22,8 @@ pub const PYTHON_JSON: &str = "python-json";
 pub const JS_TYPED: &str = "js-typed";
 pub const JS_JSON: &str = "js-json";
 
+pub const EXACTLY_ONCE: &str = "delivery = 'exactly-once'";
+
 pub fn rounds() -> usize {
     env::var("WEIR_BENCH_ROUNDS").map_or(5, |it| it.parse().unwrap())
 }
@@ -87,8 +89,20 @@ pub fn add_child(project: &Project, weir: &str, child: &str) {
 
 /// Writes `step.toml` and checks it, so that no timed run compiles the child.
 pub fn prepare(project: &Project, source: &str, child: &str, sink: &str, batch: &str) {
+    prepare_with(project, "", source, child, sink, batch);
+}
+
+/// Likewise, with `keys` before the first section.
+pub fn prepare_with(
+    project: &Project,
+    keys: &str,
+    source: &str,
+    child: &str,
+    sink: &str,
+    batch: &str,
+) {
     let manifest = format!(
-        "[source]\n{source}\n[child]\ncomponent = '{child}.wasm'\n[[downstream]]\n{sink}\n[batch]\n{batch}"
+        "{keys}\n[source]\n{source}\n[child]\ncomponent = '{child}.wasm'\n[[downstream]]\n{sink}\n[batch]\n{batch}"
     );
     project.write("step.toml", manifest);
     project.command("check step.toml").exits(0);

@@ -11,7 +11,7 @@ use weir_tests::{
 use crate::empty_folder;
 
 /// Other tests run each of these.
-const EXAMPLES: [&str; 29] = [
+const EXAMPLES: [&str; 32] = [
     "guests/examples/alerts/alerts.toml",
     "guests/examples/enrich/src/index.ts",
     "guests/examples/enrich/step.toml",
@@ -31,7 +31,10 @@ const EXAMPLES: [&str; 29] = [
     "guests/examples/visits/sessions.toml",
     "guests/examples/visits/src/lib.rs",
     "guests/examples/visits/step.toml",
+    "guests/examples/workload/exactly-once.toml",
     "guests/examples/workload/kafka.toml",
+    "guests/examples/workload/record-ids.toml",
+    "guests/examples/workload/to-postgres.toml",
     "guests/examples/workload/rabbitmq.toml",
     "guests/rust/sdk/src/lib.rs",
     "guests/templates/alerts/tests/alerts.json",

@@ -29,6 +29,7 @@ pub struct Report {
     pub cuts: usize,
     pub sink_outages: usize,
     pub restarts: usize,
+    pub freezes: usize,
 }
 
 impl Report {
@@ -41,8 +42,8 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
-            "  {} cuts, {} sink outages, {} broker restarts",
-            self.cuts, self.sink_outages, self.restarts
+            "  {} cuts, {} sink outages, {} server restarts, {} frozen hosts",
+            self.cuts, self.sink_outages, self.restarts, self.freezes
         )?;
         write!(
             f,
@@ -62,7 +63,7 @@ impl Plan {
     }
 
     /// A poisoned message either crashes the child or is not UTF-8.
-    fn message(self, number: usize) -> Vec<u8> {
+    pub(crate) fn message(self, number: usize) -> Vec<u8> {
         let tail: &[u8] = match (self.is_poisoned(number), number / self.poison_one_in % 3) {
             (false, _) => b"fine",
             (true, 0) => b"\xff",
@@ -140,11 +141,12 @@ impl Plan {
         report
     }
 
-    fn tally(self, system: &dyn System, faults: &Report) -> Report {
+    pub(crate) fn tally(self, system: &dyn System, faults: &Report) -> Report {
         let mut report = Report {
             cuts: faults.cuts,
             sink_outages: faults.sink_outages,
             restarts: faults.restarts,
+            freezes: faults.freezes,
             ..Report::default()
         };
         let count = |messages: Vec<Vec<u8>>| {

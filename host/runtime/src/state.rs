@@ -150,7 +150,9 @@ async fn replace(
 ) -> Result<Replaced, AdminError> {
     let replaced = match opened {
         Opened::Store(path, of_source) => {
-            let replacing = move || replacement.apply_to_store(&path, is_exactly_once);
+            let shards = of_source.as_ref().map_or(vec![0], |it| it.shards.clone());
+            let shards = is_exactly_once.then_some(shards);
+            let replacing = move || replacement.apply_to_store(&path, shards.as_deref());
             let replaced = unblocked(replacing).await?;
             if let Some(open) = of_source {
                 open.changelog.commit(Arc::default()).await?;

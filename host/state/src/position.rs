@@ -29,6 +29,13 @@ pub struct SourcePosition {
     /// Likewise: what [`weir_core::OutputFiles`] last said of those files.
     #[serde(default, skip_serializing_if = "Json::is_null")]
     pub files: Json,
+    /// Likewise: the highest shard with state. Any other store has only shard 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub last_shard: ShardId,
+}
+
+fn is_zero(shard: &ShardId) -> bool {
+    *shard == 0
 }
 
 impl StorePosition {

@@ -19,7 +19,6 @@ pub use process::{Finished, Running};
 pub use project::{Project, repository, source_files};
 pub use proxy::{Proxy, ProxyOptions};
 pub use rustix::process::Signal;
-pub(crate) use unique::fresh_identifier;
-pub use unique::{free_port, fresh_name};
+pub use unique::{free_port, fresh_identifier, fresh_name};
 pub(crate) use wait::WAIT_LIMIT;
 pub use wait::{block_on, eventually};

@@ -33,6 +33,6 @@ pub fn fresh_name() -> String {
 }
 
 /// A random name that is valid in SQL without quotes.
-pub(crate) fn fresh_identifier() -> String {
+pub fn fresh_identifier() -> String {
     format!("weir_{:x}", fastrand::u64(1 << 32..))
 }

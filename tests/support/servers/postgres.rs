@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, sync::LazyLock};
 
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::TcpStream;
 use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage};
 
@@ -86,6 +87,16 @@ impl Postgres {
             daemon.log().contains("ready to accept")
         });
         Self { port, daemon }
+    }
+
+    /// Kills the process of one session, at which the server ends all others and recovers from its log.
+    pub fn crash(&self) {
+        let starts = || self.log().matches("ready to accept").count();
+        let (before, session) = (starts(), Session::open(self.port, "postgres"));
+        let process = session.run("SELECT pg_backend_pid()")[0].parse().unwrap();
+        kill_process(Pid::from_raw(process).unwrap(), Signal::KILL).unwrap();
+        self.daemon
+            .until("PostgreSQL has recovered", || starts() > before);
     }
 
     pub fn log(&self) -> String {

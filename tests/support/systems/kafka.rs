@@ -15,6 +15,8 @@ pub struct Topics<'a> {
     proxies: Option<[Proxy; 2]>,
     /// Whether the brokers belong to this test alone, so that it may restart them.
     has_cluster: bool,
+    /// The index of the sinks' proxy.
+    sink_side: usize,
 }
 
 impl<'a> Topics<'a> {
@@ -44,6 +46,15 @@ impl<'a> Topics<'a> {
             prefix,
             proxies: None,
             has_cluster: false,
+            sink_side: 1,
+        }
+    }
+
+    /// Gives the sinks the source's `brokers`, as a transaction needs.
+    pub fn with_one_address(self) -> Self {
+        Self {
+            sink_side: 0,
+            ..self
         }
     }
 
@@ -80,7 +91,11 @@ impl System for Topics<'_> {
     }
 
     fn sink(&self, destination: &str) -> String {
-        format!("{}\ntopic = '{}'", self.keys(1), self.name(destination))
+        format!(
+            "{}\ntopic = '{}'",
+            self.keys(self.sink_side),
+            self.name(destination)
+        )
     }
 
     fn put(&self, destination: &str, messages: &[Vec<u8>]) {

@@ -145,8 +145,9 @@ impl CommitStage {
         (settlements.into_iter()).for_each(|it| self.tracker.record(it));
         self.committing = self.take_finished();
         if (self.transactions.as_ref()).is_some_and(|it| it.settles_first(reader)) {
-            self.unconfirmed = self.awaiting_commit();
+            let count = self.awaiting_commit();
             self.committed(reader).await?;
+            self.unconfirmed = count;
         }
         let count = self.awaiting_commit();
         let changes = self.state.as_mut().map(|it| it.take_changes());

@@ -20,7 +20,7 @@ use crate::{
     source::MemoryBudget,
     state::StatePlan,
     step::Step,
-    transaction::{CommitPoint, TransactionPlan},
+    transaction::TransactionPlan,
     transform::{ActiveGraph, MessageIdentity, Stateful, TransformGraph},
 };
 
@@ -139,10 +139,7 @@ pub(super) async fn plan(
     if manifest.has_state() {
         let (metadata, follows_key) = describe_state(&builder.graph.nodes, dedupe.as_ref());
         own_source = is_redrive.then(|| factory.source()).transpose()?;
-        // The embedded store holds one shard.
-        let is_local = (transactions.as_ref()).is_some_and(|it| it.point == CommitPoint::Store);
-        let changelog =
-            (own_source.as_mut().unwrap_or(&mut source)).keep_state(follows_key && !is_local)?;
+        let changelog = (own_source.as_mut().unwrap_or(&mut source)).keep_state(follows_key)?;
         let home = (changelog, transactions.as_ref(), follows_key);
         state = Some(StatePlan::new(
             &manifest,

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use serde_json::Value as Json;
 use weir_core::{
-    ChangelogAccess, Committed, ConnectorError, OutputFiles, Positions, ShardChanges,
+    ChangelogAccess, Committed, ConnectorError, OutputFiles, Positions, ShardChanges, ShardId,
     TransactionalServer, Transactions, Written, blocking, lock, records::Records,
 };
 use weir_state::{OF_OTHER_SOURCE, SourcePosition, Store, StorePosition};
@@ -85,11 +85,15 @@ impl Shared {
 
     fn save(
         &mut self,
-        position: SourcePosition,
+        mut position: SourcePosition,
         mut changes: Vec<ShardChanges>,
     ) -> Result<(), ConnectorError> {
-        changes.resize_with(1, ShardChanges::default);
-        (changes[0].changes).push(StorePosition::Source(position.clone()).to_change());
+        let shards = changes.iter().map(|it| it.shard);
+        position.last_shard = shards.fold(position.last_shard, ShardId::max);
+        changes.push(ShardChanges {
+            shard: 0,
+            changes: vec![StorePosition::Source(position.clone()).to_change()],
+        });
         let saved = self.store.write(&changes).and_then(|()| self.store.sync());
         self.stored = position;
         saved.map_err(ConnectorError::Permanent)

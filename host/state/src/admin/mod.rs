@@ -60,8 +60,8 @@ pub struct CommittedState {
 impl CommittedState {
     /// `None` if the store is empty, or is only a cache of a changelog.
     pub fn of_store(store: Arc<dyn Store>) -> Result<Option<Self>, String> {
-        let shards = vec![0];
-        Ok(is_home(&*store)?.then_some(Self { store, shards }))
+        let shards = own_shards(&*store)?;
+        Ok((!shards.is_empty()).then_some(Self { store, shards }))
     }
 
     /// Restores every shard into a temporary store.
@@ -84,9 +84,11 @@ impl CommittedState {
     }
 }
 
-fn is_home(store: &dyn Store) -> Result<bool, String> {
+/// The shards that the store is the home of.
+fn own_shards(store: &dyn Store) -> Result<Vec<ShardId>, String> {
     Ok(match StorePosition::load(store, 0)? {
-        Some(position) => matches!(position, StorePosition::Source(_)),
-        None => store.get(0, METADATA_KEY)?.is_some(),
+        Some(StorePosition::Source(position)) => (0..=position.last_shard).collect(),
+        None if store.get(0, METADATA_KEY)?.is_some() => vec![0],
+        _ => Vec::new(),
     })
 }

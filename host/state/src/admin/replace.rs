@@ -10,7 +10,7 @@ use crate::{
     layout::{METADATA_KEY, POSITION_KEY, Table, TableKind},
     memory::StateMemory,
     metadata::Metadata,
-    position::StorePosition,
+    position::{SourcePosition, StorePosition},
     store::{DiskStore, Store},
 };
 
@@ -44,33 +44,44 @@ pub struct Replaced {
 impl Replacement {
     /// Replaces the state in the store at `path`, atomically. This blocks the thread.
     ///
-    /// A reset leaves the position to the checkpoint. If the store `has_output_files`, that copy could
-    /// be too old, so only the offsets of shard 0 go, which may be what the reset is meant to drop.
+    /// A reset leaves the position to the checkpoint. That copy could be too old for a step that delivers
+    /// exactly once, which gives its `transactional_shards`. It loses only the shards' own offsets,
+    /// which may be what no longer fits the source.
     pub fn apply_to_store(
         self,
         path: &Path,
-        has_output_files: bool,
+        transactional_shards: Option<&[ShardId]>,
     ) -> Result<Replaced, AdminError> {
         DiskStore::replace(path, |old, new| {
-            let is_reset = matches!(self, Self::Reset);
-            let size = self.fill(new, &[0])?;
+            let (is_reset, shards) = (
+                matches!(self, Self::Reset),
+                transactional_shards.unwrap_or(&[0]),
+            );
+            let size = self.fill(new, shards)?;
+            let stored = old.ok().and_then(|it| StorePosition::load(&**it, 0).ok()?);
+            let mut position = match stored {
+                Some(StorePosition::Source(it)) if !is_reset || transactional_shards.is_some() => {
+                    Some(it)
+                }
+                _ => transactional_shards.map(|_| SourcePosition::default()),
+            };
+            if let Some(it) = &mut position {
+                (it.partitions).retain(|name, _| !is_reset || name.parse::<ShardId>().is_err());
+                it.last_shard = shards.iter().copied().max().unwrap_or(0);
+            }
+            let position = position.map(|it| StorePosition::Source(it).to_change());
+            position
+                .into_iter()
+                .try_for_each(|it| write(&**new, 0, it))?;
             let Ok(old) = old else {
                 return Ok(Replaced {
                     old: None,
                     new: size,
                 });
             };
-            if let Ok(Some(StorePosition::Source(mut position))) = StorePosition::load(&**old, 0)
-                && (has_output_files || !is_reset)
-            {
-                position
-                    .partitions
-                    .retain(|name, _| !is_reset || name != "0");
-                write(&**new, StorePosition::Source(position).to_change())?;
-            }
-            copy_tickets(&**old, &**new)?;
+            (shards.iter()).try_for_each(|&it| copy_tickets(&**old, &**new, it))?;
             Ok(Replaced {
-                old: size_of(&**old, &[0]).ok(),
+                old: size_of(&**old, shards).ok(),
                 new: size,
             })
         })
@@ -116,26 +127,26 @@ fn size_of(store: &dyn Store, shards: &[ShardId]) -> Result<StateSize, String> {
     Ok(size)
 }
 
-fn write(store: &dyn Store, change: Change) -> Result<(), String> {
+fn write(store: &dyn Store, shard: ShardId, change: Change) -> Result<(), String> {
     let changes = vec![change];
-    store.write(&[ShardChanges { shard: 0, changes }])
+    store.write(&[ShardChanges { shard, changes }])
 }
 
 /// The first entry is the issuer's number. It is copied only if all tickets can be read, because
 /// with it a redrive would take a missing ticket for a used one, and drop its message.
-fn copy_tickets(old: &dyn Store, new: &dyn Store) -> Result<(), String> {
+fn copy_tickets(old: &dyn Store, new: &dyn Store, shard: ShardId) -> Result<(), String> {
     let (table, mut issuer) = (Table::new(TableKind::Tickets, ""), None);
-    for entry in entries(old, 0, table.start().into(), table.end()) {
+    for entry in entries(old, shard, table.start().into(), table.end()) {
         let Ok((key, value)) = entry else {
             return Ok(());
         };
         let value = Some(value);
         match *key == *table.start() {
             true => issuer = Some(Change { key, value }),
-            false => write(new, Change { key, value })?,
+            false => write(new, shard, Change { key, value })?,
         }
     }
-    issuer.map_or(Ok(()), |it| write(new, it))
+    issuer.map_or(Ok(()), |it| write(new, shard, it))
 }
 
 /// Gathers changes to every shard of a changelog.

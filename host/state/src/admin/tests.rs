@@ -75,9 +75,7 @@ fn import_of(file: impl Into<Vec<u8>>) -> Replacement {
 
 fn imported(file: &str) -> TempDir {
     let folder = tempdir().unwrap();
-    import_of(file)
-        .apply_to_store(folder.path(), false)
-        .unwrap();
+    import_of(file).apply_to_store(folder.path(), None).unwrap();
     folder
 }
 
@@ -177,7 +175,7 @@ fn a_wrong_export_is_refused_with_its_line_and_changes_nothing() {
         ("\"name\":\"", &huge(16 << 20), "line 10: it is longer than 16 MiB"),
     ];
     for (old, new, expected) in cases {
-        let refused = import_of(FIXTURE.replacen(old, new, 1)).apply_to_store(folder.path(), false);
+        let refused = import_of(FIXTURE.replacen(old, new, 1)).apply_to_store(folder.path(), None);
         let is_right = matches!(&refused, Err(AdminError::Invalid(it)) if it.starts_with(expected));
         assert!(is_right, "{expected}: {refused:?}");
         assert_eq!(export(folder.path()), FIXTURE);
@@ -231,7 +229,7 @@ fn both_keep_the_tickets_and_only_an_import_keeps_the_position() {
         (import_of(FIXTURE), true, FIXTURE),
         (Replacement::Reset, false, EMPTY),
     ] {
-        let replaced = replacement.apply_to_store(folder.path(), false).unwrap();
+        let replaced = replacement.apply_to_store(folder.path(), None).unwrap();
         assert_eq!(replaced.old.map(|it| it.keys), Some(7));
         assert_eq!(export(folder.path()), left);
         assert_eq!(status(ticket, open()), TicketStatus::Open);

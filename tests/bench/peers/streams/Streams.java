@@ -60,7 +60,10 @@ public class Streams {
         // The same durability as Weir's.
         settings.put("producer.acks", "all");
         settings.put("producer.enable.idempotence", true);
-        settings.put("commit.interval.ms", 500);
+        String guarantee = System.getProperty("guarantee", "at_least_once");
+        settings.put("processing.guarantee", guarantee);
+        // Readers see a transaction's records only once it commits, which Weir's do every 100 ms.
+        settings.put("commit.interval.ms", guarantee.equals("at_least_once") ? 500 : 100);
 
         settings.put("num.stream.threads", 2);
         settings.put("producer.batch.size", 512 << 10);

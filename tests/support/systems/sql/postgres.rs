@@ -1,30 +1,53 @@
 //! PostgreSQL tables, as the source and the sinks.
 
+use std::cell::RefCell;
+
 use tempfile::TempDir;
 
 use super::table::{FOLLOW_KEYS, TEXT_FIELDS};
 use crate::{
-    Proxy, block_on,
-    servers::postgres::Database,
+    Proxy, Signal, block_on,
+    servers::postgres::{Database, Postgres, Session},
     systems::system::{DEAD, IN, OUT, System, state_variables},
 };
 
 /// Each destination is a table.
 pub struct Tables {
-    database: Database,
+    pub database: Database,
+    /// Opened again after a restart.
+    session: RefCell<Session>,
+    /// Only if it belongs to this test alone.
+    server: Option<Postgres>,
     proxies: [Proxy; 2],
     state: TempDir,
 }
 
 impl Default for Tables {
     fn default() -> Self {
+        Self::on(Postgres::shared())
+    }
+}
+
+impl Tables {
+    /// On a server that can be restarted.
+    pub fn on_own_server() -> Self {
+        let server = Postgres::start();
+        let tables = Self::on(&server);
+        Self {
+            server: Some(server),
+            ..tables
+        }
+    }
+
+    fn on(server: &Postgres) -> Self {
         let create =
             |it| format!("CREATE TABLE {it}_rows (id bigserial PRIMARY KEY, message bytea);");
-        let database = Database::with(&[IN, OUT, DEAD].map(create).concat());
-        let proxies = [(); 2].map(|()| Proxy::new(database.port, None));
+        let database = Database::on(server, &[IN, OUT, DEAD].map(create).concat());
         Self {
+            session: database.session().into(),
+            server: None,
+            proxies: [(); 2].map(|()| Proxy::new(database.port, None)),
             database,
-            proxies,
             state: tempfile::tempdir().unwrap(),
         }
     }
@@ -45,17 +68,18 @@ impl System for Tables {
 
     fn put(&self, destination: &str, messages: &[Vec<u8>]) {
         let insert = format!("INSERT INTO {destination}_rows (message) SELECT unnest($1::bytea[])");
-        block_on(self.database.session.0.execute(&insert, &[&messages])).unwrap();
+        block_on(self.session.borrow().0.execute(&insert, &[&messages])).unwrap();
     }
 
     fn received(&self, destination: &str) -> Vec<Vec<u8>> {
         let select = format!("SELECT message FROM {destination}_rows ORDER BY id");
-        let rows = block_on(self.database.session.0.query(&select, &[])).unwrap();
+        let rows = block_on(self.session.borrow().0.query(&select, &[])).unwrap();
         rows.iter().map(|it| it.get(0)).collect()
     }
 
     fn count(&self, destination: &str) -> usize {
-        self.database
+        self.session
+            .borrow()
             .run(&format!("SELECT count(*) FROM {destination}_rows"))[0]
             .parse()
             .unwrap()
@@ -71,5 +95,11 @@ impl System for Tables {
 
     fn proxies(&self) -> Option<&[Proxy; 2]> {
         Some(&self.proxies)
+    }
+
+    fn restart(&self, _: Signal) -> bool {
+        self.server.iter().for_each(Postgres::crash);
+        self.session.replace(self.database.session());
+        self.server.is_some()
     }
 }

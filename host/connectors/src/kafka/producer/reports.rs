@@ -1,6 +1,9 @@
 //! What librdkafka tells a producer in the background.
 
-use std::{collections::HashMap, sync::Mutex};
+use std::{
+    collections::HashMap,
+    sync::{Mutex, atomic::AtomicBool},
+};
 
 use rdkafka::{
     ClientContext, Message, Statistics,
@@ -24,6 +27,9 @@ pub(crate) struct DeliveryReports {
     pub(super) failed: Mutex<Vec<DeliveryFailure>>,
     /// By partition, the offset of the last record that [`WANTS_OFFSET`].
     pub(super) offsets: Mutex<HashMap<i32, i64>>,
+    /// A refused batch has left a gap in its partition's sequence numbers. librdkafka repairs that only
+    /// once it has cost the next transaction on that partition.
+    pub(super) has_sequence_gap: AtomicBool,
 }
 
 pub(super) struct DeliveryFailure {
@@ -42,6 +48,7 @@ pub(super) fn create(
         errors: ClientErrors::new(role, &cluster.allow_list),
         failed: Mutex::default(),
         offsets: Mutex::default(),
+        has_sequence_gap: AtomicBool::new(false),
     };
     (cluster.config.create_with_context(reports)).map_err(invalid_config)
 }

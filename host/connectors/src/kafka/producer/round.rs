@@ -28,9 +28,9 @@ impl RoundLimits {
         self.records = self.max_records.min(self.records * 2);
     }
 
-    /// A transaction cannot go on after a refusal, so its rounds must fit from the start.
-    pub fn halve_bytes(&mut self) {
-        self.bytes /= 2;
+    /// A round of `bytes` was too large. That ends a transaction, so the next one's rounds must all fit.
+    pub fn stay_below(&mut self, bytes: usize) {
+        self.bytes = self.bytes.min(bytes / 2);
     }
 
     /// A round of `sent` records failed without the broker naming one, so smaller rounds must find

@@ -7,12 +7,18 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use async_trait::async_trait;
-use rdkafka::{client::Client, error::RDKafkaErrorCode as Code, producer::Producer};
+use futures::executor::block_on;
+use rdkafka::{
+    admin::{AdminClient, AdminOptions, ResourceSpecifier},
+    client::Client,
+    error::RDKafkaErrorCode as Code,
+    producer::Producer,
+};
 use tokio_util::sync::CancellationToken;
 use weir_core::{
     ConnectorError, RowFailure, SinkWriter, WriteOutcome, blocking, lock, records::Records,
@@ -43,6 +49,9 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 /// An upper bound on a request's own bytes, with the longest topic name.
 const REQUEST_OVERHEAD: usize = 1024;
 
+const INVALID_RECORD: &str =
+    "the topic does not accept it; a compacted one needs a key, and any may limit timestamps";
+
 pub(crate) struct ProducerSettings {
     pub cluster: Cluster,
     pub encoder: RecordEncoder,
@@ -53,6 +62,9 @@ pub(crate) struct TopicWriter {
     settings: Arc<ProducerSettings>,
     producer: Arc<Detached<KafkaProducer>>,
     is_transactional: bool,
+    /// The topic is known to refuse records without a key. Finding each through a refusal would cost a
+    /// transaction.
+    needs_keys: bool,
     /// The topics that the client has looked up, each with its id at that time.
     known_topics: HashMap<String, Option<TopicId>>,
     limits: RoundLimits,
@@ -93,6 +105,7 @@ impl TopicWriter {
         Ok(Self {
             producer,
             is_transactional: false,
+            needs_keys: false,
             known_topics,
             limits: RoundLimits::new(batch_bytes as usize, batch_records as usize),
             settings,
@@ -120,6 +133,7 @@ impl TopicWriter {
         while !rows.is_empty() {
             let round = self.encode_round(&settings.encoder, records, &mut rows, &mut refused);
             self.look_up_topics(&round).await?;
+            let bytes = round.iter().map(|it| it.size).sum();
             let sent = self.enqueue(round, &mut rows);
             let (mut failed, mut purged) = (self.flush().await?, Vec::new());
             if self.is_transactional && failed.iter().any(|it| it.batch.is_some()) {
@@ -131,29 +145,34 @@ impl TopicWriter {
             }
             let (mut resend, is_unexplained) = self.triage(&failed, &mut refused)?;
             if is_lost && failed.len() + purged.len() > 0 {
-                self.begin_again(failed.is_empty()).await?;
+                self.begin_again(&failed).await?;
+            }
+            if is_lost && failed.iter().any(|it| is_too_large(it.code)) {
+                self.limits.stay_below(bytes);
             }
             resend.extend(purged.iter().map(|it| it.row));
             resend.sort_unstable();
             (resend.into_iter().rev()).for_each(|row| rows.push_front(row));
             if is_unexplained {
                 (self.limits).refused(sent, failed.iter().all(|it| is_too_large(it.code)));
-            } else if failed.is_empty() {
+            } else if failed.is_empty() && purged.is_empty() {
                 self.limits.stored();
             }
-        }
-        if is_lost && refused.is_empty() {
-            self.limits.halve_bytes();
         }
         Ok((refused, is_lost))
     }
 
-    /// A transaction that ended although no record failed has timed out, or was fenced.
-    async fn begin_again(&self, is_unexplained: bool) -> Result<(), ConnectorError> {
-        if is_unexplained {
-            return Err(ConnectorError::Transient(
-                "its transaction was aborted".to_owned(),
-            ));
+    /// Aborts a transaction that has ended with these failures, and begins another.
+    async fn begin_again(&mut self, failed: &[DeliveryFailure]) -> Result<(), ConnectorError> {
+        let gap = &self.producer.context().has_sequence_gap;
+        // With no cause of either kind, it has timed out or was fenced.
+        if !gap.swap(!failed.is_empty(), Relaxed) && failed.is_empty() {
+            let cause = "its transaction was aborted";
+            return Err(ConnectorError::Transient(cause.to_owned()));
+        }
+        if !self.needs_keys && failed.iter().any(|it| it.code == Code::InvalidRecord) {
+            let settings = self.settings.clone();
+            self.needs_keys = blocking(move || Ok(is_compacted(&settings))).await?;
         }
         let producer = self.producer.clone();
         let begin = move || {
@@ -191,6 +210,10 @@ impl TopicWriter {
                     continue;
                 }
             };
+            if self.needs_keys && record.key.is_none() {
+                refused.push(unsendable(row, INVALID_RECORD));
+                continue;
+            }
             // The producer has the limit of the sink that allows most.
             if self.is_transactional && record.size > self.settings.max_message_size.0 {
                 refused.push(unsendable(row, &self.too_large()));
@@ -359,7 +382,7 @@ impl TopicWriter {
             }
             (code, _) if is_too_large(code) => &self.too_large(),
             (Code::InvalidRecord | Code::InvalidDifferentRecord | Code::InvalidMessage, _) => {
-                "the topic does not accept it; a compacted one needs a key, and any may limit timestamps"
+                INVALID_RECORD
             }
             (Code::InvalidTimestamp, _) => "the topic does not accept its timestamp",
             (Code::UnknownPartition, _) if encoder.has_fixed_partition() => {
@@ -384,6 +407,21 @@ fn look_up(client: &Client<DeliveryReports>, name: &str) -> Option<TopicId> {
     client.fetch_metadata(Some(name), REQUEST_TIMEOUT).ok()?;
     let topics = ffi::describe(client, &[name], false, REQUEST_TIMEOUT).ok()?;
     topics.first()?.id
+}
+
+/// Of the sink's fixed topic. False if that cannot be found out. This blocks the thread.
+fn is_compacted(settings: &ProducerSettings) -> bool {
+    let policy = || {
+        let topic = ResourceSpecifier::Topic(settings.encoder.fixed_topic.as_deref()?);
+        let admin: AdminClient<_> = settings.cluster.config.create().ok()?;
+        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
+        let found = block_on(admin.describe_configs([&topic], &options))
+            .ok()?
+            .pop()?
+            .ok()?;
+        found.get("cleanup.policy")?.value.clone()
+    };
+    policy().is_some_and(|it| it.contains("compact"))
 }
 
 /// Whether the record failed only because its transaction did.

@@ -10,7 +10,7 @@ use weir_manifest::{self as manifest, ConnectorConfig, Document, Key, Problem};
 use weir_pipeline::*;
 use weir_state::{Entry, MemoryStore, Metadata, StateMemory, Store};
 
-use super::{child::Counter, sources::FakeSource, world::World};
+use super::{child::Counter, sources::FakeSource, transactions, world::World};
 use crate::{harness::millis, registry::Fakes};
 
 pub const OUT: &str = "[[downstream]]\ntype = 'file'\npath = 'out'\n";
@@ -139,7 +139,13 @@ impl Machine {
 
 impl Host {
     pub async fn plan(&self, sections: &str) -> Result<Step, Problem> {
-        let text = format!("[source]\ntype = 'file'\n[child]\ncomponent = 'own'\n{sections}");
+        let delivery = self
+            .world
+            .state()
+            .commit_point
+            .map_or("", |_| "delivery = 'exactly-once'");
+        let text =
+            format!("{delivery}\n[source]\ntype = 'file'\n[child]\ncomponent = 'own'\n{sections}");
         let manifest = Document::new("step.toml", text).parse::<Fakes>(&|_| None)?;
         Step::plan(manifest, "step", self).await
     }
@@ -233,21 +239,24 @@ impl SinkWriter for FakeSink {
         let delay = self.0.world.state().random.u64(..30);
         sleep(millis(delay)).await;
         self.0.maybe_fail()?;
-        let (mut state, mut refused) = (self.0.world.state(), Vec::new());
-        for row in 0..records.rows() {
-            let cells = records.columns().iter().map(|it| it.value(row).to_bytes());
-            let text = String::from_utf8(cells.collect::<Vec<_>>().join(&b'|')).unwrap();
-            match self.1 == "out" && text.contains("unwanted") {
-                true => refused.push(RowFailure::new(row, "the sink will not have it")),
-                false => state
-                    .delivered
-                    .entry(self.1.clone())
-                    .or_default()
-                    .push(text),
-            }
-        }
+        let (accepted, refused) = screen(&self.1, records);
+        self.0.world.deliver(accepted);
         Ok(refused.into())
     }
+}
+
+/// The records that a sink accepts, each with the sink's name, and those that it refuses.
+pub fn screen(sink: &str, records: &Records) -> (Vec<(String, String)>, Vec<RowFailure>) {
+    let (mut accepted, mut refused) = (Vec::new(), Vec::new());
+    for row in 0..records.rows() {
+        let cells = records.columns().iter().map(|it| it.value(row).to_bytes());
+        let text = String::from_utf8(cells.collect::<Vec<_>>().join(&b'|')).unwrap();
+        match sink == "out" && text.contains("unwanted") {
+            true => refused.push(RowFailure::new(row, "the sink will not have it")),
+            false => accepted.push((sink.to_owned(), text)),
+        }
+    }
+    (accepted, refused)
 }
 
 #[async_trait]
@@ -302,6 +311,16 @@ impl StepFactory for Host {
         key: &Key,
     ) -> Result<Box<dyn Sink>, Problem> {
         self.sink(config, key, &Layout::of_dead_letters())
+    }
+
+    fn transactional_sinks(
+        &self,
+        sinks: &[(Key, &dyn Sink)],
+    ) -> Result<TransactionalSinks, Problem> {
+        Ok(transactions::sinks(
+            self,
+            sinks.iter().map(|it| it.1.description()).collect(),
+        ))
     }
 
     fn dead_letter_source(&self, _: &ConnectorConfig, _: &Key) -> Result<Box<dyn Source>, Problem> {

@@ -1,15 +1,16 @@
 //! A source with partitions and a changelog, whose shards move between hosts.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::{Arc, Mutex},
 };
 
 use async_trait::async_trait;
 use tokio::{sync::mpsc, time::sleep};
 use weir_core::{records::*, *};
+use weir_pipeline::CommitPoint;
 
-use super::{host::Host, world::to_messages};
+use super::{host::Host, transactions::Sinks, world::to_messages};
 use crate::harness::millis;
 
 pub struct LogReader {
@@ -23,8 +24,12 @@ struct Connection {
     id: u64,
     host: Host,
     is_partitioned: bool,
+    transactions: Option<Arc<dyn Transactions>>,
+    /// The sinks keep the state and the offsets.
+    is_external: bool,
     /// The shards that it believes it owns.
     shards: Mutex<BTreeMap<usize, ShardStatus>>,
+    resumed: Mutex<BTreeSet<usize>>,
     /// For each of their partitions, the next message to read and the next to settle.
     offsets: Mutex<BTreeMap<usize, (usize, usize)>>,
 }
@@ -45,22 +50,28 @@ fn name(partition: usize) -> Arc<str> {
 }
 
 impl LogReader {
-    pub fn new(host: Host, fields: Vec<Field>, is_partitioned: bool) -> Self {
+    pub fn new(host: Host, options: &ReadOptions, is_partitioned: bool) -> Self {
         let mut state = host.world.state();
         state.connections += 1;
         let id = state.connections;
+        let is_external = state
+            .commit_point
+            .is_some_and(|it| it != CommitPoint::Source);
         drop(state);
         let (shards, offsets) = Default::default();
         let connection = Arc::new(Connection {
             id,
             host,
             is_partitioned,
+            transactions: options.transactions.clone(),
+            is_external,
             shards,
+            resumed: Mutex::default(),
             offsets,
         });
         Self {
             connection,
-            fields,
+            fields: options.fields.clone(),
             unsettled: VecDeque::new(),
         }
     }
@@ -132,12 +143,21 @@ impl Connection {
         Ok(None)
     }
 
+    /// The next message to settle in each partition of the restored shards.
+    fn settled(&self) -> BTreeMap<usize, usize> {
+        let offsets = lock(&self.offsets);
+        let restored =
+            (offsets.iter()).filter(|it| lock(&self.resumed).contains(&self.shard_of(*it.0)));
+        restored.map(|(&partition, it)| (partition, it.1)).collect()
+    }
+
     fn give_up(&self, is_given_up: impl Fn(ShardStatus) -> bool) {
         let (mut shards, mut offsets) = (lock(&self.shards), lock(&self.offsets));
         for (shard, _) in shards.extract_if(.., |_, it| is_given_up(*it)) {
             self.host.world.state().owners[shard]
                 .0
                 .take_if(|it| *it == self.id);
+            lock(&self.resumed).remove(&shard);
             offsets.retain(|&partition, _| self.shard_of(partition) != shard);
         }
     }
@@ -155,6 +175,22 @@ impl Changelog for Connection {
         cached: Option<ChangelogPosition>,
         parts: mpsc::Sender<Restored>,
     ) -> Result<(), ConnectorError> {
+        if let Some(sinks) = self.transactions.as_ref().filter(|_| self.is_external) {
+            let claimed = sinks
+                .claim(&[shard.to_string()])
+                .await?
+                .into_values()
+                .next();
+            let claimed: BTreeMap<usize, usize> =
+                claimed.map_or(BTreeMap::new(), |it| serde_json::from_value(it).unwrap());
+            for (partition, offsets) in lock(&self.offsets)
+                .iter_mut()
+                .filter(|it| self.shard_of(*it.0) == shard as usize)
+            {
+                *offsets = claimed.get(partition).map_or((0, 0), |&it| (it, it));
+            }
+            return Ok(());
+        }
         let (log, is_stale) = {
             let mut state = self.host.world.state();
             if state.owners[shard as usize].0 != Some(self.id) {
@@ -188,6 +224,7 @@ impl Changelog for Connection {
     }
 
     fn resume(&self, shard: ShardId) {
+        lock(&self.resumed).insert(shard as usize);
         let mut shards = lock(&self.shards);
         assert!(
             shards.insert(shard as usize, ShardStatus::Reading) == Some(ShardStatus::Restoring)
@@ -197,6 +234,16 @@ impl Changelog for Connection {
     fn commit(&self, changes: Arc<Vec<ShardChanges>>) -> CommitFuture {
         let (id, host) = (self.id, self.host.clone());
         let (shards, offsets) = (lock(&self.shards).clone(), lock(&self.offsets).clone());
+        if self.is_external {
+            let settled = self.settled();
+            return Box::pin(async move {
+                settled
+                    .into_iter()
+                    .for_each(|(partition, it)| host.world.state().offsets[partition] = it);
+                Ok(Vec::new())
+            });
+        }
+        let records = self.transactions.as_ref().map(Sinks::take_written);
         Box::pin(async move {
             sleep(millis(15)).await;
             host.maybe_fail()?;
@@ -222,6 +269,7 @@ impl Changelog for Connection {
                     .iter()
                     .for_each(|(&partition, it)| state.offsets[partition] = it.1);
             }
+            host.world.deliver(records.unwrap_or_default());
             // The commit took effect, but its reply is lost.
             host.maybe_fail().map(|()| committed)
         })
@@ -258,6 +306,15 @@ impl SourceReader for LogReader {
                 .1 += 1;
         }
         Ok(())
+    }
+
+    fn positions(&self, _: usize) -> Result<Positions, ConnectorError> {
+        let mut positions = Positions::new();
+        for (partition, offset) in self.connection.settled() {
+            let shard = self.connection.shard_of(partition).to_string();
+            positions.entry(shard).or_default()[partition.to_string()] = offset.into();
+        }
+        Ok(positions)
     }
 
     fn changelog(&self) -> Option<Arc<dyn Changelog>> {

@@ -1,11 +1,11 @@
 //! Seeded schedules of a step with state, compared with the reference: over sources, windows, batch
 //! sizes, lanes, cache sizes, failing rows, faults, kills and rebalances.
 
-use std::{collections::BTreeMap, thread};
+use std::{collections::BTreeMap, fmt::Debug, thread};
 
 use fastrand::Rng;
 use tokio::time::sleep;
-use weir_pipeline::StepOutcome;
+use weir_pipeline::{CommitPoint, StepOutcome};
 
 use super::{
     child::lines,
@@ -25,12 +25,21 @@ const FAR: i64 = 100_000;
 
 #[test]
 fn results_are_those_of_the_reference_whatever_happens() {
+    for_each_seed(async |seed| Schedule::new(seed).run().await);
+}
+
+#[test]
+fn with_exactly_once_delivery_no_record_comes_twice_either() {
+    for_each_seed(async |seed| Schedule::new(seed).exactly_once().run().await);
+}
+
+pub fn for_each_seed(run: impl AsyncFn(u64) + Sync) {
     let threads = thread::available_parallelism().unwrap().get();
     let run_share = |first: usize| {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_time().start_paused(true).build().unwrap();
         for seed in (0..SCHEDULES).skip(first).step_by(threads) {
-            runtime.block_on(Schedule::new(seed).run());
+            runtime.block_on(run(seed));
         }
     };
     thread::scope(|scope| {
@@ -49,6 +58,7 @@ enum Shape {
 
 #[derive(Debug)]
 struct Schedule {
+    #[expect(dead_code, reason = "a failure prints it")]
     seed: u64,
     random: Rng,
     kind: SourceKind,
@@ -58,6 +68,7 @@ struct Schedule {
     keys_span: bool,
     /// Neither a fault nor a kill.
     is_calm: bool,
+    commit_point: Option<CommitPoint>,
 }
 
 impl Schedule {
@@ -109,7 +120,20 @@ impl Schedule {
             shape,
             keys_span,
             is_calm,
+            commit_point: None,
         }
+    }
+
+    fn exactly_once(mut self) -> Self {
+        let points = [
+            CommitPoint::Database,
+            CommitPoint::Store,
+            CommitPoint::Source,
+        ];
+        let possible = 2 + usize::from(self.kind == SourceKind::Log);
+        (self.commit_point, self.is_calm) =
+            (self.random.choice(&points[..possible]).copied(), false);
+        self
     }
 
     fn events(&mut self, partition: i64) -> Vec<Event> {
@@ -208,6 +232,9 @@ impl Schedule {
 
     async fn run(mut self) {
         let (partitions, hosts) = match self.kind {
+            SourceKind::Log if self.commit_point == Some(CommitPoint::Store) => {
+                (self.random.i64(1..4), 1)
+            }
             SourceKind::Log => (self.random.i64(1..4), self.random.usize(1..4)),
             _ => (1, 1),
         };
@@ -215,6 +242,7 @@ impl Schedule {
             self.kind,
             (0..partitions).map(|it| self.events(it)).collect(),
         );
+        world.state().commit_point = self.commit_point;
         world.state().random = self.random.fork();
         world.state().chance = if self.is_calm {
             0.0
@@ -239,48 +267,13 @@ impl Schedule {
         };
         let running = machines
             .into_iter()
-            .map(|(machine, sections, random)| self.keep_running(machine, sections, random));
+            .map(|(machine, sections, random)| keep_running(machine, sections, random, &self));
         tokio::select! {
             biased;
             _ = futures::future::join_all(running) => {}
             () = rebalancing => {}
         }
         self.check(&world);
-    }
-
-    async fn keep_running(&self, machine: Machine, sections: String, mut random: Rng) {
-        for run in 0.. {
-            assert!(run < 1000, "seed {}: no progress", self.seed);
-            let host = machine.host();
-            let (is_kill, after) = (
-                !self.is_calm && random.bool(),
-                millis(random.u64(..400 << run.min(8))),
-            );
-            let interruption = async {
-                sleep(after).await;
-                if is_kill {
-                    &host.killed
-                } else {
-                    &host.shutdown
-                }
-                .cancel();
-                std::future::pending().await
-            };
-            let outcome = tokio::select! {
-                biased;
-                outcome = machine.run_host(host.clone(), &sections) => outcome,
-                never = interruption => never,
-            };
-            assert!(
-                !matches!(outcome, Some(StepOutcome::Failed { .. })),
-                "{outcome:?}: {self:?}"
-            );
-            if machine.world.is_consumed()
-                || outcome == Some(StepOutcome::Clean("the source ended".to_owned()))
-            {
-                return;
-            }
-        }
     }
 
     fn check(&self, world: &World) {
@@ -319,20 +312,63 @@ impl Schedule {
             .letters()
             .into_iter()
             .map(|it| it["fields"]["id"].as_i64().unwrap());
-        assert_eq!(
-            self.sorted(lines(world.delivered("out"))),
-            self.sorted(records),
-            "{self:?}"
-        );
-        assert_eq!(self.sorted(dead.collect()), self.sorted(failed), "{self:?}");
+        // After a fault a record may come twice, but never with other values.
+        let may_repeat = !self.is_calm && self.commit_point.is_none();
+        let [found, records] =
+            [lines(world.delivered("out")), records].map(|it| sorted(it, may_repeat));
+        assert_eq!(found, records, "{self:?}");
+        // A failed message leaves no `[dedupe]` key, so it fails again if a queue gives it again.
+        let may_repeat = may_repeat || (!self.is_calm && self.kind == SourceKind::Queue);
+        let [dead, failed] = [dead.collect(), failed].map(|it| sorted(it, may_repeat));
+        assert_eq!(dead, failed, "{self:?}");
     }
+}
 
-    /// After a fault a record may come twice, but never with other values.
-    fn sorted<T: Ord>(&self, mut items: Vec<T>) -> Vec<T> {
-        items.sort();
-        if !self.is_calm {
-            items.dedup();
+/// Runs the step again and again, killing or stopping it, until its source is consumed.
+pub async fn keep_running(
+    machine: Machine,
+    sections: String,
+    mut random: Rng,
+    schedule: &impl Debug,
+) {
+    for run in 0.. {
+        assert!(run < 1000, "no progress: {schedule:?}");
+        let host = machine.host();
+        let (is_kill, after) = (
+            machine.world.state().chance > 0.0 && random.bool(),
+            millis(random.u64(..400 << run.min(8))),
+        );
+        let interruption = async {
+            sleep(after).await;
+            if is_kill {
+                &host.killed
+            } else {
+                &host.shutdown
+            }
+            .cancel();
+            std::future::pending().await
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = machine.run_host(host.clone(), &sections) => outcome,
+            never = interruption => never,
+        };
+        assert!(
+            !matches!(outcome, Some(StepOutcome::Failed { .. })),
+            "{outcome:?}: {schedule:?}"
+        );
+        if machine.world.is_consumed()
+            || outcome == Some(StepOutcome::Clean("the source ended".to_owned()))
+        {
+            return;
         }
-        items
     }
+}
+
+fn sorted<T: Ord>(mut items: Vec<T>, may_repeat: bool) -> Vec<T> {
+    items.sort();
+    if may_repeat {
+        items.dedup();
+    }
+    items
 }

@@ -28,6 +28,7 @@ impl FakeSource {
             defaults: fields().into_iter().map(|it| it.name).collect(),
             position_unit: "message",
             stores_position: host.world.kind == SourceKind::File,
+            has_offsets: host.world.kind == SourceKind::Log,
             transactional: host.world.state().is_transactional,
             ..SourceDescriptor::default()
         };
@@ -63,7 +64,7 @@ impl Source for FakeSource {
         let (host, fields) = (self.host.clone(), options.fields.clone());
         let position = match host.world.kind {
             SourceKind::Log => {
-                return Ok(Box::new(LogReader::new(host, fields, self.is_partitioned)));
+                return Ok(Box::new(LogReader::new(host, options, self.is_partitioned)));
             }
             SourceKind::File => Some(options.positions.open::<usize>("file").await?),
             SourceKind::Queue => None,

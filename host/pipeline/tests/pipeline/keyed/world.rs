@@ -9,6 +9,7 @@ use std::{
 use fastrand::Rng;
 use tokio::time::Instant;
 use weir_core::{records::*, *};
+use weir_pipeline::CommitPoint;
 
 pub const SECOND: i64 = 1_000_000;
 
@@ -106,6 +107,17 @@ pub struct WorldState {
     /// The most rows that a call has had.
     pub largest_call: usize,
     pub is_transactional: bool,
+    /// Steps deliver exactly once, and commit there.
+    pub commit_point: Option<CommitPoint>,
+    pub database: Database,
+}
+
+/// What the sinks' database holds beside their records.
+#[derive(Default)]
+pub struct Database {
+    /// By partition: the connection that claimed it last, and its position.
+    pub partitions: BTreeMap<String, (u64, serde_json::Value)>,
+    pub shards: BTreeMap<ShardId, Vec<Change>>,
 }
 
 #[derive(Clone)]
@@ -131,6 +143,8 @@ impl World {
             calls_at_once: (0, 0),
             largest_call: 0,
             is_transactional: false,
+            commit_point: None,
+            database: Database::default(),
         };
         let (start, state) = (Instant::now(), Arc::new(state.into()));
         Self { kind, start, state }
@@ -138,6 +152,12 @@ impl World {
 
     pub fn state(&self) -> MutexGuard<'_, WorldState> {
         self.state.lock().unwrap()
+    }
+
+    pub fn deliver(&self, records: Vec<(String, String)>) {
+        for (sink, text) in records {
+            self.state().delivered.entry(sink).or_default().push(text);
+        }
     }
 
     pub fn delivered(&self, sink: &str) -> Vec<String> {
