@@ -75,7 +75,7 @@ bench: test-tools children rabbitmq kafka postgres peers
 	WEIR_BENCH_NATIVE="$(abspath $(GUEST_TARGET))/release/native" \
 		cargo bench --locked --bench side-by-side -- $(ONLY)
 
-chaos: test-tools children rabbitmq kafka peers
+chaos: test-tools children rabbitmq kafka postgres peers
 	cargo bench --locked --bench chaos -- $(ONLY)
 
 fuzz: build-tools

@@ -110,6 +110,18 @@ fn a_file_is_not_counted_again_until_its_state_is_reset() {
 }
 
 #[test]
+fn a_step_whose_store_is_gone_does_not_go_on_without_its_state() {
+    let step = stopped("step.toml");
+    fs::remove_dir_all(step.path(STORE)).unwrap();
+    step.run()
+        .exits(1)
+        .prints("")
+        .says("the store that held it is gone");
+    state(&step, "reset", "").exits(0);
+    assert_eq!(counts(&step), [1, 1, 1]);
+}
+
+#[test]
 fn a_damaged_or_newer_store_is_left_alone_until_it_is_reset() {
     for (file, cause) in [("journal", "is damaged"), ("version", "from a newer Weir")] {
         let (step, file) = (stopped("step.toml"), format!("{STORE}/data/{file}"));

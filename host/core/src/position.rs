@@ -6,7 +6,10 @@
 
 use std::{
     any::Any,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use serde::{Serialize, de::DeserializeOwned};
@@ -29,6 +32,7 @@ struct Store {
     /// The source's identity and position. It stays locked during a save, to keep saves in order.
     entry: Mutex<Option<(String, Arc<dyn Entry>)>>,
     changed: Arc<Notify>,
+    is_exactly_once: AtomicBool,
 }
 
 impl PositionStore {
@@ -44,6 +48,15 @@ impl PositionStore {
     pub fn resume_from(&self, committed: Option<(String, Json)>) {
         *lock(&self.0.committed) = committed;
         *lock(&self.0.entry) = None;
+    }
+
+    /// Says that transactions commit the position, so that [`Self::save`] does nothing.
+    pub fn set_exactly_once(&self) {
+        self.0.is_exactly_once.store(true, Relaxed);
+    }
+
+    pub fn is_exactly_once(&self) -> bool {
+        self.0.is_exactly_once.load(Relaxed)
     }
 
     /// Makes [`Self::start_over`] fail from now on. `objection` follows the cause and "so".
@@ -111,7 +124,12 @@ impl PositionStore {
     /// The commit stage calls this. A source calls it only to fix where a first run starts, such as
     /// at `start = "latest"`, before it reads anything.
     pub async fn save(&self) -> Result<(), ConnectorError> {
-        let Some(checkpoint) = self.0.checkpoint.clone() else {
+        let Some(checkpoint) = self
+            .0
+            .checkpoint
+            .clone()
+            .filter(|_| !self.is_exactly_once())
+        else {
             return Ok(());
         };
         let store = self.0.clone();

@@ -122,8 +122,8 @@ impl SinkRefusal {
 /// return before it calls the next.
 pub trait OutputFiles: Send + Sync {
     /// Opens the files, and cuts off what was appended after the last commit. `stored` is the latest
-    /// JSON, or null. It fails if another program has changed a file.
-    fn recover(&mut self, stored: &Json) -> Result<(), ConnectorError>;
+    /// JSON, or null. It describes the files as they are then, and fails if another program has changed one.
+    fn recover(&mut self, stored: &Json) -> Result<Json, ConnectorError>;
 
     /// Encodes the records of each file, and keeps them in place of any earlier ones.
     fn encode(&mut self, records: &[Records]) -> Result<Written, ConnectorError>;

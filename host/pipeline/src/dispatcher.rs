@@ -21,6 +21,9 @@ use crate::{
 /// No batch is started while this many bytes of output records wait for a sink.
 const MAX_UNDELIVERED_BYTES: usize = 32 << 20;
 
+const STOPPED_UNCOMMITTED: &str = "a connection broke between the request to stop and its commit; \
+    run the step again, and it goes on from the last commit";
+
 pub(crate) struct Dispatcher<'a> {
     lifecycle: &'a Lifecycle,
     stats: &'a Stats,
@@ -36,6 +39,8 @@ pub(crate) struct Dispatcher<'a> {
     /// The last batch to deliver, once the step is ending early.
     cutoff: Option<u64>,
     undelivered_bytes: usize,
+    /// A batch has asked the step to stop, so it does not connect again.
+    is_stop_requested: bool,
 }
 
 impl<'a> Dispatcher<'a> {
@@ -58,6 +63,7 @@ impl<'a> Dispatcher<'a> {
             latest_routed: 0,
             cutoff: None,
             undelivered_bytes: 0,
+            is_stop_requested: false,
         }
     }
 
@@ -125,6 +131,7 @@ impl<'a> Dispatcher<'a> {
         };
         if let Some(reason) = routed.stop {
             self.lifecycle.send(Event::StopRequested(reason));
+            self.is_stop_requested = true;
             // Everything that has gone to the sinks is finished, so that it can be acknowledged.
             if !self.must_finish_all {
                 self.cut_off_after(self.latest_routed);
@@ -143,6 +150,8 @@ impl<'a> Dispatcher<'a> {
         self.undelivered_bytes -= batch.output_bytes;
         if let Some(cause) = batch.failure {
             self.fail(sequence, cause);
+        } else if batch.is_undone && self.is_stop_requested {
+            self.fail(sequence, STOPPED_UNCOMMITTED.to_owned());
         }
         self.stats
             .repeated_failures

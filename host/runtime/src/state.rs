@@ -169,6 +169,8 @@ async fn replace(
             replaced
         }
     };
+    // An exactly-once step still has the position that its checkpoint copies.
+    let checkpoint = checkpoint.filter(|_| !is_exactly_once);
     unblocked(move || Ok(checkpoint.iter().try_for_each(Checkpoint::detach)?)).await?;
     Ok(replaced)
 }

@@ -178,3 +178,38 @@ fn a_tenants_step_goes_on_after_its_host_is_killed() {
     host.until("acme/step", "state", "finished");
     assert_eq!(host.project.read("acme/out"), input);
 }
+
+#[test]
+fn letters_that_a_killed_redrive_left_in_two_files_are_added_once() {
+    let failing =
+        "parameters = { does = 'panic', on = 'bad' }\n[dead_letter]\ntype = 'file'\npath = 'dead'";
+    for left_in in ["dead.redrive", "dead.gathering"] {
+        let step = copying(failing).with("in", "a\nbad 1\nbad 2\nbad 3\n");
+        step.run().exits(0);
+        let letters = step.read("dead");
+        step.write(
+            left_in,
+            String::from_iter(letters.split_inclusive('\n').take(2)),
+        );
+        step.edit("step.toml", "on = 'bad'", "on = 'worse'");
+        step.command("redrive step.toml").exits(0);
+        assert_eq!(
+            (step.read("out"), step.read("dead")),
+            (step.read("in"), "".into())
+        );
+    }
+}
+
+#[test]
+fn one_file_under_two_names_is_refused() {
+    let step = copying("").with("in", "a\n");
+    step.edit(
+        "step.toml",
+        "[child]",
+        "[[downstream]]\ntype = 'file'\npath = 'link'\n[child]",
+    );
+    std::os::unix::fs::symlink("out", step.path("link")).unwrap();
+    step.run()
+        .exits(1)
+        .says("`link`: exactly-once delivery needs a file for each sink");
+}

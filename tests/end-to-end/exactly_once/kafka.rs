@@ -6,7 +6,11 @@ use rdkafka::producer::BaseRecord;
 use weir_tests::{
     Signal,
     counting::{self, Clicks},
-    systems::{DEAD, IN, OUT, System, Topics},
+    servers::{
+        PASSWORD,
+        kafka::{Kafka, LIMITED_USER, Listener, Resource, Right},
+    },
+    systems::{self, DEAD, IN, OUT, System, Topics},
 };
 
 use super::{between, put, sorted, step, survives_chaos};
@@ -68,6 +72,45 @@ fn a_topic_that_takes_only_small_batches_gets_every_record_once() {
         sorted(&topics, "small"),
         [&texts[..20], &texts[21..]].concat()
     );
+}
+
+#[test]
+fn a_group_beyond_the_end_of_its_log_goes_back_once() {
+    let topics = Topics::new(1);
+    put(&topics, &["a", "b"]);
+    (topics.kafka).commit(&topics.prefix, &topics.name(IN), 500, "");
+    let step = between(&topics, &topics, "[stop]\nmessages = 2");
+    let done = step.run().exits(0);
+    assert_eq!(done.log.matches("has a gap").count(), 1, "{}", done.log);
+    assert_eq!(sorted(&topics, OUT), ["a", "b"]);
+}
+
+#[test]
+fn a_topic_from_a_field_that_the_login_may_not_write_fails_its_message_alone() {
+    let topics = Topics::on(Kafka::local(), 1);
+    let [source, open, hidden] = [IN, OUT, "hidden"].map(|it| topics.name(it));
+    for (right, resource, name) in [
+        (Right::Read, Resource::Topic, &source),
+        (Right::Read, Resource::Group, &topics.prefix),
+        (Right::Write, Resource::Topic, &open),
+        (
+            Right::Write,
+            Resource::TransactionalIdPrefix,
+            &topics.name(".weir-state"),
+        ),
+    ] {
+        topics.kafka.allow(LIMITED_USER, right, resource, name);
+    }
+    put(&topics, &[&open, &hidden, &source, &open]);
+    let login = format!(
+        "brokers = '{}'\nusername = '{LIMITED_USER}'\npassword = '{PASSWORD}'\n#",
+        topics.kafka.brokers_at(Listener::Sasl)
+    );
+    let manifest = systems::step(&topics, "[errors]\nthen = 'skip'\n[stop]\nmessages = 4");
+    let manifest = manifest.replace("topic = ", "topic = { field = 'message' }\n# ");
+    let done = step(&manifest.replace("brokers =", &login)).run();
+    done.exits(0).says("emitted 2, filtered 0, failed 2");
+    assert_eq!(sorted(&topics, OUT), [&*open; 2]);
 }
 
 #[test]

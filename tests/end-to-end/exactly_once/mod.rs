@@ -5,6 +5,7 @@ mod check;
 mod files;
 mod kafka;
 mod postgres;
+mod stored;
 
 use weir_tests::{Project, chaos::Plan, exactly_once::Route, systems::System};
 

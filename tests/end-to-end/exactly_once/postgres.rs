@@ -12,7 +12,7 @@ use weir_tests::{
     systems::{Files, IN, OUT, Queues, System, Tables, Topics},
 };
 
-use super::{between, put, sorted, step, survives_chaos};
+use super::{ONCE, between, put, sorted, step, survives_chaos};
 use crate::{bodies, lines, numbered, project};
 
 const ORDERS: &str = "CREATE TABLE orders (id int PRIMARY KEY, amount int);
@@ -256,4 +256,34 @@ fn the_example_runs() {
         example.command("run to-postgres.toml").exits(0);
         assert_eq!(database.run("SELECT * FROM readings"), ["1|s|68|A|5"]);
     }
+}
+
+#[test]
+fn a_step_that_has_run_without_delivery_in_between_does_not_go_back() {
+    let (files, tables) = (Files::default(), Tables::default());
+    let step = between(&files, &tables, "");
+    let manifest = step.read("step.toml");
+    for (text, manifest) in [("a", manifest.clone()), ("b", manifest.replace(ONCE, ""))] {
+        put(&files, &[text]);
+        step.write("step.toml", manifest);
+        step.run().exits(0);
+    }
+    step.write("step.toml", manifest);
+    step.run().exits(1).says("delete the older of the two");
+    assert_eq!(sorted(&tables, OUT), ["a", "b"]);
+}
+
+#[test]
+fn more_rows_of_one_cursor_than_a_position_holds_are_refused() {
+    let database = Database::with(
+        "CREATE TABLE loaded AS SELECT 1 AS batch, generate_series(0, 200000) AS n; CREATE TABLE copy (n int)",
+    );
+    let keys = database.keys();
+    let step = step(&format!(
+        "[source]\n{keys}\ntable = 'loaded'\ncursor = 'batch'\n[fields]\nn = 'integer'\n\
+         [child]\ncomponent = 'probe.wasm'\n[[downstream]]\n{keys}\ntable = 'copy'"
+    ));
+    step.run()
+        .exits(1)
+        .says("too many to deliver each once; set `key`");
 }

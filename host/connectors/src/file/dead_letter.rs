@@ -5,9 +5,9 @@
 //! at any point, every unsettled dead letter is still in `NAME` or `NAME.redrive`.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashMap, VecDeque},
     fs::{self, File, TryLockError},
-    io::{self, BufRead, BufReader, ErrorKind, Read, Seek, Write},
+    io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Seek, Write},
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
@@ -20,6 +20,7 @@ use weir_core::{
 };
 use weir_formats::framing::{Input, LineReader, MESSAGE};
 use weir_manifest::{Key, Problem, Size};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::{appender::Appender, location::Location, reader::ThreadReader};
 use crate::common::BuildContext;
@@ -139,26 +140,45 @@ impl Claim {
 
     /// Moves `letters` to `NAME.redrive`, after any that an interrupted redrive left there.
     fn move_in(&self, mut letters: &File) -> io::Result<Option<()>> {
-        let temporary = sibling(&self.path, "gathering");
+        let (temporary, claimed) = (
+            sibling(&self.path, "gathering"),
+            sibling(&self.path, "redrive"),
+        );
+        // The temporary file is whole once the file that it replaces is gone.
+        if temporary.exists() && !claimed.exists() {
+            self.replace_claimed()?;
+        }
         fs::remove_file(&temporary).ok();
         let mut copy = private_options().create_new(true).open(&temporary)?;
-        self.copy_unsettled(|lines| copy.write_all(lines))?;
+        let mut left: HashMap<u128, usize> = HashMap::new();
+        self.copy_unsettled(|lines| {
+            for line in lines.split_inclusive(|&it| it == b'\n') {
+                *left.entry(xxh3_128(line)).or_default() += 1;
+            }
+            copy.write_all(lines)
+        })?;
         copy.sync_all()?;
-        self.mark_settled(0)?;
-        self.progress.sync_all()?;
-        fs::rename(temporary, sibling(&self.path, "redrive"))?;
-        File::open(std::path::absolute(&self.path)?.with_file_name("."))?.sync_all()?;
+        fs::remove_file(&claimed).ok();
+        self.replace_claimed()?;
         letters.rewind()?;
         // A program that takes no lock may append while the copy is synced.
-        while io::copy(&mut letters, &mut copy)? > 0 {
+        while copy_others(letters, &copy, &mut left)? {
             copy.sync_all()?;
         }
-        letters.set_len(0).map(Some)
+        letters.set_len(0)?;
+        letters.sync_all().map(Some)
     }
 
-    fn mark_settled(&self, lines: u64) -> io::Result<()> {
-        self.progress
-            .write_all_at(format!("{lines:020}\n").as_bytes(), 0)
+    /// Call this when there is no `NAME.redrive`, to which the count of settled lines could apply.
+    fn replace_claimed(&self) -> io::Result<()> {
+        let folder = File::open(std::path::absolute(&self.path)?.with_file_name("."))?;
+        folder.sync_all()?;
+        mark_settled(&self.progress, 0)?;
+        fs::rename(
+            sibling(&self.path, "gathering"),
+            sibling(&self.path, "redrive"),
+        )?;
+        folder.sync_all()
     }
 
     /// Passes the unsettled part of `NAME.redrive` to `write`, in chunks of whole lines.
@@ -197,6 +217,26 @@ impl Claim {
     }
 }
 
+fn mark_settled(progress: &File, lines: u64) -> io::Result<()> {
+    progress.write_all_at(format!("{lines:020}\n").as_bytes(), 0)?;
+    progress.sync_data()
+}
+
+/// Copies the rest of `letters`, except those that `left` counts by their digests: a kill during a move
+/// leaves them in both files. Returns false if there was no rest.
+fn copy_others(letters: &File, copy: &File, left: &mut HashMap<u128, usize>) -> io::Result<bool> {
+    let (mut letters, mut copy) = (BufReader::new(letters), BufWriter::new(copy));
+    let (has_rest, mut line) = (!letters.fill_buf()?.is_empty(), Vec::new());
+    while letters.read_until(b'\n', &mut line)? > 0 {
+        match left.get_mut(&xxh3_128(&line)) {
+            Some(count @ 1..) => *count -= 1,
+            _ => copy.write_all(&line)?,
+        }
+        line.clear();
+    }
+    copy.flush().map(|()| has_rest)
+}
+
 fn private_options() -> fs::OpenOptions {
     let mut options = File::options();
     options.read(true).write(true).create(true).mode(0o600);
@@ -221,9 +261,12 @@ impl SourceReader for DeadLetterReader {
     }
 
     async fn settle(&mut self, count: usize, _: Disposition) -> Result<(), ConnectorError> {
-        let last = self.unsettled.drain(..count).next_back();
-        last.map_or(Ok(()), |line| self.claim.mark_settled(line))
-            .map_err(cannot_move)
+        let Some(line) = self.unsettled.drain(..count).next_back() else {
+            return Ok(());
+        };
+        let progress = self.claim.progress.try_clone().map_err(cannot_move)?;
+        let marked = blocking(move || Ok(mark_settled(&progress, line))).await?;
+        marked.map_err(cannot_move)
     }
 
     async fn close(mut self: Box<Self>) -> Result<Closed, ConnectorError> {

@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, HashSet},
     fs::File,
     io::{self, ErrorKind, Write},
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, MetadataExt},
     path::PathBuf,
     sync::Arc,
 };
@@ -29,6 +29,9 @@ const VERSION: u32 = 1;
 
 /// A kill interrupts a write only at a multiple of this offset, so each such block has a digest.
 const BLOCK_BYTES: u64 = 4096;
+
+const SHARED_FILE: &str =
+    "exactly-once delivery needs a file for each sink, and another sink has this one";
 
 pub(super) struct TransactionalFiles {
     files: Vec<OutputFile>,
@@ -73,10 +76,7 @@ impl TransactionalFiles {
         let plan = |&(key, sink): &(&Key, &FileSink)| {
             let refuse = |cause: &str, fix: &str| Err(key.join("path").problem(cause).fix(fix));
             match &sink.location {
-                _ if !seen.insert(sink.description()) => refuse(
-                    "exactly-once delivery needs a file for each sink, and another sink has this one",
-                    "name another file",
-                ),
+                _ if !seen.insert(sink.description()) => refuse(SHARED_FILE, "name another file"),
                 Location::Path(folder, path)
                     if !folder.metadata(path).is_ok_and(|it| !it.is_file()) =>
                 {
@@ -112,7 +112,10 @@ impl TransactionalFiles {
 }
 
 impl OutputFiles for TransactionalFiles {
-    fn recover(&mut self, stored: &Json) -> Result<(), ConnectorError> {
+    fn recover(&mut self, stored: &Json) -> Result<Json, ConnectorError> {
+        for file in &mut self.files {
+            (file.pending, file.prepared) = Default::default();
+        }
         self.others = match Option::<Stored>::deserialize(stored) {
             Ok(None) => BTreeMap::new(),
             Ok(Some(stored)) if stored.version == VERSION => stored.files,
@@ -121,7 +124,18 @@ impl OutputFiles for TransactionalFiles {
                 return Err(ConnectorError::NeedsOperator(cause.to_owned()));
             }
         };
-        (self.files.iter_mut()).try_for_each(|it| it.recover(self.others.remove(&it.path)))
+        let mut seen = HashSet::new();
+        for file in &mut self.files {
+            let found = file.open()?.metadata().map_err(classify)?;
+            if !seen.insert((found.dev(), found.ino())) {
+                return Err(ConnectorError::Permanent(format!(
+                    "`{}`: {SHARED_FILE}; name another file",
+                    file.path.display()
+                )));
+            }
+            file.recover(self.others.remove(&file.path))?;
+        }
+        Ok(self.describe())
     }
 
     fn encode(&mut self, records: &[Records]) -> Result<Written, ConnectorError> {
@@ -174,7 +188,6 @@ impl OutputFile {
     }
 
     fn recover(&mut self, stored: Option<FileEnd>) -> Result<(), ConnectorError> {
-        (self.pending, self.prepared) = Default::default();
         if let Some(end) = stored.filter(|it| !self.has_dead_letters || !it.appending.is_empty()) {
             let file = self.open()?;
             if !end.cut_back(&file).map_err(classify)? {

@@ -69,7 +69,8 @@ impl SinkCluster {
                 ("bootstrap.servers" | "message.max.bytes", _) | ("compression.type", "none") => {
                     false
                 }
-                _ => cluster.config.get(name) != Some(value),
+                // `value` is masked if it is a secret.
+                _ => cluster.config.get(name) != sink.cluster.config.get(name),
             };
             if let Some((name, _)) = sink.cluster.config.config_map().into_iter().find(differs) {
                 return Err(key
@@ -80,6 +81,16 @@ impl SinkCluster {
         let has_state = context.manifest.has_state();
         let limits = sinks.iter().map(|it| it.1.0.max_message_size.0 as u64);
         let largest = limits.chain(has_state.then_some(MAX_RECORD_BYTES)).max();
+        if has_state
+            && cluster
+                .number("batch.size")
+                .is_ok_and(|it| it > MAX_RECORD_BYTES)
+        {
+            // The changelog takes no larger batch.
+            cluster
+                .config
+                .set("batch.size", MAX_RECORD_BYTES.to_string());
+        }
         let config = &mut cluster.config;
         config.set("message.max.bytes", largest.unwrap_or_default().to_string());
         config

@@ -33,6 +33,7 @@ pub(super) struct TablePoller {
     identity_check: IdentityCheck,
     recount: Recount,
     is_only_poll: bool,
+    is_exactly_once: bool,
     is_first_poll: bool,
     since: Option<String>,
     /// The sort key of the last final row that was sent.
@@ -78,6 +79,7 @@ impl TablePoller {
             identity_check: IdentityCheck::new(probes, position.identity),
             recount,
             is_only_poll: options.is_only_poll,
+            is_exactly_once: options.positions.is_exactly_once(),
             is_first_poll: true,
             since: position.since,
             after: position.after,
@@ -171,7 +173,8 @@ impl TablePoller {
         let mut scan = Scan::provisional(query, &mut self.page, &mut self.sent, pages);
         // Rows are final if the statement cannot end between two that have the same sort key.
         if limit.is_none_or(|it| it.with_ties) {
-            scan = scan.into_final(self.recount.spans.last().map_or(0, |it| it.rows));
+            let counted = self.recount.spans.last().map_or(0, |it| it.rows);
+            scan = scan.into_final(counted, self.is_exactly_once);
         }
         self.session.query(&statement, &mut scan).await?;
         Ok(scan.finish().await)

@@ -109,6 +109,10 @@ pub(super) struct Scan<'a> {
     summary: ScanSummary,
     /// The rows that the checkpoint's last span had before this statement.
     counted: u64,
+    /// Fail rather than forget any of the rows that share a cursor.
+    is_exactly_once: bool,
+    /// How many rows in a row have had the current sort key.
+    ties: usize,
 }
 
 #[derive(Default)]
@@ -148,15 +152,18 @@ impl<'a> Scan<'a> {
             closed_page: None,
             summary: ScanSummary::default(),
             counted: 0,
+            is_exactly_once: false,
+            ties: 0,
         }
     }
 
     /// Makes this a scan of final rows, which advance the checkpoint. The checkpoint's last span
     /// has `counted` rows so far.
-    pub fn into_final(self, counted: u64) -> Self {
+    pub fn into_final(self, counted: u64, is_exactly_once: bool) -> Self {
         Self {
             is_final: true,
             counted,
+            is_exactly_once,
             ..self
         }
     }
@@ -189,6 +196,14 @@ impl<'a> Scan<'a> {
         encode_sort_key(sort_key, this)?;
         if self.has_exact_sort_keys && this != before {
             self.sort_keys.close_last(self.summary.rows);
+            self.ties = 0;
+        }
+        self.ties += 1;
+        if self.is_exactly_once && self.ties > MAX_TIED {
+            return Err(ConnectorError::Permanent(format!(
+                "more than {MAX_TIED} rows share a cursor, or are in one page of a cursor that is no \
+                 whole number, date or local time, which is too many to deliver each once; set `key`"
+            )));
         }
         Ok(())
     }

@@ -39,3 +39,26 @@ pub(super) async fn save_finally(positions: &PositionStore) {
         tracing::warn!("{SOURCE}: {error}; it may deliver finished messages again");
     }
 }
+
+#[cfg(test)]
+#[tokio::test(start_paused = true)]
+async fn a_changed_position_is_saved_within_100_ms() {
+    let folder = tempfile::tempdir().unwrap();
+    let checkpoint = weir_core::Checkpoint::new(folder.path(), "step");
+    let (positions, lifecycle) = (
+        PositionStore::new(Some(checkpoint.clone())),
+        Lifecycle::default(),
+    );
+    let position = positions.open("source").await.unwrap();
+    let changing = async {
+        for line in 1..=5 {
+            position.set(line);
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            assert_eq!(checkpoint.load("source"), Ok(Some(line)));
+        }
+    };
+    tokio::select! {
+        never = save_periodically(&positions, &lifecycle) => match never {},
+        () = changing => {}
+    }
+}

@@ -66,6 +66,8 @@ pub(crate) struct Delivered {
     pub failed_and_left: usize,
     /// Why the step fails.
     pub failure: Option<String>,
+    /// Its transaction was not committed, so its messages come again.
+    pub is_undone: bool,
 }
 
 impl Delivered {
@@ -75,6 +77,7 @@ impl Delivered {
             totals: Totals::default(),
             processed: 0,
             failed_and_left: 0,
+            is_undone: true,
             ..self
         }
     }
@@ -290,6 +293,7 @@ impl Delivery {
             failed_and_left: (self.already_counted.saturating_sub(done))
                 .max(failures.contains_key(&done).into()),
             failure: None,
+            is_undone: false,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Sends each output of a transformed batch to its `[[downstream]]`.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -56,6 +56,8 @@ pub(crate) struct Router {
     deliveries: FuturesUnordered<BoxFuture<'static, Result<Delivered, SinkGaveUp>>>,
     /// With exactly-once delivery: to the transaction stage, and back.
     staging: Option<(UnboundedSender<StagedBatch>, UnboundedReceiver<Delivered>)>,
+    /// The number of records that each staged batch has at each leaf, by its sequence number.
+    staged_rows: HashMap<u64, Vec<usize>>,
 }
 
 /// What a batch means for the batches after it.
@@ -73,6 +75,7 @@ impl Router {
             policy: Arc::new(policy),
             deliveries: FuturesUnordered::new(),
             staging: None,
+            staged_rows: HashMap::new(),
         }
     }
 
@@ -87,7 +90,7 @@ impl Router {
     /// Queues the batch's records at their sinks. An earlier run has counted its first
     /// `already_counted` messages as failed. An error says why the whole batch failed.
     pub fn route(&mut self, batch: Transformed, already_counted: usize) -> Result<Routed, String> {
-        let (graph, messages) = (batch.graph, batch.messages);
+        let (graph, messages, sequence) = (batch.graph, batch.messages, batch.receipt.sequence());
         let output = (batch.output)
             .map_err(|cause| format!("{}: {cause}", self.policy.name_batch(&messages)))?;
         let mut routed = Routed {
@@ -122,6 +125,8 @@ impl Router {
         }
         let policy = self.policy.clone();
         if let Some((batches, _)) = &self.staging {
+            let rows = output.leaves.iter().map(|it| it.records.rows());
+            self.staged_rows.insert(sequence, rows.collect());
             (batches.send(StagedBatch::new(delivery, output.leaves, policy))).ok();
             return Ok(routed);
         }
@@ -140,9 +145,19 @@ impl Router {
 
     /// Waits for a batch to be delivered. `None` if there is none on its way. Cancel-safe.
     pub async fn next(&mut self) -> Option<Result<Delivered, SinkGaveUp>> {
-        match &mut self.staging {
-            Some((_, outcomes)) => Some(outcomes.recv().await.ok_or(SinkGaveUp)),
-            None => self.deliveries.next().await,
+        let Some((_, outcomes)) = &mut self.staging else {
+            return self.deliveries.next().await;
+        };
+        let Some(delivered) = outcomes.recv().await else {
+            return Some(Err(SinkGaveUp));
+        };
+        let staged = self.staged_rows.remove(&delivered.sequence);
+        let undone = staged.filter(|_| delivered.is_undone).unwrap_or_default();
+        for (destination, rows) in self.destinations.iter_mut().zip(undone) {
+            if let Destination::Abort { received, .. } = destination {
+                *received -= rows;
+            }
         }
+        Some(Ok(delivered))
     }
 }

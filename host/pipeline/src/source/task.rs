@@ -154,6 +154,8 @@ impl<'a> SourceTask<'a> {
             if let Some(stage) = &mut self.commit.transactions {
                 options.transactions = None;
                 options.transactions = Some(stage.connect().await?);
+                // A commit may have taken effect after its connection was given up.
+                self.taken = stage.committed_messages();
             }
             match source.connect(&options).await {
                 Ok(reader) => {
@@ -215,6 +217,7 @@ impl<'a> SourceTask<'a> {
             // This fixes where a first run starts, as with `start = "latest"`.
             let committed = self.commit.commit_position(&mut *reader).await;
             committed.map_err(|error| self.transaction_failed(error))?;
+            self.check_message_limit();
         }
         // Only time spent ready to read counts as idle.
         let mut idle_since = None;
@@ -227,6 +230,11 @@ impl<'a> SourceTask<'a> {
                 && !lifecycle.has_reached(Phase::Draining)
                 && let Some(error) = deferred_error.take()
             {
+                if self.commit.transactions.is_some() {
+                    // The error may have moved the position, as when a log was cut.
+                    let committed = self.commit.commit_position(&mut *reader).await;
+                    committed.map_err(|error| self.transaction_failed(error))?;
+                }
                 return close_in_time(reader).await.and(Err(error));
             }
             let state = self.commit.state.as_ref();
@@ -337,6 +345,9 @@ impl<'a> SourceTask<'a> {
                 },
                 () = until(idle_deadline) => match reader.backlog() {
                     Some(backlog) if !backlog.is_caught_up() => idle_since = None,
+                    _ if self.commit.transactions.is_some() && self.batcher.count() > 0 => {
+                        self.end_batch(&mut *reader).await?;
+                    }
                     _ => {
                         let limit = idle_limit.unwrap_or_default();
                         lifecycle.send(Event::Exhausted(format!("no message came for {limit}")));

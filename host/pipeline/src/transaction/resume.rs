@@ -19,26 +19,38 @@ pub(super) fn decode(stored: &Json) -> Option<(String, Json)> {
     Some((source.to_owned(), stored["position"].clone()))
 }
 
-/// Takes the source from any other host, and has it go on from the last commit. `home` names the
-/// place of that commit.
+/// Takes the source from any other host, and has it go on from the last commit, whose position it
+/// returns. `home` names the place of that commit.
 pub(super) async fn claim(
     transactions: &dyn Transactions,
     positions: &PositionStore,
     home: &str,
-) -> Result<(), ConnectorError> {
-    let claimed = transactions.claim(&[WHOLE_SOURCE.to_owned()]).await?;
-    let committed = claimed.get(WHOLE_SOURCE).and_then(decode);
+) -> Result<Option<Json>, ConnectorError> {
+    let mut claimed = transactions.claim(&[WHOLE_SOURCE.to_owned()]).await?;
+    let claimed = claimed.remove(WHOLE_SOURCE).filter(|it| !it.is_null());
+    let committed = claimed.as_ref().and_then(decode);
+    positions.set_exactly_once();
     positions.resume_from(committed.clone());
     if committed.is_some() {
         positions.forbid_start_over(DELIVERS_AGAIN);
-        return Ok(());
     }
-    let checkpoint = positions.checkpoint().cloned();
-    match blocking(move || checkpoint.map_or(Ok(false), |it| it.is_copy())).await? {
-        true => Err(ConnectorError::NeedsOperator(format!(
+    let Some(checkpoint) = positions.checkpoint().cloned() else {
+        return Ok(claimed);
+    };
+    let path = checkpoint.path().to_owned();
+    let (is_copy, saved) =
+        blocking(move || Ok((checkpoint.is_copy()?, checkpoint.read()?))).await?;
+    let cause = match (committed, saved) {
+        (None, Some(_)) if is_copy => format!(
             "the step has run before, but {home} no longer has its position; put that back, or to \
              start anew, run `weir checkpoint reset`"
-        ))),
-        false => Ok(()),
-    }
+        ),
+        (Some(committed), Some(saved)) if !is_copy && saved != committed => format!(
+            "the step has also run without `delivery`, so it has one position in {home} and another \
+             in `{}`; delete the older of the two",
+            path.display()
+        ),
+        _ => return Ok(claimed),
+    };
+    Err(ConnectorError::NeedsOperator(cause))
 }

@@ -27,6 +27,7 @@ use crate::{
     commit::Settlement,
     reconnect::Reconnect,
     sink::{Delivered, StagedBatch},
+    stats::Totals,
     timeouts::reached,
 };
 
@@ -58,6 +59,10 @@ pub(crate) struct TransactionStage {
     gathered: Vec<StagedBatch>,
     /// The outcomes of the batches in the open transaction.
     written: Vec<Delivered>,
+    written_messages: usize,
+    /// A commit that failed, but may have taken effect: its messages, and what they add to the counts.
+    in_doubt: Option<(usize, Vec<Totals>)>,
+    committed_messages: usize,
     has_records: bool,
     running: Option<Running>,
     /// A batch has failed the step, so no later one is written.
@@ -116,6 +121,9 @@ impl TransactionStage {
             outcomes,
             gathered: Vec::new(),
             written: Vec::new(),
+            written_messages: 0,
+            in_doubt: None,
+            committed_messages: 0,
             has_records: false,
             running: None,
             is_cut_off: false,
@@ -136,15 +144,20 @@ impl TransactionStage {
         loop {
             let connecting = async {
                 let transactions = self.server.connect(self.access).await?;
-                if self.claims_source {
-                    let home = self.server.description();
-                    resume::claim(&*transactions, &self.positions, &home).await?;
-                }
-                Ok(transactions)
+                let home = self.server.description();
+                let claiming = resume::claim(&*transactions, &self.positions, &home);
+                let claimed = OptionFuture::from(self.claims_source.then_some(claiming)).await;
+                Ok((claimed.transpose()?.flatten(), transactions))
             };
             match connecting.await {
-                Ok(transactions) => {
+                Ok((claimed, transactions)) => {
                     self.reconnect.connected();
+                    if let Some((messages, totals)) = self.in_doubt.take()
+                        && claimed.is_some_and(|it| Some(&it) == self.committed.get(WHOLE_SOURCE))
+                    {
+                        self.committed_messages += messages;
+                        totals.into_iter().for_each(|it| stats.add(it));
+                    }
                     self.committed.clear();
                     return Ok(self.connection.insert(transactions).clone());
                 }
@@ -155,6 +168,11 @@ impl TransactionStage {
 
     pub fn connection(&self) -> Option<Arc<dyn Transactions>> {
         self.connection.clone()
+    }
+
+    /// How many messages this run is known to have committed.
+    pub fn committed_messages(&self) -> usize {
+        self.committed_messages
     }
 
     /// Whether the sinks ended the last connection, and so wait before the next one themselves.
@@ -243,7 +261,7 @@ impl TransactionStage {
     /// Once a connection has ended and nothing is running: rolls back what is not committed. From then
     /// on, [`Self::abandon_all`] must run until no batch is left.
     pub fn disconnect(&mut self) {
-        (self.connection, self.has_records) = (None, false);
+        (self.connection, self.has_records, self.written_messages) = (None, false, 0);
         for delivered in self.written.drain(..) {
             self.outcomes.send(delivered.undone()).ok();
         }
@@ -268,10 +286,9 @@ impl TransactionStage {
     }
 
     fn next_start(&self, enough: usize) -> Instant {
-        let sum = |of: fn(&StagedBatch) -> usize| self.gathered.iter().map(of).sum::<usize>();
         // A batch without messages closes windows, and the next such one waits for it.
-        let is_urgent = sum(StagedBatch::count) >= enough.max(1)
-            || sum(StagedBatch::bytes) >= MAX_GATHERED_BYTES
+        let is_urgent = count(&self.gathered) >= enough.max(1)
+            || self.gathered.iter().map(StagedBatch::bytes).sum::<usize>() >= MAX_GATHERED_BYTES
             || self.gathered.iter().any(|it| it.count() == 0);
         match self.gathered.is_empty() {
             true => self.last_start + SLOW_INTERVAL,
@@ -287,6 +304,7 @@ impl TransactionStage {
         };
         let (writer, name) = (self.writer.clone(), self.name.clone());
         let mut batches = std::mem::take(&mut self.gathered);
+        self.written_messages = count(&batches);
         let writing = async move {
             let _wait = writer.stats.stalls.begin(name, Instant::now());
             let written = writer.write(&*transactions, &mut batches).await;
@@ -299,6 +317,7 @@ impl TransactionStage {
     fn ended(&mut self, ended: Ended) -> Result<TransactionEvent, ConnectorError> {
         let event = match ended {
             Ended::Write((left, written)) => {
+                self.written_messages -= count(&left);
                 self.gathered.splice(..0, left);
                 written.map(|(mut written, has_records)| {
                     self.has_records = has_records;
@@ -309,7 +328,13 @@ impl TransactionStage {
                     event
                 })
             }
-            Ended::Commit(committed) => committed.map(|()| {
+            Ended::Commit(Err(error)) => {
+                let totals = self.written.iter().map(|it| it.totals).collect();
+                self.in_doubt = Some((self.written_messages, totals));
+                Err(error)
+            }
+            Ended::Commit(Ok(())) => {
+                self.committed_messages += std::mem::take(&mut self.written_messages);
                 if !self.written.is_empty() {
                     self.reconnect.reset_backoff();
                     self.positions.forbid_start_over(DELIVERS_AGAIN);
@@ -317,8 +342,8 @@ impl TransactionStage {
                 for delivered in self.written.drain(..) {
                     self.outcomes.send(delivered).ok();
                 }
-                TransactionEvent::Committed
-            }),
+                Ok(TransactionEvent::Committed)
+            }
         };
         event.inspect_err(|error| self.failure = Some(error.clone()))
     }
@@ -353,6 +378,10 @@ impl TransactionStage {
         }
         .boxed()
     }
+}
+
+fn count(batches: &[StagedBatch]) -> usize {
+    batches.iter().map(StagedBatch::count).sum()
 }
 
 enum Ended {

@@ -61,7 +61,26 @@ impl Shared {
                 return Err(ConnectorError::NeedsOperator(OF_OTHER_SOURCE.to_owned()));
             }
         };
-        self.files.recover(&self.stored.files)
+        self.cut_back()
+    }
+
+    /// Stores the files' ends too, because a redrive may change a file of dead letters from now on.
+    fn cut_back(&mut self) -> Result<(), ConnectorError> {
+        let files = self.files.recover(&self.stored.files)?;
+        if self.stored.files.is_null() || self.stored.files == files {
+            return Ok(());
+        }
+        let stored = self.stored.clone();
+        self.save(SourcePosition { files, ..stored }, Vec::new())
+    }
+
+    /// Returns the files' new ends.
+    fn append(&mut self) -> Result<Json, ConnectorError> {
+        if let Some(files) = self.files.prepare()? {
+            let stored = self.stored.clone();
+            self.save(SourcePosition { files, ..stored }, Vec::new())?;
+        }
+        self.files.append()
     }
 
     fn commit(
@@ -70,11 +89,8 @@ impl Shared {
         mut positions: Positions,
     ) -> Result<(), ConnectorError> {
         let mut next = self.stored.clone();
-        if let Some(files) = self.files.prepare()? {
-            next.files = files;
-            self.save(next.clone(), Vec::new())?;
-        }
-        next.files = self.files.append()?;
+        // This unlocks the files at once. If it fails, the next connection tries again.
+        next.files = self.append().inspect_err(|_| drop(self.cut_back()))?;
         let whole = positions.remove(WHOLE_SOURCE);
         if let Some((source, position)) = whole.as_ref().and_then(resume::decode) {
             (next.source, next.position) = (source, position);

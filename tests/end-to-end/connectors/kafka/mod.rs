@@ -10,6 +10,7 @@ mod selection;
 mod sink;
 mod source;
 mod state;
+mod state_refusals;
 
 use weir_tests::{Project, host::Host, systems::Topics};
 

@@ -1,4 +1,4 @@
-//! State in a changelog topic: how it moves between hosts, and when a step refuses to go on.
+//! State in a changelog topic: how it is kept, and how it moves between hosts.
 
 use std::{fs, ops::Range, time::Duration};
 
@@ -13,29 +13,24 @@ use weir_tests::{
     eventually,
     host::{ADMIN_TOKEN, Host},
     repository,
-    servers::{
-        PASSWORD,
-        kafka::{Kafka, Listener, Resource, Right, STATEFUL_USER},
-    },
-    systems::{DEAD, IN, OUT, System, Topics, step},
+    servers::kafka::Kafka,
+    systems::{IN, OUT, System, Topics, step},
 };
 
 use super::serve;
 use crate::{bodies, project};
 
-const ASKS_FOR_RESET: &str = "weir state reset";
-const RESET: &str = "state reset step.toml";
-const DEDUPE: &str = "[dedupe]\nkey = 'message'\nwithin = '1h'";
-const FIT: [(&str, &str); 2] = [
+pub(super) const DEDUPE: &str = "[dedupe]\nkey = 'message'\nwithin = '1h'";
+pub(super) const FIT: [(&str, &str); 2] = [
     ("cleanup.policy", "compact"),
     ("max.message.bytes", "1114112"),
 ];
 
-fn host(manifest: &str) -> Project {
+pub(super) fn host(manifest: &str) -> Project {
     counting::host(env!("CARGO_BIN_EXE_weir"), manifest)
 }
 
-fn changelog(topics: &Topics) -> String {
+pub(super) fn changelog(topics: &Topics) -> String {
     topics.name(".weir-state")
 }
 
@@ -44,18 +39,18 @@ fn with_source_keys(manifest: &str, keys: &str) -> String {
 }
 
 /// Takes the user from the body, so the state does not follow the records' keys.
-fn undivided(manifest: &str) -> String {
+pub(super) fn undivided(manifest: &str) -> String {
     manifest.replace("from = 'key'", "from = 'message'")
 }
 
 #[track_caller]
-fn until_counted(weir: &mut Running, clicks: &Clicks) {
+pub(super) fn until_counted(weir: &mut Running, clicks: &Clicks) {
     weir.until("all clicks are committed", |_| clicks.are_committed());
 }
 
 /// Runs a host until it has counted what was sent.
 #[track_caller]
-fn count(host: &Project, clicks: &Clicks) -> String {
+pub(super) fn count(host: &Project, clicks: &Clicks) -> String {
     let mut weir = host.start();
     until_counted(&mut weir, clicks);
     weir.end_with(Signal::TERM).exits(0).log
@@ -63,7 +58,7 @@ fn count(host: &Project, clicks: &Clicks) -> String {
 
 /// Closes the windows, and asserts that each has had exactly one record, with the right count.
 #[track_caller]
-fn assert_exact(mut weir: Running, clicks: &mut Clicks) -> String {
+pub(super) fn assert_exact(mut weir: Running, clicks: &mut Clicks) -> String {
     clicks.close_windows();
     until_counted(&mut weir, clicks);
     weir.until("the windows have closed", |_| {
@@ -76,7 +71,7 @@ fn assert_exact(mut weir: Running, clicks: &mut Clicks) -> String {
     log
 }
 
-fn transactional_producer(kafka: &Kafka, id: &str) -> BaseProducer {
+pub(super) fn transactional_producer(kafka: &Kafka, id: &str) -> BaseProducer {
     let mut config = kafka.config();
     config.set("transactional.id", id);
     // Longer than any test waits.
@@ -353,33 +348,6 @@ fn a_marker_that_comes_after_the_last_commit_is_committed_too() {
 }
 
 #[test]
-fn a_step_does_not_take_over_the_state_of_another_that_has_its_group() {
-    let topics = Topics::new(1);
-    topics.put(IN, &bodies(0..2));
-    let manifest = step(&topics, &format!("{DEDUPE}\n[stop]\nmessages = 2"));
-    host(&manifest).run().exits(0);
-    topics.put(DEAD, &bodies(0..2));
-    let other = host(&manifest.replace(&topics.name(IN), &topics.name(DEAD)));
-    other.run().exits(1).says("give each its own");
-}
-
-#[test]
-fn a_reset_leaves_the_state_of_another_group_in_the_same_changelog() {
-    let topics = Topics::new(1);
-    let (topic, producer) = (
-        changelog(&topics),
-        transactional_producer(topics.kafka, &topics.prefix),
-    );
-    topics.kafka.create_with(&topic, 1, &FIT);
-    let commit = r#"{"version":1,"group":"other","shards":1,"writer":1,"topics":{}}"#;
-    let record = BaseRecord::to(&topic).key("#commit").payload(commit);
-    producer.send(record).unwrap();
-    (producer.commit_transaction(Duration::from_secs(60))).unwrap();
-    let reset = host(&manifest(&topics)).command(RESET);
-    reset.exits(1).says("holds the state of group `other`");
-}
-
-#[test]
 fn a_restore_shows_in_the_status_and_the_metrics_until_it_ends() {
     let topics = Topics::new(1);
     let topic = format!("acme.{}", changelog(&topics));
@@ -416,95 +384,6 @@ fn state_that_is_added_to_a_group_starts_at_its_offsets_and_outlasts_them() {
 }
 
 #[test]
-fn offsets_that_were_moved_by_hand_need_a_reset() {
-    let topics = Topics::new(1);
-    let (step, mut clicks) = (host(&manifest(&topics)), Clicks::new(&topics, 1));
-    clicks.in_minute(0);
-    count(&step, &clicks);
-    topics.kafka.commit(&topics.prefix, &topics.name(IN), 0, "");
-    step.run()
-        .exits(1)
-        .says("has been moved to 0")
-        .says(ASKS_FOR_RESET);
-    step.command(RESET).exits(0);
-    assert_eq!(topics.committed(), [0]);
-    assert_exact(step.start(), &mut clicks);
-}
-
-#[test]
-fn added_partitions_and_another_division_of_the_state_need_a_reset() {
-    let topics = Topics::new(2);
-    let (step, mut clicks) = (host(&manifest(&topics)), Clicks::new(&topics, 2));
-    let mut weir = step.start();
-    clicks.in_minute(0);
-    until_counted(&mut weir, &clicks);
-    topics.kafka.grow(&topics.name(IN), 3);
-    clicks.partitions = 3;
-    for done in [weir.wait(), step.run()] {
-        done.exits(1).says("divided into 3").says(ASKS_FOR_RESET);
-    }
-    step.command(RESET).exits(0);
-    clicks.in_minute(0);
-    count(&step, &clicks);
-
-    step.write("step.toml", undivided(&manifest(&topics)));
-    step.run()
-        .exits(1)
-        .says("divided into 1")
-        .says(ASKS_FOR_RESET);
-    step.command(RESET).exits(0);
-    clicks.forget();
-    clicks.in_minute(0);
-    assert_exact(step.start(), &mut clicks);
-}
-
-#[test]
-fn a_deleted_changelog_needs_a_reset_after_which_no_old_cache_is_used() {
-    let topics = Topics::new(1);
-    let (manifest, mut clicks) = (manifest(&topics), Clicks::new(&topics, 1));
-    let (old, other) = (host(&manifest), host(&manifest));
-    clicks.in_minute(0);
-    count(&old, &clicks);
-    topics.kafka.delete(&changelog(&topics));
-    old.run()
-        .exits(1)
-        .says("has been deleted")
-        .says(ASKS_FOR_RESET);
-    topics.kafka.create_with(&changelog(&topics), 1, &FIT);
-    other
-        .run()
-        .exits(1)
-        .says("has been deleted")
-        .says(ASKS_FOR_RESET);
-    other.command(RESET).exits(0);
-    clicks.forget();
-    // The new log grows past the old cache's position.
-    clicks.in_minute(1);
-    clicks.in_minute(1);
-    count(&other, &clicks);
-    assert_exact(old.start(), &mut clicks);
-}
-
-#[test]
-fn a_source_topic_that_is_created_again_needs_a_reset() {
-    let topics = Topics::new(1);
-    let (step, mut clicks) = (host(&manifest(&topics)), Clicks::new(&topics, 1));
-    let mut weir = step.start();
-    clicks.in_minute(0);
-    until_counted(&mut weir, &clicks);
-    topics.kafka.delete(&topics.name(IN));
-    topics.kafka.create(&topics.name(IN), 1);
-    let mut clicks = Clicks::new(&topics, 1);
-    clicks.in_minute(0);
-    clicks.in_minute(0);
-    for done in [weir.wait(), step.run()] {
-        done.exits(1).says(ASKS_FOR_RESET).never_says("has a gap");
-    }
-    step.command(RESET).exits(0);
-    assert_exact(step.start(), &mut clicks);
-}
-
-#[test]
 #[ignore = "run by make test-full"]
 fn full_a_cache_that_is_older_than_the_tombstones_is_restored_again() {
     let topics = Topics::new(1);
@@ -531,91 +410,6 @@ fn full_a_cache_that_is_older_than_the_tombstones_is_restored_again() {
     });
     weir.end_with(Signal::TERM).exits(0);
     assert_exact(stale.start(), &mut clicks);
-}
-
-#[test]
-fn a_running_steps_state_can_be_read_but_not_reset() {
-    let topics = Topics::new(2);
-    let (manifest, mut clicks) = (manifest(&topics), Clicks::new(&topics, 2));
-    let (step, elsewhere) = (host(&manifest), host(&manifest));
-    let mut weir = step.start();
-    clicks.in_minute(0);
-    until_counted(&mut weir, &clicks);
-    let exported = elsewhere.command("state export step.toml").exits(0).stdout;
-    assert_eq!(exported.matches(r#""clicks":1"#).count(), 12, "{exported}");
-    elsewhere
-        .command(RESET)
-        .exits(1)
-        .says("stop it on every host");
-    assert!(!assert_exact(weir, &mut clicks).contains("warn"));
-}
-
-#[test]
-fn an_unfit_or_newer_changelog_is_refused_with_the_fix() {
-    let topics = Topics::new(1);
-    let (step, topic, kafka) = (host(&manifest(&topics)), changelog(&topics), topics.kafka);
-    for (partitions, settings, fix) in [
-        (1, &FIT[1..], "--add-config cleanup.policy=compact"),
-        (1, &FIT[..1], "--add-config max.message.bytes=1114112"),
-        (2, &FIT[..], ASKS_FOR_RESET),
-    ] {
-        kafka.create_with(&topic, partitions, settings);
-        step.run().exits(1).says(fix);
-        kafka.delete(&topic);
-    }
-    kafka.create_with(&topic, 1, &FIT);
-    let producer = transactional_producer(kafka, &topic);
-    let newer = BaseRecord::to(&topic)
-        .key("#commit")
-        .payload(r#"{"version":2}"#);
-    producer.send(newer).unwrap();
-    producer
-        .commit_transaction(Duration::from_secs(60))
-        .unwrap();
-    step.run()
-        .exits(1)
-        .says("format version 2, from a newer release");
-}
-
-#[test]
-fn a_step_names_each_permission_that_its_changelog_lacks_and_needs_no_others() {
-    let topics = Topics::on(Kafka::local(), 1);
-    let (kafka, topic, mut clicks) = (topics.kafka, changelog(&topics), Clicks::new(&topics, 1));
-    let login = format!(
-        "brokers = '{}'\nusername = '{STATEFUL_USER}'\npassword = '{PASSWORD}'\n#",
-        kafka.brokers_at(Listener::Sasl)
-    );
-    let step = host(&manifest(&topics).replacen("brokers =", &login, 1));
-    kafka.allow(
-        STATEFUL_USER,
-        Right::Read,
-        Resource::Topic,
-        &topics.name(IN),
-    );
-    kafka.allow(STATEFUL_USER, Right::Read, Resource::Group, &topics.prefix);
-    for (lacking, right) in [
-        (
-            "grant it Create, Read, Write and DescribeConfigs",
-            Right::Read,
-        ),
-        ("or run `kafka-topics.sh --create", Right::Create),
-        ("lacks the right DescribeConfigs", Right::DescribeConfigs),
-        ("lacks the right Write on topic", Right::Write),
-    ] {
-        step.run().exits(1).says(lacking).says(&topic);
-        kafka.allow(STATEFUL_USER, right, Resource::Topic, &topic);
-    }
-    step.run()
-        .exits(1)
-        .says(&format!("transactional ids with the prefix `{topic}`"));
-    kafka.allow(
-        STATEFUL_USER,
-        Right::Write,
-        Resource::TransactionalIdPrefix,
-        &topic,
-    );
-    clicks.in_minute(0);
-    assert_exact(step.start(), &mut clicks);
 }
 
 #[test]

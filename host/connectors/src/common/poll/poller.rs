@@ -42,7 +42,7 @@ pub(crate) struct PollOptions<P> {
     /// No later poll or run will look for late arrivals, so nothing needs to be held back.
     pub is_only_poll: bool,
     pub gaps: GapReporter,
-    /// Only for [`PositionStore::start_over`].
+    /// Only for [`PositionStore::start_over`] and [`PositionStore::is_exactly_once`].
     pub positions: PositionStore,
 }
 

@@ -78,6 +78,10 @@ pub(crate) struct AssignedPartition {
     /// How many messages the pipeline has read and not settled.
     pub read_unsettled: usize,
     pub is_revoking: bool,
+    /// The offset that a transaction got last, or else that at which reading began.
+    pub transacted: Option<EpochOffset>,
+    /// A transaction has its offset although it has none of its messages, and a rebalance must wait for that.
+    pub has_moved_in_transaction: bool,
     /// The pipeline wants it paused, although it has room.
     pub is_held_back: bool,
     /// The offset that librdkafka was fetching, as of the last statistics.
@@ -103,6 +107,8 @@ impl GroupState {
         };
         let assigned = AssignedPartition {
             assignment,
+            transacted: offsets.settled,
+            has_moved_in_transaction: false,
             offsets,
             read_unsettled: 0,
             is_revoking: false,
@@ -149,7 +155,8 @@ impl GroupState {
 
     /// Whether a rebalance must still wait for the pipeline.
     pub fn has_unsettled_revoked(&self) -> bool {
-        (self.assigned.values()).any(|it| it.is_revoking && it.read_unsettled > 0)
+        let mut revoked = self.assigned.values().filter(|it| it.is_revoking);
+        revoked.any(|it| it.read_unsettled > 0 || it.has_moved_in_transaction)
     }
 
     pub fn topic_id(&self, topic: &str) -> Option<TopicId> {

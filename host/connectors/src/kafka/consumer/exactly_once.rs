@@ -8,7 +8,10 @@
 //! A rebalance waits until the messages of a revoked partition are settled, and so until they are
 //! committed. If it cannot wait, the connection fails before the consumer joins again.
 
-use std::sync::{Arc, Weak};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
 
 use rdkafka::{
     TopicPartitionList,
@@ -107,32 +110,41 @@ impl GroupContext {
         claimed.into_values().map(decode).collect()
     }
 
-    /// The offset after the last of `messages` in each of their partitions.
+    /// The offset after the last of `messages` in each of their partitions, and that of each other
+    /// partition that has moved with no message, as past a transaction's marker or back in a cut log.
+    /// The transaction with the previous positions has been committed by now.
     pub(super) fn positions<'a>(
         &self,
         messages: impl DoubleEndedIterator<Item = &'a MessageOffset>,
     ) -> Result<Positions, ConnectorError> {
-        let (state, mut positions, mut previous) = (self.state(), Positions::new(), None);
-        for last in messages
-            .rev()
-            .filter(|it| previous.replace(it.assignment) != Some(it.assignment))
-        {
-            let assigned = state.assigned.get(&last.assignment);
-            let assignment = &assigned.ok_or_else(|| self.lost())?.assignment;
-            let stored = || {
-                json!(StoredOffset {
-                    topic: assignment.topic.clone(),
-                    topic_id: (state.topic_id(&assignment.topic)).map(|it| format!("{it:032x}")),
-                    partition: assignment.partition,
-                    offset: last.next.offset,
-                    leader_epoch: last.next.epoch,
-                })
-            };
-            positions
-                .entry(assignment.name.to_string())
-                .or_insert_with(stored);
+        let (mut ends, mut previous) = (HashMap::new(), None);
+        for last in messages.rev() {
+            if previous.replace(last.assignment) != Some(last.assignment) {
+                ends.entry(last.assignment).or_insert(last.next);
+            }
         }
-        Ok(positions)
+        let (state, mut positions) = (&mut *self.state(), Positions::new());
+        for (id, it) in &mut state.assigned {
+            let is_quiet = it.offsets.is_settled() && !it.is_revoking;
+            let moved = (it.offsets.settled).filter(|&at| is_quiet && Some(at) != it.transacted);
+            it.has_moved_in_transaction = moved.is_some();
+            let Some(next) = ends.remove(id).or(moved) else {
+                continue;
+            };
+            it.transacted = Some(next);
+            let topic_id = state.topic_ids.get(&it.assignment.topic).copied().flatten();
+            let stored = StoredOffset {
+                topic: it.assignment.topic.clone(),
+                topic_id: topic_id.map(|it| format!("{it:032x}")),
+                partition: it.assignment.partition,
+                offset: next.offset,
+                leader_epoch: next.epoch,
+            };
+            positions.insert(it.assignment.name.to_string(), json!(stored));
+        }
+        ends.is_empty()
+            .then_some(positions)
+            .ok_or_else(|| self.lost())
     }
 
     pub(super) fn lost(&self) -> ConnectorError {

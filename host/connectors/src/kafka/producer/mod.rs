@@ -4,12 +4,14 @@ mod queue;
 mod record;
 mod reports;
 mod round;
+mod settings;
 mod transaction;
 mod writer;
 
 pub(super) use self::{
     record::RecordEncoder,
     reports::WANTS_OFFSET,
+    settings::ProducerSettings,
     transaction::{Commit, TransactionalProducer},
-    writer::{ProducerSettings, TopicWriter},
+    writer::TopicWriter,
 };

@@ -17,13 +17,14 @@ use weir_core::{ConnectorError, SinkRefusal, Written, lock, records::Records};
 
 use super::{
     reports::{self, KafkaProducer, code},
-    writer::{ProducerSettings, TopicWriter},
+    settings::ProducerSettings,
+    writer::TopicWriter,
 };
 use crate::kafka::client::{
     cluster::{Cluster, REQUEST_TIMEOUT},
     errors::{ClientErrors, denied},
     ffi::{self, PlainRecord},
-    threads::{Detached, RETRY_INTERVAL, retry},
+    threads::{Detached, RETRY_INTERVAL, retry, spawn},
 };
 
 /// The most records that are queued in one call.
@@ -250,6 +251,17 @@ impl TransactionalProducer {
                 ))
             }
             code => ConnectorError::Transient(format!("cannot {action}: {code}")),
+        }
+    }
+}
+
+impl Drop for TransactionalProducer {
+    /// Readers would otherwise wait for an open transaction until it times out.
+    fn drop(&mut self) {
+        if lock(&self.sinks).written.is_some() {
+            let producer = self.producer.clone();
+            let abort = move || drop(producer.abort_transaction(REQUEST_TIMEOUT));
+            spawn("weir-abort", abort).ok();
         }
     }
 }

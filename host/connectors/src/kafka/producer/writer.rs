@@ -6,35 +6,29 @@
 //! partition, and the good records of a refused batch are sent again before any later ones.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use async_trait::async_trait;
-use futures::executor::block_on;
-use rdkafka::{
-    admin::{AdminClient, AdminOptions, ResourceSpecifier},
-    client::Client,
-    error::RDKafkaErrorCode as Code,
-    producer::Producer,
-};
+use rdkafka::{client::Client, error::RDKafkaErrorCode as Code, producer::Producer};
 use tokio_util::sync::CancellationToken;
 use weir_core::{
     ConnectorError, RowFailure, SinkWriter, WriteOutcome, blocking, lock, records::Records,
 };
-use weir_manifest::Size;
 
 use super::{
     queue,
     record::{OutgoingRecord, RecordEncoder},
     reports::{self, DeliveryFailure, DeliveryReports, KafkaProducer},
     round::RoundLimits,
+    settings::ProducerSettings,
 };
 use crate::{
     common::outgoing::unsendable,
     kafka::client::{
-        cluster::{Cluster, REQUEST_TIMEOUT},
+        cluster::REQUEST_TIMEOUT,
         errors::{denied, transient},
         ffi::{self, AclOperation, TopicDescription, TopicId},
         threads::Detached,
@@ -52,11 +46,7 @@ const REQUEST_OVERHEAD: usize = 1024;
 const INVALID_RECORD: &str =
     "the topic does not accept it; a compacted one needs a key, and any may limit timestamps";
 
-pub(crate) struct ProducerSettings {
-    pub cluster: Cluster,
-    pub encoder: RecordEncoder,
-    pub max_message_size: Size,
-}
+const DENIED: &str = "the login lacks the right Write on its topic, or that does not exist";
 
 pub(crate) struct TopicWriter {
     settings: Arc<ProducerSettings>,
@@ -67,6 +57,7 @@ pub(crate) struct TopicWriter {
     needs_keys: bool,
     /// The topics that the client has looked up, each with its id at that time.
     known_topics: HashMap<String, Option<TopicId>>,
+    denied_topics: HashSet<String>,
     limits: RoundLimits,
 }
 
@@ -107,6 +98,7 @@ impl TopicWriter {
             is_transactional: false,
             needs_keys: false,
             known_topics,
+            denied_topics: HashSet::new(),
             limits: RoundLimits::new(batch_bytes as usize, batch_records as usize),
             settings,
         })
@@ -131,8 +123,10 @@ impl TopicWriter {
         let (settings, mut refused, mut is_lost) = (self.settings.clone(), Vec::new(), false);
         self.limits.start_write();
         while !rows.is_empty() {
-            let round = self.encode_round(&settings.encoder, records, &mut rows, &mut refused);
+            let mut round = self.encode_round(&settings.encoder, records, &mut rows, &mut refused);
             self.look_up_topics(&round).await?;
+            let denied = round.extract_if(.., |it| self.denied_topics.contains(&*it.topic));
+            refused.extend(denied.map(|it| unsendable(it.row, DENIED)));
             let bytes = round.iter().map(|it| it.size).sum();
             let sent = self.enqueue(round, &mut rows);
             let (mut failed, mut purged) = (self.flush().await?, Vec::new());
@@ -172,7 +166,7 @@ impl TopicWriter {
         }
         if !self.needs_keys && failed.iter().any(|it| it.code == Code::InvalidRecord) {
             let settings = self.settings.clone();
-            self.needs_keys = blocking(move || Ok(is_compacted(&settings))).await?;
+            self.needs_keys = blocking(move || Ok(settings.has_compacted_topic())).await??;
         }
         let producer = self.producer.clone();
         let begin = move || {
@@ -238,8 +232,16 @@ impl TopicWriter {
         for record in round {
             if !self.known_topics.contains_key(&*record.topic) {
                 let name = record.topic.to_string();
-                let id = self.with_client(move |it| look_up(it, &name)).await?;
-                self.known_topics.insert(record.topic.to_string(), id);
+                let found = self.with_client(move |it| look_up(it, &name)).await?;
+                // In a transaction a denial names no record, and only ends the transaction.
+                if self.is_transactional
+                    && found
+                        .as_ref()
+                        .is_some_and(|it| it.denies(AclOperation::Write))
+                {
+                    self.denied_topics.insert(record.topic.to_string());
+                }
+                (self.known_topics).insert(record.topic.to_string(), found.and_then(|it| it.id));
             }
         }
         Ok(())
@@ -393,35 +395,19 @@ impl TopicWriter {
             (Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::InvalidTopic, None) => {
                 "its topic does not exist"
             }
-            (Code::TopicAuthorizationFailed, None) => {
-                "the login lacks the right Write on its topic, or that does not exist"
-            }
+            (Code::TopicAuthorizationFailed, None) => DENIED,
             (code, _) => return Err(ConnectorError::Transient(code.to_string())),
         };
         Ok(cause.to_owned())
     }
 }
 
-/// Makes the client fetch a topic's partitions, and returns the topic's id. This blocks the thread.
-fn look_up(client: &Client<DeliveryReports>, name: &str) -> Option<TopicId> {
+/// Makes the client fetch a topic's partitions, and describes the topic. This blocks the thread.
+fn look_up(client: &Client<DeliveryReports>, name: &str) -> Option<TopicDescription> {
     client.fetch_metadata(Some(name), REQUEST_TIMEOUT).ok()?;
-    let topics = ffi::describe(client, &[name], false, REQUEST_TIMEOUT).ok()?;
-    topics.first()?.id
-}
-
-/// Of the sink's fixed topic. False if that cannot be found out. This blocks the thread.
-fn is_compacted(settings: &ProducerSettings) -> bool {
-    let policy = || {
-        let topic = ResourceSpecifier::Topic(settings.encoder.fixed_topic.as_deref()?);
-        let admin: AdminClient<_> = settings.cluster.config.create().ok()?;
-        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
-        let found = block_on(admin.describe_configs([&topic], &options))
-            .ok()?
-            .pop()?
-            .ok()?;
-        found.get("cleanup.policy")?.value.clone()
-    };
-    policy().is_some_and(|it| it.contains("compact"))
+    ffi::describe(client, &[name], true, REQUEST_TIMEOUT)
+        .ok()?
+        .pop()
 }
 
 /// Whether the record failed only because its transaction did.

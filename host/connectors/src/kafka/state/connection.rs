@@ -340,17 +340,26 @@ impl TopicChangelog {
         let Some(sinks) = &self.0.sinks else {
             return Ok(());
         };
-        let last = sinks
-            .claim(&[shard.to_string()])
-            .await?
-            .into_values()
-            .next();
-        let last = last.as_ref().map(CommitRecord::from_position).transpose();
+        let name = [shard.to_string()];
+        let claimed = sinks.claim(&name).await?;
+        let last = claimed
+            .values()
+            .next()
+            .map(CommitRecord::from_position)
+            .transpose();
         let last =
             last.map_err(|it| starts::needs_reset(format!("the position of shard {shard} {it}")))?;
         let connection = self.0.clone();
         let progress =
-            run_blocking(move |stop| Restore::resume(&connection, shard, last, stop)).await?;
+            match run_blocking(move |stop| Restore::resume(&connection, shard, last, stop)).await {
+                // If this host was frozen after its claim, another may have committed since.
+                Err(ConnectorError::NeedsOperator(_)) if sinks.claim(&name).await? != claimed => {
+                    return Err(ConnectorError::Transient(format!(
+                        "shard {shard} has moved"
+                    )));
+                }
+                progress => progress?,
+            };
         if let Some(shard) = self.0.ownership.state().shards.get_mut(&shard) {
             shard.progress = Some(progress);
         }

@@ -289,6 +289,8 @@ impl<'a> Restore<'a> {
                     );
                 }
                 (None, _) => {
+                    // The group's offset may expire while the partition is quiet.
+                    is_due |= settings.is_external;
                     let first = || starts::first_offset(&lock(restorer), it, group);
                     let start = retry(self.cancelled, first)?;
                     commit.set_offset(&it.topic, it.topic_id, it.number, start);

@@ -1,7 +1,7 @@
 //! Seeded schedules of an exactly-once step without state, whose messages go to two sinks.
 
 use fastrand::Rng;
-use weir_pipeline::CommitPoint;
+use weir_pipeline::{CommitPoint, StepOutcome};
 
 use super::{
     host::{Machine, OUT},
@@ -87,4 +87,41 @@ async fn a_refused_message_that_fails_the_step_leaves_the_earlier_ones_committed
             .await;
         assert_eq!(ids(&world, "copy"), [0, 1, 2, 3, 5, 6, 7, 8]);
     }
+}
+
+/// Runs 40 messages through one host whose connections break often. Returns how it ended, or `None`
+/// if it was killed.
+async fn run_with_faults(seed: u64, sections: &str) -> (Option<StepOutcome>, Vec<i64>, u64) {
+    let events = (0..40).map(|id| event(id, "a", 0));
+    let world = world(events.collect(), CommitPoint::Database);
+    world.state().random = Rng::with_seed(seed);
+    world.state().chance = 0.08;
+    let machine = Machine::new(&world, 0);
+    let sections =
+        format!("{OUT}{sections}\n[errors]\nfirst_connect = 0\n[batch]\nsize = 5\nprefetch = 10");
+    let outcome = machine.run_host(machine.host(), &sections).await;
+    (outcome, ids(&world, "out"), machine.stats.totals().emitted)
+}
+
+#[test]
+fn a_commit_whose_reply_is_lost_counts_once() {
+    for_each_seed(async |seed| {
+        if let (Some(_), ids, emitted) = run_with_faults(seed, "[stop]\nmessages = 30").await {
+            assert_eq!((ids, emitted), ((0..30).collect(), 30), "seed {seed}");
+        }
+    });
+}
+
+#[test]
+fn an_abort_ends_the_step_cleanly_only_once_its_records_are_committed() {
+    for_each_seed(async |seed| {
+        let abort = "[[downstream]]\ntype = 'abort'\nafter = 20";
+        match run_with_faults(seed, abort).await {
+            (Some(StepOutcome::Clean(_)), ids, _) => assert!(ids.len() >= 20, "seed {seed}"),
+            (Some(StepOutcome::Failed { cause, .. }), ..) => {
+                assert!(cause.contains("request to stop"), "seed {seed}: {cause}")
+            }
+            _ => {}
+        }
+    });
 }

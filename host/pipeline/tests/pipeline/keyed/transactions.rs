@@ -172,9 +172,9 @@ impl Transactions for Sinks {
 }
 
 impl OutputFiles for Sinks {
-    fn recover(&mut self, stored: &Json) -> Result<(), ConnectorError> {
-        self.host.maybe_fail()?;
+    fn recover(&mut self, stored: &Json) -> Result<Json, ConnectorError> {
         lock(&self.open).clear();
+        self.host.maybe_fail()?;
         for (index, name) in self.names.iter().enumerate() {
             let mut state = self.host.world.state();
             let file = state.delivered.entry(name.clone()).or_default();
@@ -187,7 +187,7 @@ impl OutputFiles for Sinks {
             );
             file.truncate(length);
         }
-        Ok(())
+        Ok(json!({ "lengths": self.lengths() }))
     }
 
     fn encode(&mut self, records: &[Records]) -> Result<Written, ConnectorError> {
