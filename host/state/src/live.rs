@@ -38,9 +38,10 @@ impl LiveState {
     /// Empties the largest shards' caches, until the rest fit.
     fn evict(&mut self, committed: u64) {
         // Once the state has outgrown the cache, the store needs more memory and hits are fewer.
-        let limit = match self.stored_bytes() > self.memory.cache() as u64 / 2 {
-            true => self.memory.cache() / 2,
-            false => self.memory.cache(),
+        let limit = match self.memory.cache() as u64 / self.stored_bytes().max(1) {
+            0 => self.memory.cache() / 5,
+            1 => self.memory.cache() / 2,
+            _ => self.memory.cache(),
         };
         let mut shards = Vec::from_iter(self.shards.values_mut());
         let mut bytes: usize = shards.iter().map(|it| it.cached_bytes()).sum();
