@@ -1,6 +1,9 @@
 //! The task that owns the source's connection: it connects, reads while there is room, and lets the
 //! commit stage acknowledge through it.
 
+mod batching;
+mod room;
+
 use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::mpsc::UnboundedSender, time::Instant};
@@ -8,7 +11,7 @@ use weir_core::{
     Closed, ConnectorError, Messages, ReadOptions, Source, SourceDescriptor, SourceEvent,
     SourceReader, records::Records,
 };
-use weir_manifest::{Manifest, Period, Stop};
+use weir_manifest::{Manifest, Stop};
 
 use super::{
     batcher::Batcher,
@@ -23,8 +26,8 @@ use crate::{
     lookup::Following,
     reconnect::{Reconnect, SOURCE},
     state::{STATE, StateEvent, Turn},
-    stats::{Stats, Totals},
-    timeouts::{close_in_time, until, with_source_timeout},
+    stats::Stats,
+    timeouts::{close_in_time, until},
     transaction::TransactionEvent,
 };
 
@@ -413,155 +416,6 @@ impl<'a> SourceTask<'a> {
 
     fn has_run(&self) -> bool {
         self.lifecycle.get(|state| state.has_run)
-    }
-
-    /// How many messages may be read while the step holds `messages` of `bytes` in all.
-    fn room(&self, messages: usize, bytes: usize) -> usize {
-        let is_full = self.limits.held_bytes().is_some_and(|max| bytes >= max);
-        let waits_for_state = self.commit.state.as_ref().is_some_and(|it| !it.may_read());
-        if self.batches.is_none()
-            || !self.has_run()
-            || is_full
-            || waits_for_state
-            || self.has_source_ended
-        {
-            return 0;
-        }
-        let window = (self.window.size()).min(
-            self.max_batch_size()
-                .saturating_mul(self.limits.held_batches()),
-        );
-        let room = window.saturating_sub(messages).min(self.remaining());
-        match (self.descriptor.transactional, self.batcher.count()) {
-            (false, _) => room,
-            (true, 0) if self.commit.tracker().batches() >= self.limits.held_batches() => 0,
-            // Each transaction that waits for a commit of the state keeps its connection too.
-            (true, 0) if self.commit.awaiting_commit() > 0 => 0,
-            (true, 0) => room.min(self.limits.size).min(self.max_batch_size()),
-            (true, batched) => room.min(self.batcher.size() - batched),
-        }
-    }
-
-    /// The limit that a step's state and lookups set, whatever `batch.size` is.
-    fn max_batch_size(&self) -> usize {
-        let for_state = self.commit.state.as_ref().map(|it| it.max_batch_size());
-        let added = self.lookups.max_added_bytes();
-        let for_lookups = self.limits.max_bytes.and_then(|it| it.checked_div(added));
-        let limit = for_state.into_iter().chain(for_lookups).min();
-        limit.map_or(usize::MAX, |it| it.max(1))
-    }
-
-    /// The part of `room` that `batch.rate` allows now, or else when it next allows a message.
-    fn limit_rate(&self, room: usize) -> (usize, Option<Instant>) {
-        let limiter = self.rate_limiter.as_ref().filter(|_| room > 0);
-        match limiter.map(RateLimiter::allowance) {
-            None => (room, None),
-            Some(Ok(allowed)) => (room.min(allowed), None),
-            Some(Err(due)) => (0, Some(due)),
-        }
-    }
-
-    /// The messages that are in batches, the open one included, and their bytes.
-    fn held(&self) -> (usize, usize) {
-        let in_flight = self.commit.tracker();
-        (
-            in_flight.messages() + self.batcher.count() + self.commit.awaiting_commit(),
-            in_flight.bytes() + self.batcher.bytes(),
-        )
-    }
-
-    /// How many more messages `stop.messages` allows.
-    fn remaining(&self) -> usize {
-        self.stop.messages.nonzero().unwrap_or(usize::MAX) - self.taken
-    }
-
-    /// Waits until all are settled, because a lost connection would redeliver the others.
-    fn check_message_limit(&self) {
-        if self.remaining() == 0 && self.commit.unsettled() == 0 {
-            let reason = format!("it took {} messages", self.taken);
-            self.lifecycle.send(Event::Exhausted(reason));
-        }
-    }
-
-    fn idle_limit(&self) -> Option<Period> {
-        let first = self.stop.first_message.filter(|_| !self.has_read);
-        Some(first.unwrap_or(self.stop.idle)).filter(|limit| limit.nonzero().is_some())
-    }
-
-    async fn accept(
-        &mut self,
-        reader: &mut dyn SourceReader,
-        messages: Messages,
-    ) -> Result<(), ConnectorError> {
-        let total = self.batcher.count() + messages.count();
-        self.add_to_batch(reader, messages).await?;
-        let has_filled_batch = self.batcher.count() < total;
-        match self.remaining() == 0 || (has_filled_batch && self.descriptor.transactional) {
-            true => self.end_batch(reader).await,
-            false => Ok(()),
-        }
-    }
-
-    async fn add_to_batch(
-        &mut self,
-        reader: &mut dyn SourceReader,
-        messages: Messages,
-    ) -> Result<(), ConnectorError> {
-        let (count, now) = (messages.count(), Instant::now());
-        self.stats.add(Totals {
-            read: count as u64,
-            ..Totals::default()
-        });
-        if let Some(rate_limiter) = &mut self.rate_limiter {
-            rate_limiter.consume(count);
-        }
-        self.has_read = true;
-        self.taken += count;
-        if self.batcher.count() == 0 {
-            self.opened = now;
-            self.batcher
-                .limit_size(self.limits.size.min(self.max_batch_size()));
-        }
-        for batch in self.batcher.push(messages) {
-            self.dispatch(batch);
-            self.opened = now;
-        }
-        self.commit.received(reader, count).await?;
-        self.check_message_limit();
-        Ok(())
-    }
-
-    async fn end_batch(&mut self, reader: &mut dyn SourceReader) -> Result<(), ConnectorError> {
-        if let Some(last) = with_source_timeout(reader.end_transaction()).await? {
-            self.add_to_batch(reader, last).await?;
-        }
-        self.flush();
-        Ok(())
-    }
-
-    async fn end_reading(&mut self, reader: &mut dyn SourceReader) -> Result<(), ConnectorError> {
-        self.end_batch(reader).await?;
-        self.batches = None;
-        Ok(())
-    }
-
-    fn flush(&mut self) {
-        if let Some(messages) = self.batcher.flush() {
-            self.dispatch(messages);
-        }
-    }
-
-    fn dispatch(&mut self, messages: Messages) {
-        let batch = Batch {
-            receipt: self.commit.track(&messages),
-            opened: (messages.count() > 0).then_some(self.opened),
-            turn: self.commit.state.as_mut().map(|it| it.next_turn()),
-            messages,
-        };
-        // If the dispatcher has ended, the receipt is dropped and the batch stays in the source.
-        if let Some(batches) = &self.batches {
-            batches.send(batch).ok();
-        }
     }
 }
 
