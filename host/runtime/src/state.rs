@@ -148,6 +148,8 @@ async fn replace(
     checkpoint: Option<Checkpoint>,
     is_exactly_once: bool,
 ) -> Result<Replaced, AdminError> {
+    // An exactly-once step still has the position that its checkpoint copies.
+    let mut has_position = is_exactly_once;
     let replaced = match opened {
         Opened::Store(path, of_source) => {
             let shards = of_source.as_ref().map_or(vec![0], |it| it.shards.clone());
@@ -164,13 +166,13 @@ async fn replace(
             // The local copy may be damaged, or be the state of a former source.
             let cache = checkpoint.as_ref().map(Checkpoint::store_path);
             if let Some(path) = cache.filter(|it| it.exists()) {
+                has_position &= !matches!(stored(Some(path.clone()), None).await, Ok(Some(_)));
                 unblocked(move || DiskStore::replace(&path, |_, _| Ok(()))).await?;
             }
             replaced
         }
     };
-    // An exactly-once step still has the position that its checkpoint copies.
-    let checkpoint = checkpoint.filter(|_| !is_exactly_once);
+    let checkpoint = checkpoint.filter(|_| !has_position);
     unblocked(move || Ok(checkpoint.iter().try_for_each(Checkpoint::detach)?)).await?;
     Ok(replaced)
 }

@@ -40,7 +40,7 @@ fn a_file_is_copied_line_for_line_through_kills() {
 }
 
 #[test]
-fn a_topic_goes_on_from_the_store_whatever_its_group_says() {
+fn a_topic_goes_on_from_the_store_unless_its_group_is_ahead() {
     let (topics, files) = (Topics::new(1), Files::default());
     let step = between(&topics, &files, "[stop]\nmessages = 2");
     put(&topics, &["a", "b", "c", "d"]);
@@ -49,6 +49,14 @@ fn a_topic_goes_on_from_the_store_whatever_its_group_says() {
     (topics.kafka).commit(&topics.prefix, &topics.name("in"), 0, "");
     step.run().exits(0);
     assert_eq!(sorted(&files, OUT), ["a", "b", "c", "d"]);
+    put(&topics, &["e", "f", "g"]);
+    (topics.kafka).commit(&topics.prefix, &topics.name("in"), 5, "");
+    step.run()
+        .exits(1)
+        .says("up to offset 4, but the group is at 5");
+    step.command("checkpoint reset step.toml").exits(0);
+    step.run().exits(0);
+    assert_eq!(sorted(&files, OUT), ["a", "b", "c", "d", "f", "g"]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use weir_tests::{
         PASSWORD,
         kafka::{Kafka, LIMITED_USER, Listener, Resource, Right},
     },
-    systems::{self, DEAD, IN, OUT, System, Topics},
+    systems::{self, DEAD, Files, IN, OUT, System, Topics},
 };
 
 use super::{between, put, sorted, step, survives_chaos};
@@ -76,13 +76,16 @@ fn a_topic_that_takes_only_small_batches_gets_every_record_once() {
 
 #[test]
 fn a_group_beyond_the_end_of_its_log_goes_back_once() {
-    let topics = Topics::new(1);
-    put(&topics, &["a", "b"]);
-    (topics.kafka).commit(&topics.prefix, &topics.name(IN), 500, "");
-    let step = between(&topics, &topics, "[stop]\nmessages = 2");
-    let done = step.run().exits(0);
-    assert_eq!(done.log.matches("has a gap").count(), 1, "{}", done.log);
-    assert_eq!(sorted(&topics, OUT), ["a", "b"]);
+    for to_files in [false, true] {
+        let (topics, files) = (Topics::new(1), Files::default());
+        let sink: &dyn System = if to_files { &files } else { &topics };
+        put(&topics, &["a", "b"]);
+        (topics.kafka).commit(&topics.prefix, &topics.name(IN), 500, "");
+        let step = between(&topics, sink, "[stop]\nmessages = 2");
+        let done = step.run().exits(0);
+        assert_eq!(done.log.matches("has a gap").count(), 1, "{}", done.log);
+        assert_eq!(sorted(sink, OUT), ["a", "b"]);
+    }
 }
 
 #[test]

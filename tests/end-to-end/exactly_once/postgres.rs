@@ -238,6 +238,14 @@ fn state_in_the_database_follows_partitions_and_can_be_exported_and_reset() {
         database.run("SELECT count(*), min(clicks), max(clicks) FROM totals"),
         ["12|2|2"]
     );
+    clicks.in_minute(1);
+    let ahead = topics.committed()[0] + 1;
+    (topics.kafka).commit(&topics.prefix, &topics.name(IN), ahead, "");
+    first
+        .run()
+        .exits(1)
+        .says("has been moved")
+        .says("weir state reset");
 }
 
 #[test]
@@ -286,4 +294,53 @@ fn more_rows_of_one_cursor_than_a_position_holds_are_refused() {
     step.run()
         .exits(1)
         .says("too many to deliver each once; set `key`");
+}
+
+#[test]
+fn a_step_with_state_goes_on_once_it_has_delivery() {
+    for is_edited_first in [false, true] {
+        let database = Database::with(
+            "CREATE TABLE totals (\"user\" text, start timestamptz, \"end\" timestamptz, clicks int)",
+        );
+        let step = project("").with_copy_of("tests/fixtures/exactly-once-v1");
+        let step = (step.variable("DATABASE_URL", database.url_at(database.port)))
+            .variable("WEIR_STATE_DIR", "state");
+        let manifest = step.read("postgres.toml");
+        let without = manifest.replace("delivery =", "#");
+        step.write("step.toml", format!("{without}[stop]\nmessages = 3"));
+        step.run().exits(0);
+        step.write(
+            "saved",
+            step.command("state export step.toml").exits(0).stdout,
+        );
+        step.write(
+            "step.toml",
+            if is_edited_first { &manifest } else { &without },
+        );
+        step.command("state reset step.toml").exits(0);
+        step.write("step.toml", &manifest);
+        step.command("state import step.toml saved").exits(0);
+        step.run().exits(0).says("read 3,");
+        assert_eq!(
+            database.run("SELECT clicks FROM totals"),
+            ["3", "1", "1", "1"]
+        );
+    }
+}
+
+#[test]
+fn equal_letters_that_outlast_their_commit_are_each_added_once() {
+    let database = Database::with(ORDERS);
+    let step = ordering(&database, &[(1, -10)]);
+    step.run().exits(0);
+    database.run(
+        "ALTER TABLE payments DROP CONSTRAINT positive; ALTER TABLE orders DROP CONSTRAINT orders_pkey CASCADE;
+         INSERT INTO dead SELECT * FROM dead; 
+         CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'not now'; END $$;
+         CREATE TRIGGER stay BEFORE DELETE ON dead EXECUTE FUNCTION fail()",
+    );
+    step.command("redrive step.toml").exits(1).says("not now");
+    database.run("DROP TRIGGER stay ON dead");
+    step.command("redrive step.toml").exits(0);
+    assert_eq!(both_tables(&database), [["1|-10"; 2]; 2]);
 }

@@ -3,7 +3,7 @@
 //! Each commit holds the digests of its letters as the position of the partition `redrive`. After a
 //! kill, the next redrive removes the letters with those digests, and does not run them.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -14,8 +14,9 @@ const PARTITION: &str = "redrive";
 
 pub(super) struct Redriven {
     step: String,
-    /// The digests that an earlier redrive committed, of letters that have not come yet.
-    committed: BTreeSet<String>,
+    /// The digests that an earlier redrive committed, of letters that have not come yet, and how many
+    /// letters had each.
+    committed: BTreeMap<String, usize>,
     /// The letters that are read and not removed, oldest first.
     unsettled: VecDeque<Letter>,
 }
@@ -32,12 +33,17 @@ impl Redriven {
         transactions: &dyn Transactions,
     ) -> Result<Self, ConnectorError> {
         let mut claimed = transactions.claim(&[PARTITION.to_owned()]).await?;
-        let committed = claimed.remove(PARTITION).map(serde_json::from_value);
+        let digests = claimed.remove(PARTITION).map(serde_json::from_value);
         let damaged =
             |_| ConnectorError::Permanent("the last redrive's position is damaged".into());
+        let digests: Vec<String> = digests.transpose().map_err(damaged)?.unwrap_or_default();
+        let mut committed = BTreeMap::new();
+        for digest in digests {
+            *committed.entry(digest).or_default() += 1;
+        }
         Ok(Self {
             step: step.to_owned(),
-            committed: committed.transpose().map_err(damaged)?.unwrap_or_default(),
+            committed,
             unsettled: VecDeque::new(),
         })
     }
@@ -49,7 +55,8 @@ impl Redriven {
             let body = letters.records.value(0, row).to_bytes();
             let is_own = DeadLetter::parse(&body).is_ok_and(|it| it.step == self.step);
             let digest = is_own.then(|| format!("{:.32x}", Sha256::digest(&body)));
-            let is_passed_over = digest.as_ref().is_some_and(|it| self.committed.remove(it));
+            let left = digest.as_ref().and_then(|it| self.committed.get_mut(it));
+            let is_passed_over = left.filter(|it| **it > 0).map(|it| *it -= 1).is_some();
             fresh.extend((!is_passed_over).then_some(row));
             self.unsettled.push_back(Letter {
                 digest,
@@ -72,7 +79,8 @@ impl Redriven {
         let letters = self.unsettled.iter().enumerate();
         let done = letters.filter(|(index, it)| *index < through || it.is_passed_over);
         let digests = done.filter_map(|it| it.1.digest.as_ref());
-        let digests = Vec::from_iter(digests.chain(&self.committed));
+        let left = (self.committed.iter()).flat_map(|(it, &count)| std::iter::repeat_n(it, count));
+        let digests = Vec::from_iter(digests.chain(left));
         Positions::from([(PARTITION.to_owned(), json!(digests))])
     }
 

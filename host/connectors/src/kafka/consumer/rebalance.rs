@@ -116,7 +116,9 @@ impl GroupContext {
                     let ids = claimed.topic_id.zip(state.topic_id(topic));
                     let is_replaced = ids.is_some_and(|(then, now)| then != now);
                     replaced.extend(is_replaced.then(|| topic.to_owned()));
-                    (!is_replaced).then_some(claimed.offset)
+                    let start = (!is_replaced).then_some(claimed.offset);
+                    check_copy(topic, partition, start, committed)?;
+                    start
                 }
                 _ if self.offset_home.get().is_some() => committed,
                 Some((id, earlier)) if id == state.topic_id(topic) => earlier.resume(committed),
@@ -260,5 +262,24 @@ pub(crate) fn validate_epochs(consumer: &KafkaConsumer, starts: &TopicPartitionL
     }
     if list.count() > 0 {
         consumer.seek_partitions(list, REQUEST_TIMEOUT).ok();
+    }
+}
+
+/// The group's offset only copies the one that the sinks keep, and was read first, so it cannot be ahead.
+fn check_copy(
+    topic: &str,
+    partition: i32,
+    of_sinks: Option<ffi::EpochOffset>,
+    of_group: Option<ffi::EpochOffset>,
+) -> Result<(), ConnectorError> {
+    match of_sinks.zip(of_group).map(|it| (it.0.offset, it.1.offset)) {
+        Some((of_sinks, of_group)) if of_group > of_sinks => {
+            Err(ConnectorError::NeedsOperator(format!(
+                "the sinks have committed `{topic}` partition {partition} up to offset {of_sinks}, but the \
+             group is at {of_group}, as after a run without `delivery`; run `weir checkpoint reset` to go \
+             on from the group's offsets, or delete those to go on from the sinks'"
+            )))
+        }
+        _ => Ok(()),
     }
 }

@@ -122,6 +122,10 @@ impl TopicWriter {
         let mut rows: VecDeque<usize> = (0..records.rows()).collect();
         let (settings, mut refused, mut is_lost) = (self.settings.clone(), Vec::new(), false);
         self.limits.start_write();
+        // The right may have been granted since.
+        for topic in self.denied_topics.drain() {
+            self.known_topics.remove(&topic);
+        }
         while !rows.is_empty() {
             let mut round = self.encode_round(&settings.encoder, records, &mut rows, &mut refused);
             self.look_up_topics(&round).await?;

@@ -115,7 +115,12 @@ pub(super) fn check_external(
              or the sinks have changed, carry it over with `weir state export` and `weir state import`",
         ));
     }
-    check(topic, last, present, partitions, &vec![None; group.len()])
+    // An offset that is ahead is no such copy.
+    let ahead = partitions.iter().zip(group).map(|(partition, group)| {
+        let own = last?.offset(&partition.topic, partition.number)?;
+        group.filter(|it| it.offset.offset > own.offset)
+    });
+    check(topic, last, present, partitions, &Vec::from_iter(ahead))
 }
 
 /// Checks a shard's `last` commit against the `present` setup and the group's offsets.
