@@ -61,6 +61,7 @@ fn tables_of_version_1_have_the_offsets_of_a_topic() {
     database.run(&format!(
         "DROP TABLE weir_positions; TRUNCATE lines; {tables}"
     ));
+    (topics.kafka).commit(&topics.prefix, &topics.name(IN), 0, "");
     step.run().exits(0);
     assert_eq!(database.run("SELECT * FROM lines"), ["c", "d", "e"]);
 }
