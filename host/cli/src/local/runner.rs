@@ -14,6 +14,8 @@ use crate::{
     output::{Console, LogFormat},
 };
 
+const PURGE_DELAY_MILLIS: std::ffi::c_long = 10;
+
 /// The threads that run children. Dropping this does not wait for them, because a child may be
 /// sleeping.
 struct Workers(Option<Runtime>);
@@ -27,15 +29,25 @@ impl Drop for Workers {
     }
 }
 
+/// The buffers of a large state come and go. Huge pages, and the second for which freed memory is kept
+/// by default, would each make them take much more.
+fn allocate_for_state() {
+    rustix::thread::disable_transparent_huge_pages(true).ok();
+    #[expect(unsafe_code, reason = "the allocator is a C library")]
+    // SAFETY: it stores one integer, whose old and new values are both valid.
+    unsafe {
+        libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_purge_delay, PURGE_DELAY_MILLIS);
+    }
+}
+
 pub async fn run_all(
     steps: Vec<LocalStep>,
     metrics: &MetricsRegistry,
     shutdown: &CancellationToken,
     console: &Console,
 ) -> anyhow::Result<Exit> {
-    // Huge pages make the buffers of a large state take a quarter more memory.
     if steps.iter().any(|it| it.step.state_plan().is_some()) {
-        rustix::thread::disable_transparent_huge_pages(true).ok();
+        allocate_for_state();
     }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let batches: usize = steps.iter().map(|it| it.step.limits.concurrency).sum();
