@@ -60,6 +60,10 @@ pub fn weir(project: &Project, count: usize, child: &str, batch: &str) -> Usage 
 
 fn time_weir(project: &Project, source: &str, count: usize, child: &str, batch: &str) -> Usage {
     prepare(project, source, child, STANDARD_OUTPUT, batch);
+    time_step(project, count)
+}
+
+fn time_step(project: &Project, count: usize) -> Usage {
     let running = start_silenced(project, &["weir", "run", "step.toml"]);
     let usage = until_exit(&running.process, count);
     running.finish().exits(0).says(&format!("read {count},"));
@@ -152,6 +156,42 @@ pub fn rust() {
     json_two.compare_with_target(1.7, &json);
     copier.compare_with_target(6.0, &native);
     reading.compare(&native, None);
+}
+
+/// The workload as `where` and `select`, beside the typed Rust child.
+pub fn expressions() {
+    let project = with_files(&[MESSAGES, SAMPLE]);
+    let prepare = |count, fields: &str| {
+        let manifest = format!(
+            "[source]\n{}\n[batch]\n{ONE_WORKER}\n{fields}\n[[downstream]]\n{STANDARD_OUTPUT}
+            where = 'celsius >= 10'
+            select = {{ id = 'id', sensor = 'sensor', fahrenheit = 'celsius * 1.8 + 32', site = 'upper(site)', ts = 'ts' }}",
+            source(count)
+        );
+        project.write("step.toml", manifest);
+    };
+    for fields in ["", FIELDS] {
+        prepare(SAMPLE, fields);
+        check_lines(&project.run().exits(0).stdout, messages(SAMPLE));
+    }
+    let time = |fields| {
+        prepare(MESSAGES, fields);
+        time_step(&project, MESSAGES)
+    };
+    let [child, members, typed] = run_rounds(
+        &format!("File to standard output, {MESSAGES} messages, expressions, one worker"),
+        [
+            ("typed Rust child", &|| {
+                weir(&project, MESSAGES, RUST_TYPED, ONE_WORKER)
+            }),
+            ("expressions on the body's members", &|| time("")),
+            ("expressions on `[fields]`", &|| time(FIELDS)),
+        ],
+    );
+    for found in [members, typed] {
+        found.compare_with_target(1.0, &child);
+        found.compare_by_cpu(&child, None);
+    }
 }
 
 pub fn scripts() {

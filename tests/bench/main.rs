@@ -24,11 +24,12 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const CASES: [(&str, fn()); 32] = [
+const CASES: [(&str, fn()); 33] = [
     ("kafka", brokers::kafka),
     ("kafka-scripts", brokers::kafka_scripts),
     ("amqp", brokers::amqp),
     ("file", file::rust),
+    ("expressions", file::expressions),
     ("file-scripts", file::scripts),
     ("baseline", file::baseline),
     ("postgres", postgres::throughput),

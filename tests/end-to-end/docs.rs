@@ -11,10 +11,12 @@ use weir_tests::{
 use crate::empty_folder;
 
 /// Other tests run each of these.
-const EXAMPLES: [&str; 32] = [
+const EXAMPLES: [&str; 34] = [
     "guests/examples/alerts/alerts.toml",
     "guests/examples/enrich/src/index.ts",
     "guests/examples/enrich/step.toml",
+    "guests/examples/expressions/step.toml",
+    "guests/examples/expressions/tests/hot.json",
     "guests/examples/host/host.toml",
     "guests/examples/lookup/child.py",
     "guests/examples/lookup/pyproject.toml",

@@ -10,6 +10,7 @@ mod declared_fields;
 mod decoding;
 mod docs;
 mod exactly_once;
+mod expressions;
 mod grants;
 mod keyed_children;
 mod languages;

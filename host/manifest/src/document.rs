@@ -20,7 +20,7 @@ use crate::{
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 
 /// The keys of a `[[downstream]]` that do not depend on its type.
-const ROUTING_KEYS: [&str; 2] = ["from", "keep"];
+const ROUTING_KEYS: [&str; 4] = ["from", "keep", "where", "select"];
 
 /// A manifest's text, kept so that problems can point into it.
 #[derive(Clone, Debug)]
@@ -92,16 +92,15 @@ impl Document {
         &mut self,
         lookup: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Manifest, Problem> {
-        self.parse_with::<R>(lookup, |key| {
-            let path: Vec<&str> = key.0.iter().map(String::as_str).collect();
-            match path[..] {
-                ["child", "allow", "env", ..] => Some("unset"),
-                ["child" | "decode" | "fields", ..] => None,
-                ["lookup", _, "decode" | "fields" | "on", ..] => None,
-                // It reads as text, a count, a time and a size.
-                _ => Some("0"),
-            }
-        })
+        self.parse_with::<R>(lookup, offline_value)
+    }
+
+    /// Likewise, for running all of the step but its source and sinks.
+    pub fn parse_offline_step<R: Registry>(
+        &mut self,
+        lookup: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Manifest, Problem> {
+        self.parse_with::<R>(lookup, offline_step_value)
     }
 
     pub fn parse_host(
@@ -133,6 +132,32 @@ impl Document {
             .erase_connectors();
         validate(&manifest).map_err(|it| variables.conceal(it))?;
         Ok(manifest)
+    }
+}
+
+/// What stands in for an unset variable at `key`, when no source or sink is used. `None` if it must
+/// be set.
+fn offline_value(key: &Key) -> Option<&'static str> {
+    let path: Vec<&str> = key.0.iter().map(String::as_str).collect();
+    match path[..] {
+        ["child", "allow", "env", ..] => Some("unset"),
+        ["child" | "decode" | "fields", ..] | ["lookup", "decode" | "fields" | "on", ..] => None,
+        // It reads as text, a count, a time and a size.
+        _ => Some("0"),
+    }
+}
+
+/// Like [`offline_value`], when the further children and the expressions run too.
+fn offline_step_value(key: &Key) -> Option<&'static str> {
+    let path: Vec<&str> = key.0.iter().map(String::as_str).collect();
+    match path[..] {
+        [
+            "downstream",
+            "where" | "select" | "component" | "parameters" | "state",
+            ..,
+        ]
+        | ["dedupe", ..] => None,
+        _ => offline_value(key),
     }
 }
 
@@ -251,7 +276,7 @@ fn explain_shape(error: &toml::de::Error) -> Problem {
         problem(format!("unknown value `{name}`")).fix(suggest(name, quoted))
     } else if message.starts_with("missing field") {
         let fix = match name {
-            "source" | "child" => format!("add a `[{name}]` section"),
+            "source" => "add a `[source]` section".to_owned(),
             "downstream" => "add a `[[downstream]]` section".to_owned(),
             _ => format!("add `{name} = ...` here"),
         };

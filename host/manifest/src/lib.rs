@@ -2,10 +2,12 @@
 //!
 //! The keys of each connector are declared beside its code, and reach the parser through [`Registry`].
 
+mod child;
 mod connector;
 mod decode;
 pub mod defaults;
 mod document;
+mod downstream;
 mod fields;
 mod grants;
 mod host;
@@ -20,9 +22,11 @@ mod validate;
 mod values;
 mod variables;
 
+pub use child::{Child, Instance};
 pub use connector::ConnectorConfig;
 pub use decode::{Decode, DecodeFormat};
 pub use document::Document;
+pub use downstream::{Abort, Discard, Downstream, RECORD_ID, Target};
 pub use fields::{DecimalSeparator, FieldRule, FieldType};
 pub use grants::{Allow, DirGrant, HttpGrant, Network, Origin};
 pub use host::{CompileLimits, Endpoint, HostManifest, ServerTls, Tenant};
@@ -31,10 +35,7 @@ pub use problem::{Key, Problem, suggest, within};
 pub use registry::Registry;
 pub use report::Severity;
 pub use state::{Dedupe, Late, State, Window};
-pub use step::{
-    Abort, Ack, Batch, Child, Delivery, Discard, Downstream, Errors, Instance, Manifest, RECORD_ID,
-    Replay, Stop, Target, Then,
-};
+pub use step::{Ack, Batch, Delivery, Errors, Manifest, Replay, Stop, Then};
 pub use tls::{Tls, TlsVersion};
 pub use values::{
     BodyFormat, Constant, Count, FieldName, Names, Period, Rate, Secret, Setting, Shorthand, Size,

@@ -65,19 +65,18 @@ impl Lookup {
             ..rule.clone()
         };
         let fields = self.fields.iter();
-        let mut table = Manifest {
+        Manifest {
             source: self.source.clone(),
             decode: self.decode.clone(),
             fields: (fields.map(|(name, rule)| (name.clone(), optional(rule).into()))).collect(),
             lookup: Vec::new(),
             dedupe: None,
+            child: None,
             downstream: Vec::new(),
             dead_letter: None,
             stop: Stop::default(),
             ..step.clone()
-        };
-        table.child.state = None;
-        table
+        }
     }
 
     fn validate(&self) -> Result<(), Problem> {
@@ -108,7 +107,7 @@ impl Manifest {
     pub fn key_fields(&self) -> impl Iterator<Item = &str> {
         let of_lookups = self.lookup.iter().flat_map(|it| it.on.keys());
         let of_dedupe = self.dedupe.iter().flat_map(|it| it.key.each());
-        let of_state = (self.child.state.iter())
+        let of_state = (self.child.iter().flat_map(|it| &it.state))
             .flat_map(|it| it.key_fields().into_iter().chain(it.time.as_deref()));
         (of_lookups.map(String::as_str).chain(of_dedupe))
             .chain(of_state)

@@ -28,6 +28,14 @@ impl Key {
             is_refused_login: false,
         }
     }
+
+    /// A problem with these bytes of the key's text.
+    pub fn problem_in(&self, part: Range<usize>, message: impl Into<String>) -> Problem {
+        Problem {
+            place: Place::Part(self.clone(), part),
+            ..self.problem(message)
+        }
+    }
 }
 
 impl fmt::Display for Key {
@@ -39,6 +47,7 @@ impl fmt::Display for Key {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
     Key(Key),
+    Part(Key, Range<usize>),
     Span(Range<usize>),
 }
 
@@ -63,7 +72,7 @@ impl Problem {
 
     /// Moves a problem whose key is relative to `section` into that section.
     pub fn under(mut self, section: &Key) -> Self {
-        if let Place::Key(key) = &mut self.place {
+        if let Place::Key(key) | Place::Part(key, _) = &mut self.place {
             key.0.splice(..0, section.0.iter().cloned());
         }
         self

@@ -25,6 +25,10 @@ impl Document {
         let span = match &problem.place {
             Span(span) => span.clone(),
             Place::Key(key) => locate(&self.text, key).unwrap_or(0..0),
+            Place::Part(key, part) => {
+                let whole = locate(&self.text, key).unwrap_or(0..0);
+                locate_part(&self.text, &whole, part).unwrap_or(whole)
+            }
         };
         let title = match self.is_host {
             true => problem.message.clone(),
@@ -56,6 +60,28 @@ fn locate(text: &str, key: &Key) -> Option<Range<usize>> {
         value = next.get_ref();
     }
     span
+}
+
+/// Finds `part` of the string at `span`, unless an escape or a variable before its end has moved it.
+fn locate_part(text: &str, span: &Range<usize>, part: &Range<usize>) -> Option<Range<usize>> {
+    let quoted = text.get(span.clone())?;
+    let openers = [
+        "\"\"\"\r\n",
+        "\"\"\"\n",
+        "\"\"\"",
+        "\"",
+        "'''\r\n",
+        "'''\n",
+        "'''",
+        "'",
+    ];
+    let opener = openers.into_iter().find(|it| quoted.starts_with(it))?;
+    let before = quoted.get(opener.len()..opener.len() + part.end)?;
+    let is_moved = before.contains('\r')
+        || (before.contains('$') && quoted.contains("${"))
+        || (opener.starts_with('"') && before.contains('\\'));
+    let start = span.start + opener.len();
+    (!is_moved).then_some(start + part.start..start + part.end)
 }
 
 /// Works on lines because a manifest that does not parse has secrets too.

@@ -11,12 +11,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Allow, ConnectorConfig, Count, Decode, Dedupe, FieldRule, FieldType, Key, Lookup, Period,
-    Problem, Rate, Shorthand, Size, State,
+    Child, ConnectorConfig, Count, Decode, Dedupe, Downstream, FieldRule, FieldType, Key, Lookup,
+    Period, Problem, Rate, Shorthand, Size, Target,
 };
-
-/// The name in `keep` for a record's own id.
-pub const RECORD_ID: &str = "weir_record_id";
 
 /// One Weir step: a source, a child transformation, and where its results go.
 // `S` and `T` differ from their defaults only while a manifest is parsed. See `Registry`.
@@ -41,7 +38,8 @@ pub struct Manifest<S = ConnectorConfig, T = Target> {
     pub dedupe: Option<Dedupe>,
     #[serde(default)]
     pub batch: Batch,
-    pub child: Child,
+    /// Without it, the step's fields go straight downstream.
+    pub child: Option<Child>,
     /// Where the children's outputs go, in up to 256 sections. Each output needs at least one, and
     /// may have several.
     pub downstream: Vec<Downstream<T>>,
@@ -61,6 +59,8 @@ impl<S: Into<ConnectorConfig>, T: Into<Target>> Manifest<S, T> {
         let downstream = self.downstream.into_iter().map(|it| Downstream {
             from: it.from,
             keep: it.keep,
+            filter: it.filter,
+            select: it.select,
             target: it.target.into(),
         });
         Manifest {
@@ -139,13 +139,13 @@ impl Manifest {
         self.decode.as_ref().map_or("message", |it| &it.from)
     }
 
-    /// The step's own child, then its further children.
+    /// The step's own child if it has one, then its further children.
     pub fn children(&self) -> impl Iterator<Item = &Child> {
         let further = self.downstream.iter().filter_map(|to| match &to.target {
             Target::Child(child) => Some(&**child),
             _ => None,
         });
-        std::iter::once(&self.child).chain(further)
+        self.child.iter().chain(further)
     }
 
     /// The same, each with its key.
@@ -155,7 +155,8 @@ impl Manifest {
             Target::Child(child) => Some((Key::new("downstream").join(index), &mut **child)),
             _ => None,
         });
-        std::iter::once((Key::new("child"), &mut self.child)).chain(further)
+        let own = self.child.iter_mut().map(|it| (Key::new("child"), it));
+        own.chain(further)
     }
 }
 
@@ -170,64 +171,6 @@ pub enum Delivery {
     /// topics of the source's Kafka cluster, or tables of one PostgreSQL database, or files.
     #[serde(alias = "exactly_once")]
     ExactlyOnce,
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[schemars(deny_unknown_fields)]
-pub struct Downstream<T = Target> {
-    /// An output of the child, or `NAME.OUTPUT` of a further child. Optional when the child has
-    /// only one.
-    pub from: Option<String>,
-    /// Fields of the source, or of `[fields]`, to add to each message's records without passing
-    /// through the child. They are null in an aggregate's records. `weir_record_id` adds an id that
-    /// is the same each time the record is delivered.
-    #[serde(default)]
-    pub keep: Vec<String>,
-    #[schemars(flatten)]
-    pub target: T,
-}
-
-/// Where the records of a `[[downstream]]` go.
-#[derive(Clone, Debug)]
-pub enum Target {
-    Sink(ConnectorConfig),
-    Child(Box<Child>),
-    Abort(Abort),
-    Discard(Discard),
-}
-
-impl Target {
-    pub fn sink(&self) -> Option<&ConnectorConfig> {
-        match self {
-            Self::Sink(config) => Some(config),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Discard {}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Abort {
-    /// End the step with the batch in which this many records have arrived here.
-    pub after: Count,
-    /// End with exit code 1, and leave that batch in the source even though other sinks got it.
-    pub error: bool,
-    /// What the closing summary gives as the reason.
-    pub message: Option<String>,
-}
-
-impl Default for Abort {
-    fn default() -> Self {
-        Self {
-            after: Count(1),
-            error: false,
-            message: None,
-        }
-    }
 }
 
 /// The first of `size`, `duration` and `max_bytes` to be reached closes a batch; 0 turns one off.
@@ -294,116 +237,6 @@ pub enum Ack {
     Completed,
     /// As soon as it is read. A failure or a kill loses the in-flight messages.
     Received,
-}
-
-/// A WebAssembly component and the limits of its sandbox.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Child {
-    /// The child's name in logs and routes: a further child's outputs are `NAME.OUTPUT`. Default:
-    /// the component's file name without `.wasm`.
-    pub name: Option<String>,
-    /// The `.wasm` file.
-    pub component: PathBuf,
-    /// Passed to the child as one JSON object.
-    #[serde(default)]
-    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
-    pub parameters: toml::Table,
-    /// Wall-clock time for one batch, including start-up, `init` and sleep.
-    #[serde(default = "Child::default_timeout")]
-    pub timeout: Period,
-    /// All memories and tables of one instance together, up to 4 GiB.
-    #[serde(default = "Child::default_memory")]
-    pub memory: Size,
-    /// The size of one batch's result, up to 1 GiB.
-    #[serde(default = "Child::default_max_result")]
-    pub max_result: Size,
-    /// Bytes sent and received over HTTP in one batch, including headers, up to 1 GiB.
-    #[serde(default = "Child::default_max_http")]
-    pub max_http: Size,
-    /// Printed lines a second that reach the log; 0 silences the child.
-    #[serde(default = "Child::default_log_rate")]
-    pub log_rate: Count,
-    #[serde(default)]
-    pub instance: Instance,
-    #[serde(default)]
-    pub allow: Allow,
-    pub state: Option<State>,
-}
-
-impl Child {
-    /// With every default.
-    pub fn new(component: PathBuf) -> Self {
-        Self {
-            name: None,
-            component,
-            parameters: toml::Table::new(),
-            timeout: Self::default_timeout(),
-            memory: Self::default_memory(),
-            max_result: Self::default_max_result(),
-            max_http: Self::default_max_http(),
-            log_rate: Self::default_log_rate(),
-            instance: Instance::default(),
-            allow: Allow::default(),
-            state: None,
-        }
-    }
-
-    pub fn name(&self) -> String {
-        let stem = self.component.file_stem().unwrap_or_default();
-        self.name
-            .clone()
-            .unwrap_or_else(|| stem.to_string_lossy().into_owned())
-    }
-
-    pub fn parameters_json(&self) -> serde_json::Map<String, serde_json::Value> {
-        fn convert(value: &toml::Value) -> serde_json::Value {
-            match value {
-                toml::Value::String(text) => text.as_str().into(),
-                toml::Value::Integer(number) => (*number).into(),
-                toml::Value::Float(number) => (*number).into(),
-                toml::Value::Boolean(flag) => (*flag).into(),
-                toml::Value::Datetime(time) => time.to_string().into(),
-                toml::Value::Array(items) => items.iter().map(convert).collect(),
-                toml::Value::Table(table) => table
-                    .iter()
-                    .map(|(name, item)| (name.clone(), convert(item)))
-                    .collect(),
-            }
-        }
-        let parameters = self.parameters.iter();
-        (parameters.map(|(name, it)| (name.clone(), convert(it)))).collect()
-    }
-
-    fn default_timeout() -> Period {
-        Period::seconds(10)
-    }
-
-    fn default_memory() -> Size {
-        Size::mebibytes(256)
-    }
-
-    fn default_max_result() -> Size {
-        Size::mebibytes(64)
-    }
-
-    fn default_max_http() -> Size {
-        Size::mebibytes(64)
-    }
-
-    fn default_log_rate() -> Count {
-        Count(100)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Instance {
-    /// Every batch gets a new instance.
-    #[default]
-    Fresh,
-    /// Up to `batch.concurrency` instances are kept, each until it fails.
-    Reuse,
 }
 
 /// Saves each batch that a child fails on, for `weir replay`.

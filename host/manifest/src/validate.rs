@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use indexmap::IndexMap;
+
 use crate::{
     Ack, Allow, Batch, Child, Decode, Dedupe, Key, Manifest, Problem, Size, Target, Then, within,
 };
@@ -13,13 +15,7 @@ const MAX_DOWNSTREAM: usize = 256;
 const MAX_GRANTS: usize = 64;
 
 pub(crate) fn validate(manifest: &Manifest) -> Result<(), Problem> {
-    if let Some(name) = &manifest.name
-        && (name.is_empty() || name.len() > 255 || name.contains(char::is_control))
-    {
-        return Err(Key::new("name")
-            .problem("this is not a usable name")
-            .fix("use 1 to 255 bytes of text on one line"));
-    }
+    (manifest.name.iter()).try_for_each(|it| name(it, &Key::new("name")))?;
     if manifest.fields.len() > MAX_FIELDS {
         return Err(Key::new("fields").problem(format!("a step has at most {MAX_FIELDS} fields")));
     }
@@ -38,9 +34,10 @@ pub(crate) fn validate(manifest: &Manifest) -> Result<(), Problem> {
     if manifest.is_exactly_once() {
         fits_exactly_once(manifest)?;
     }
-    child(&manifest.child, &Key::new("child"))?;
+    (manifest.child.iter()).try_for_each(|it| child(it, &Key::new("child")))?;
     for (index, downstream) in manifest.downstream.iter().enumerate() {
         let key = Key::new("downstream").join(index);
+        (downstream.select.iter()).try_for_each(|it| select(it, &key.join("select")))?;
         match &downstream.target {
             Target::Child(further) => child(further, &key)?,
             Target::Abort(abort) => within(&key, "after", abort.after.0, 1..=u32::MAX as usize)?,
@@ -63,6 +60,22 @@ pub(crate) fn validate(manifest: &Manifest) -> Result<(), Problem> {
     within(&Key::new("errors"), "attempts", attempts, 1..=MAX_ATTEMPTS)?;
     if manifest.stop.grace.nonzero().is_none() {
         return Err(no_time(&Key::new("stop"), "grace"));
+    }
+    Ok(())
+}
+
+fn select(fields: &IndexMap<String, String>, key: &Key) -> Result<(), Problem> {
+    if !(1..=MAX_FIELDS).contains(&fields.len()) {
+        let problem = key.problem(format!("`select` takes 1 to {MAX_FIELDS} fields"));
+        return Err(problem.fix("write them as in `select = { name = \"sensor\" }`"));
+    }
+    (fields.keys()).try_for_each(|it| name(it, &key.join(it)))
+}
+
+fn name(name: &str, key: &Key) -> Result<(), Problem> {
+    if name.is_empty() || name.len() > 255 || name.contains(char::is_control) {
+        let problem = key.problem("this is not a usable name");
+        return Err(problem.fix("use 1 to 255 bytes of text on one line"));
     }
     Ok(())
 }

@@ -66,7 +66,7 @@ impl Substitutions {
     pub fn conceal(&self, mut problem: Problem) -> Problem {
         let is_within = |it: &&Substitution| match &problem.place {
             Place::Span(span) => span.contains(&it.span.start),
-            Place::Key(key) => it.key.0.first() == key.0.first(),
+            Place::Key(key) | Place::Part(key, _) => it.key.0.first() == key.0.first(),
         };
         for it in self.0.iter().filter(is_within) {
             let name = format!("`{}`", it.variables);

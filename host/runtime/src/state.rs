@@ -105,9 +105,9 @@ fn shape(PlannedStep { step, children }: &PlannedStep) -> Result<StateShape, Adm
     let none = || "the step has neither `state` nor `[dedupe]`".to_owned();
     let plan = (step.state_plan()).ok_or_else(|| AdminError::Invalid(none()))?;
     let mut defaults = BTreeMap::new();
-    for (index, started) in children.iter().enumerate() {
+    for started in children.iter() {
         // The state of the step's own child is stored under the empty name.
-        let name = if index == 0 { "" } else { &started.name };
+        let name = if started.is_own() { "" } else { &started.name };
         let state = started.child.keyed().map(|it| it.state());
         defaults.extend(state.map(|it| (name.to_owned(), it.defaults.clone())));
     }

@@ -20,6 +20,11 @@ pub struct StartedChild {
 }
 
 impl StartedChild {
+    /// Whether it is the step's `[child]`, and not a further child.
+    pub fn is_own(&self) -> bool {
+        self.key == Key::new("child")
+    }
+
     /// A shadow gets this child's calls, so it must be keyed exactly if this one is.
     pub(crate) fn admit_shadow(&self, config: &manifest::Child) -> Result<(), Problem> {
         if config.state.is_some() == self.keyed.is_some() {
@@ -53,7 +58,16 @@ impl ChildSet {
     /// Whether a new plan would give a child with this declaration the fields that this run decodes.
     pub(crate) fn has_input_for(&self, manifest: &Manifest, declared: Option<&[Field]>) -> bool {
         let input = input_fields(manifest, &self.source, declared, &self.looked_up);
-        input.is_ok_and(|it| it == self[0].input)
+        (self.own()).is_none_or(|own| input.is_ok_and(|it| it == own.input))
+    }
+
+    pub fn own(&self) -> Option<&StartedChild> {
+        self.first().filter(|it| it.is_own())
+    }
+
+    /// The name of every output, as `from` takes it.
+    pub fn output_names(&self) -> Vec<String> {
+        self.graph.output_names()
     }
 
     /// The memory of the instances, and of the lookup tables.

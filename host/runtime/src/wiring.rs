@@ -11,8 +11,7 @@ use weir_core::{
 use weir_manifest::{self as manifest, ConnectorConfig, Key, Lookup, Manifest, Problem};
 use weir_pipeline::{Step, StepFactory};
 use weir_sandbox::{
-    ChildEnvironment, CompiledComponent, OfflineRun, ReplayStore, Sandbox, StartError,
-    StartOptions, WasmChild,
+    ChildEnvironment, CompiledComponent, OfflineRun, ReplayStore, Sandbox, StartOptions, WasmChild,
 };
 
 use crate::swapping::{ChildSet, StartedChild};
@@ -113,6 +112,12 @@ impl<'a> Wiring<'a> {
     /// Starts only the children, to run on the batches of `live` whichever fields they ask for.
     pub async fn start_shadows(mut self, live: &ChildSet) -> Result<Vec<StartedChild>, Problem> {
         self.load_declaration().await?;
+        if self.context.manifest.child.is_some() != live.own().is_some() {
+            let problem = "only one of the live step and its shadow has a `[child]`";
+            return Err(
+                (Key::new("child").problem(problem)).fix("run this version as a step of its own")
+            );
+        }
         for (config, live) in self.context.manifest.children().zip(live.iter()) {
             live.admit_shadow(config)?;
         }
@@ -141,9 +146,11 @@ impl<'a> Wiring<'a> {
 
     async fn load_declaration(&mut self) -> Result<(), Problem> {
         let manifest = self.context.manifest;
-        let compiled = (self.next_component(&manifest.child, &Key::new("child"))).await?;
-        self.declared = compiled.declared_in(manifest).await?;
-        self.own_component = Some(compiled);
+        if let Some(child) = &manifest.child {
+            let compiled = self.next_component(child, &Key::new("child")).await?;
+            self.declared = compiled.declared_in(manifest).await?;
+            self.own_component = Some(compiled);
+        }
         Ok(())
     }
 
@@ -214,12 +221,7 @@ impl StepFactory for Wiring<'_> {
         let name = config.name();
         let child = WasmChild::start(&compiled, options)
             .await
-            .map_err(|error| match error {
-                StartError::Config(problem) => problem,
-                StartError::Init(cause) => {
-                    component_key.problem(format!("child `{name}` cannot start: {cause}"))
-                }
-            })?;
+            .map_err(|it| it.into_problem(config, key))?;
         let imports_http =
             (compiled.imports().iter()).any(|it| it.has("wasi:http/outgoing-handler", "handle"));
         let warning = (imports_http && config.allow.http.is_empty()).then(|| {

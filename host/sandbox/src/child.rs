@@ -63,6 +63,17 @@ pub enum StartError {
     Init(String),
 }
 
+impl StartError {
+    /// `key` is the child's section of the manifest.
+    pub fn into_problem(self, config: &manifest::Child, key: &Key) -> Problem {
+        match self {
+            Self::Config(problem) => problem,
+            Self::Init(cause) => (key.join("component"))
+                .problem(format!("child `{}` cannot start: {cause}", config.name())),
+        }
+    }
+}
+
 /// A started child. Each batch runs in a new instance, or in an idle one with `instance = "reuse"`.
 pub struct WasmChild {
     sandbox: Arc<Sandbox>,

@@ -22,10 +22,13 @@ impl CompiledComponent {
     /// What this component declares as the step's own child. It is not asked if the manifest has
     /// `[fields]`, which takes precedence.
     pub async fn declared_in(&self, manifest: &Manifest) -> Result<Option<Vec<Field>>, Problem> {
-        if !manifest.fields.is_empty() {
+        let Some(config) = manifest
+            .child
+            .as_ref()
+            .filter(|_| manifest.fields.is_empty())
+        else {
             return Ok(None);
-        }
-        let config = &manifest.child;
+        };
         self.declared_fields(config).await.map_err(|cause| {
             let name = config.name();
             (Key::new("child").join("component"))

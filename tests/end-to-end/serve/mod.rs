@@ -9,6 +9,7 @@ mod keyed_changes;
 mod landlock;
 mod lifecycle;
 mod logging;
+mod no_child;
 mod observing;
 mod restarts;
 mod state;

@@ -17,23 +17,27 @@ use weir_sandbox::{CallInput, Recording};
 
 use super::{
     expected::{self, Expected},
-    keyed::{KeyedGiven, KeyedInput},
+    keyed::{FinalState, KeyedGiven, KeyedInput},
+    messages::StepGiven,
     rows::{self, Row},
 };
 use crate::{
     files,
     json::{self, Members},
     runner::{ChildUnderTest, RunResult, RunSetup},
+    step::StepUnderTest,
 };
 
 /// The keys of a case that its author writes, and that `--accept` leaves alone.
-const GIVEN_KEYS: [&str; 11] = [
+const GIVEN_KEYS: [&str; 13] = [
     "about",
     "parameters",
     "fields",
     "keyed",
     "state",
+    "tables",
     "input",
+    "messages",
     "time",
     "http",
     "clock",
@@ -49,6 +53,7 @@ pub struct TestCase {
     pub path: PathBuf,
     given: Given,
     keyed: KeyedGiven,
+    step: StepGiven,
     recording: Recording,
     expected: Expected,
     /// The members under [`GIVEN_KEYS`], exactly as written.
@@ -119,6 +124,7 @@ impl TestCase {
             path: path.to_owned(),
             given: serde_json::from_str(text)?,
             keyed: serde_json::from_str(text)?,
+            step: serde_json::from_str(text)?,
             recording: serde_json::from_str(text)?,
             expected: serde_json::from_str(text)?,
             given_members: given_members
@@ -131,6 +137,11 @@ impl TestCase {
         &'a self,
         under_test: &'a ChildUnderTest,
     ) -> Result<(RunSetup, CaseInput<'a>)> {
+        ensure!(
+            !self.is_for_step() && self.step.tables.is_empty(),
+            "`{}` is for the whole step, and this needs a case with the child's `input`",
+            self.path.display()
+        );
         let fields: Vec<Field> = match &self.given.fields {
             Some(declared) => declared
                 .iter()
@@ -179,6 +190,34 @@ impl TestCase {
         format!("cannot run `{}`", self.path.display())
     }
 
+    /// Whether it runs the whole step, and not its own child alone.
+    pub fn is_for_step(&self) -> bool {
+        self.step.messages.is_some()
+    }
+
+    /// Like [`Self::run`], for a case that [is for the step](Self::is_for_step).
+    pub async fn run_step(&self, step: &StepUnderTest, accept: bool) -> Result<CaseResult> {
+        let running = async {
+            let is_of_child = self.keyed.keyed.is_some()
+                || !self.keyed.is_empty()
+                || !self.given.input.is_empty()
+                || self.given.parameters.is_some()
+                || self.expected.has_state()
+                || self.expected.has_origins();
+            ensure!(
+                !is_of_child,
+                "a case with `messages` takes no `input`, `parameters`, `keyed`, `state`, `time`, \
+                 `origins` or `expect_state`"
+            );
+            step.run(&self.step.input(step, &self.recording)?).await
+        };
+        self.compare(
+            &running.await.with_context(|| self.cannot_run())?,
+            None,
+            accept,
+        )
+    }
+
     /// With `accept`, a failing case is rewritten to expect the actual result.
     pub async fn run(&self, under_test: &ChildUnderTest, accept: bool) -> Result<CaseResult> {
         let (setup, input) = self.prepare(under_test)?;
@@ -194,12 +233,21 @@ impl TestCase {
             }
         });
         let result = running.await.with_context(|| self.cannot_run())?;
-        let actual_state = expected::render_actual_state(state.as_ref());
+        self.compare(&result, state.as_ref(), accept)
+    }
+
+    fn compare(
+        &self,
+        result: &RunResult,
+        state: Option<&FinalState>,
+        accept: bool,
+    ) -> Result<CaseResult> {
+        let actual_state = expected::render_actual_state(state);
         let mut expected = self.expected.render(&result.outputs);
-        let mut found = self.expected.render_actual(&result, |reason| reason);
+        let mut found = self.expected.render_actual(result, |reason| reason);
         // A new case expects nothing yet, and would pass although its rows have only changed state.
         if self.expected.has_state() || (expected.is_empty() && actual_state.is_some()) {
-            expected.push(self.expected.render_state(state.as_ref()));
+            expected.push(self.expected.render_state(state));
             found.extend(actual_state.clone());
         }
         let [expected, found] = [expected, found].map(|it| json::document(&it));
@@ -222,7 +270,7 @@ impl TestCase {
         if accept {
             let mut actual = self
                 .expected
-                .render_actual(&result, expected::without_location);
+                .render_actual(result, expected::without_location);
             actual.extend(actual_state);
             files::write(
                 &self.path,

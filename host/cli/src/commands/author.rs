@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::anyhow;
 use clap::{Args, Subcommand, ValueEnum};
 use weir_author::{Bench, CaseResult, Language, Package, ReplayRun, Template, TestCase};
 use weir_manifest::{Count, Size};
@@ -29,7 +30,7 @@ pub enum Command {
         #[arg(default_value = ".")]
         dir: PathBuf,
     },
-    /// Run a child's test cases in the sandbox
+    /// Run the test cases of a child or a step, without its source and sinks
     Test(TestArgs),
     /// Measure a child's speed and memory
     Bench(BenchArgs),
@@ -184,14 +185,30 @@ impl NewArgs {
 
 impl TestArgs {
     async fn run(self, console: &Console) -> anyhow::Result<Exit> {
-        let (mut under_test, _) = self.child.load(console).await?;
-        under_test.config.log_rate = TEST_LOG_RATE;
-        let cases = self
-            .cases
-            .unwrap_or_else(|| under_test.folder.join("tests"));
+        let (folder, has_child) = self.child.survey()?;
+        let (mut child, mut step) = (None, None);
+        if has_child {
+            let loaded = child.insert(self.child.load(console).await?.0);
+            loaded.config.log_rate = TEST_LOG_RATE;
+        }
+        let cases = self.cases.unwrap_or_else(|| folder.join("tests"));
         let (mut passed, mut accepted, mut differing, mut unusable) = (0, 0, 0, 0);
         for path in TestCase::paths(&cases).map_err(UsageError::from)? {
-            let result = async { TestCase::read(&path)?.run(&under_test, self.accept).await }.await;
+            let case = TestCase::read(&path);
+            if step.is_none() && case.as_ref().is_ok_and(TestCase::is_for_step) {
+                let loaded = step.insert(self.child.load_step().await?);
+                (loaded.manifest.children_mut()).for_each(|it| it.1.log_rate = TEST_LOG_RATE);
+            }
+            let result = match (case, &step, &child) {
+                (Ok(case), Some(step), _) if case.is_for_step() => {
+                    case.run_step(step, self.accept).await
+                }
+                (Ok(case), _, Some(child)) => case.run(child, self.accept).await,
+                (Ok(_), ..) => Err(anyhow!(
+                    "the step has no `[child]` to take `input`; give it `messages`"
+                )),
+                (Err(error), ..) => Err(error),
+            };
             let (count, word, detail) = match result {
                 Ok(CaseResult::Passed) => (&mut passed, "ok", String::new()),
                 Ok(CaseResult::Accepted(diff)) => (&mut accepted, "accepted", diff),

@@ -52,16 +52,22 @@ fn describe(name: &str, step: &Step, assumes_state: bool) -> String {
     if step.manifest.batch.rate.count > 0 {
         line("rate", &format!("{} at most", step.manifest.batch.rate));
     }
-    line(
-        "child",
-        &step.manifest.child.component.display().to_string(),
-    );
+    if let Some(child) = &step.manifest.child {
+        line("child", &child.component.display().to_string());
+    }
     for route in &step.routes {
+        let filtered = if route.has_filter { ", filtered," } else { "" };
         line(
             "output",
-            &format!("`{}` to {}", route.layout.output, route.to),
+            &format!("`{}`{filtered} to {}", route.layout.output, route.to),
         );
         line("", &Field::list(&route.layout.fields));
+        if !route.members.is_empty() {
+            line(
+                "",
+                &format!("from the body, or else null: {}", route.members.join(", ")),
+            );
+        }
     }
     for (label, sentence) in describe_state(step, assumes_state) {
         line(label, &sentence);

@@ -1,4 +1,4 @@
-//! Loads the child that an author's command names, to run it without its source and sinks.
+//! Loads the child or the step that an author's command names, to run it without its source and sinks.
 
 use std::{
     env,
@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::anyhow;
 use clap::Args;
-use weir_author::{ChildUnderTest, Package};
+use weir_author::{ChildUnderTest, Package, StepUnderTest};
 use weir_connectors::{BuildContext, Connectors};
 use weir_core::{
     Folder,
@@ -32,6 +32,8 @@ pub struct ChildArgs {
     cache: CacheArgs,
 }
 
+type Parse = fn(&mut Document, &dyn Fn(&str) -> Option<String>) -> Result<Manifest, Problem>;
+
 /// A manifest that was read without its broker and its secrets.
 struct OfflineStep {
     document: Document,
@@ -41,8 +43,8 @@ struct OfflineStep {
 impl ChildArgs {
     pub async fn load(&self, console: &Console) -> anyhow::Result<(ChildUnderTest, Manifest)> {
         let offline = OfflineStep::read(&self.path)?;
-        let OfflineStep { document, manifest } = &offline;
-        let (mut config, folder) = (manifest.child.clone(), document.folder().to_owned());
+        let document = &offline.document;
+        let (mut config, folder) = (offline.child()?.clone(), document.folder().to_owned());
         config.name = Some(config.name());
         config.component = self
             .component
@@ -79,6 +81,56 @@ impl ChildArgs {
             },
             offline.manifest,
         ))
+    }
+
+    /// The manifest's folder, and whether it has a `[child]`.
+    pub fn survey(&self) -> Result<(PathBuf, bool), UsageError> {
+        let OfflineStep { document, manifest } = OfflineStep::read(&self.path)?;
+        Ok((document.folder().to_owned(), manifest.child.is_some()))
+    }
+
+    /// Loads every child of the step.
+    pub async fn load_step(&self) -> anyhow::Result<StepUnderTest> {
+        let OfflineStep {
+            document,
+            mut manifest,
+        } = OfflineStep::read_with(&self.path, Document::parse_offline_step::<Connectors>)?;
+        let (name, folder) = (document.step_name(), Folder::unconfined(document.folder()));
+        if let (Some(child), Some(component)) = (&mut manifest.child, &self.component) {
+            (child.name, child.component) = (Some(child.name()), std::path::absolute(component)?);
+        }
+        let sandbox = self.cache.sandbox(manifest.children().count() as u32 + 1)?;
+        let mut compiled = Vec::new();
+        for (key, child) in manifest.children_mut() {
+            let result = sandbox
+                .compile(&folder, &child.component, &key.join("component"))
+                .await;
+            compiled.push(result.map_err(|it| report(&document, &it))?);
+        }
+        let mut declared = None;
+        if let Some(first) = compiled.first() {
+            declared = (first.declared_in(&manifest).await).map_err(|it| report(&document, &it))?;
+        }
+        let describe = |manifest: &Manifest, declared: Option<&[Field]>| {
+            let context = BuildContext {
+                will_read_source: false,
+                declared,
+                ..BuildContext::new(&name, &folder, manifest)
+            };
+            context.source_fields()
+        };
+        let tables = manifest
+            .lookup
+            .iter()
+            .map(|it| describe(&it.table_manifest(&manifest), None));
+        Ok(StepUnderTest {
+            tables: tables.collect(),
+            source: describe(&manifest, declared.as_deref()),
+            document,
+            manifest,
+            compiled,
+            declared,
+        })
     }
 
     /// If the path names a `.wasm` file, loads it with the default settings and no manifest.
@@ -125,9 +177,9 @@ pub fn find_one_manifest(path: &Path) -> Result<PathBuf, UsageError> {
 pub async fn step_fields(path: &Path, cache: &CacheArgs) -> anyhow::Result<Vec<Field>> {
     let offline = OfflineStep::read(path)?;
     let OfflineStep { document, manifest } = &offline;
-    let component = document.folder().join(&manifest.child.component);
+    let component = (manifest.child.as_ref()).map(|it| document.folder().join(&it.component));
     let mut compiled = None;
-    if manifest.fields.is_empty() && component.exists() {
+    if let Some(component) = component.filter(|it| manifest.fields.is_empty() && it.exists()) {
         let (sandbox, key) = (cache.sandbox(1)?, Key::new("child").join("component"));
         let result = sandbox
             .compile(&Folder::current_dir(), &component, &key)
@@ -139,9 +191,13 @@ pub async fn step_fields(path: &Path, cache: &CacheArgs) -> anyhow::Result<Vec<F
 
 impl OfflineStep {
     fn read(path: &Path) -> Result<Self, UsageError> {
+        Self::read_with(path, Document::parse_offline::<Connectors>)
+    }
+
+    fn read_with(path: &Path, parse: Parse) -> Result<Self, UsageError> {
         let mut document = Document::read(&find_one_manifest(path)?)
             .map_err(|error| UsageError(unreadable_report(path, error)))?;
-        let parsed = document.parse_offline::<Connectors>(&|name| env::var(name).ok());
+        let parsed = parse(&mut document, &|name| env::var(name).ok());
         let mut manifest = parsed.map_err(|problem| report(&document, &problem))?;
         let folder = Folder::unconfined(document.folder());
         (manifest.load_descriptor_sets(|path| folder.open_file(path)))
@@ -149,11 +205,22 @@ impl OfflineStep {
         Ok(Self { document, manifest })
     }
 
+    fn child(&self) -> Result<&Child, UsageError> {
+        self.manifest.child.as_ref().ok_or_else(|| {
+            let problem =
+                Key::new("child").problem("this command runs its `[child]`, and it has none");
+            report(
+                &self.document,
+                &problem.fix("to try the step, use `weir test` or `weir run`"),
+            )
+        })
+    }
+
     /// The fields of the state's key, as a child that does not read them gets them. Those that are
     /// not known offline are left out.
     fn source_key(&self) -> Vec<Field> {
         let Self { document, manifest } = self;
-        let Some(state) = &manifest.child.state else {
+        let Some(state) = manifest.child.as_ref().and_then(|it| it.state.as_ref()) else {
             return Vec::new();
         };
         let (name, folder) = (document.step_name(), Folder::unconfined(document.folder()));

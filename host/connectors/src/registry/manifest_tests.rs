@@ -41,10 +41,10 @@ fn the_defaults_are_the_documented_ones() {
         (1000, 8 << 20, true)
     );
     assert_eq!(
-        (batch.duration.0, child.timeout.0),
+        (batch.duration.0, child.as_ref().unwrap().timeout.0),
         (Duration::from_secs(1), Duration::from_secs(10))
     );
-    assert_eq!((child.memory.0, errors.attempts.0), (256 << 20, 3));
+    assert_eq!((child.unwrap().memory.0, errors.attempts.0), (256 << 20, 3));
 }
 
 #[test]

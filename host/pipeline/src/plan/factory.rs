@@ -69,6 +69,11 @@ pub trait StepFactory: Sync {
     /// Where the source's position is saved between runs.
     fn checkpoint(&self) -> Option<Checkpoint>;
 
+    /// What `now()` gives in place of the clock, in microseconds since 1970.
+    fn fixed_time(&self) -> Option<i64> {
+        None
+    }
+
     /// Whether planning waits out `errors.first_connect` for a server that is asked for its fields.
     fn waits_for_source(&self) -> bool;
 }

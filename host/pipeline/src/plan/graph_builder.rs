@@ -7,19 +7,21 @@ use weir_core::{
     records::{Field, FieldType, Records},
 };
 use weir_manifest::{
-    self as manifest, ConnectorConfig, Downstream, Key, Problem, RECORD_ID, Target, suggest,
+    self as manifest, ConnectorConfig, Downstream, Key, Manifest, Problem, RECORD_ID, Target,
+    suggest,
 };
 use weir_state::{Operator, layout::MAX_NAME_BYTES};
 
-use super::{StepFactory, state::StateFields};
+use super::{StepFactory, projection::Names, state::StateFields};
 use crate::{
     dead_letter::RecordTarget,
     sink::{Destination, RouteInfo},
-    transform::{Edge, KeyedNode, Node, RecordIds, TransformGraph},
+    transform::{Edge, KeyedNode, Node, Passthrough, RecordIds, TransformGraph},
 };
 
 pub(super) struct GraphBuilder<'a> {
     pub step: &'a str,
+    pub manifest: &'a Manifest,
     pub source: &'a SourceDescriptor,
     pub factory: &'a dyn StepFactory,
     pub graph: TransformGraph,
@@ -36,12 +38,21 @@ impl GraphBuilder<'_> {
     pub async fn add_downstream(&mut self, to: &Downstream, key: &Key) -> Result<(), Problem> {
         let (mut edge, layout) = self.edge(to, key)?;
         let (from, mut target) = (edge.node, None);
+        let members = edge.projection.iter().flat_map(|it| &it.members);
+        let members = Vec::from_iter(members.map(|it| it.0.clone()));
+        let has_filter = to.filter.is_some();
         let (to, destination) = match &to.target {
             Target::Child(config) => {
                 self.add_node(config, key, &layout.fields, Some((edge, &layout)))
                     .await?;
                 let to = format!("child `{}`", config.name());
-                self.routes.push(RouteInfo { layout, to, from });
+                self.routes.push(RouteInfo {
+                    layout,
+                    to,
+                    from,
+                    has_filter,
+                    members,
+                });
                 return Ok(());
             }
             Target::Discard(_) => ("discard".to_owned(), Destination::Discard),
@@ -67,7 +78,13 @@ impl GraphBuilder<'_> {
         self.graph.leaves.push(edge);
         self.destinations.push(destination);
         self.targets.push(target);
-        self.routes.push(RouteInfo { layout, to, from });
+        self.routes.push(RouteInfo {
+            layout,
+            to,
+            from,
+            has_filter,
+            members,
+        });
         Ok(())
     }
 
@@ -110,6 +127,20 @@ impl GraphBuilder<'_> {
         };
         problem.message = "dead letters would go back into the source".to_owned();
         Err(problem.fix("give them a place of their own"))
+    }
+
+    /// Adds the first node of a step without a child.
+    pub fn add_passthrough(&mut self, input: &[Field]) {
+        let defaults = manifest::Child::new(Default::default());
+        self.graph.nodes.push(Node {
+            name: String::new(),
+            child: Arc::new(Passthrough::new(input)),
+            keyed: None,
+            max_result: defaults.max_result,
+            timeout: defaults.timeout,
+            health: Default::default(),
+            edge: None,
+        });
     }
 
     /// `edge` is the input of a further child, with the layout that its fields `input` are from.
@@ -203,7 +234,15 @@ impl GraphBuilder<'_> {
             let group = self.source.groups.iter().find(|(group, _)| group == name);
             for name in group.map_or(std::slice::from_ref(name), |(_, names)| names) {
                 match layout.column(name) {
-                    Some(at) if at >= layout.own => continue,
+                    _ if layout.fields[layout.own..]
+                        .iter()
+                        .any(|it| it.name == *name) =>
+                    {
+                        continue;
+                    }
+                    // `select` drops the output's own fields, and without a child they are the same.
+                    Some(_) if to.select.is_some() && group.is_none() => {}
+                    Some(_) if node == 0 && self.manifest.child.is_none() => continue,
                     // A field of the child takes precedence over one of the same name in a group.
                     Some(_) if group.is_some() => continue,
                     Some(_) => {
@@ -222,11 +261,23 @@ impl GraphBuilder<'_> {
             layout.fields.push(Field::new(RECORD_ID, FieldType::String));
             RecordIds::new(self.step, &layout.output, kept.len())
         });
+        let mut projection = None;
+        if to.filter.is_some() || to.select.is_some() {
+            let decoder = &mut self.graph.decoder;
+            let names = Names::new(self.manifest, self.source, decoder, &layout, node);
+            let (planned, selected) = names.plan(to, key, self.factory.fixed_time())?;
+            if to.select.is_some() {
+                let replaced = std::mem::replace(&mut layout.own, selected.len());
+                layout.fields.splice(..replaced, selected);
+            }
+            projection = Some(Arc::new(planned));
+        }
         let edge = Edge {
             node,
             output,
             kept,
             ids,
+            projection,
         };
         Ok((edge, layout))
     }

@@ -4,6 +4,7 @@ mod discovery;
 mod factory;
 mod graph_builder;
 mod planner;
+mod projection;
 mod redrive;
 mod state;
 

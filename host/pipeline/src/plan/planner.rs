@@ -64,12 +64,14 @@ pub(super) async fn plan(
     let (joins, lookups) = tables.join(&mut decoder, descriptor)?;
     let mut builder = GraphBuilder {
         step: name,
+        manifest: &manifest,
         source: descriptor,
         factory,
         graph: TransformGraph {
             decoder,
             input_width: input.len(),
             joins,
+            has_own_child: manifest.child.is_some(),
             nodes: Vec::new(),
             leaves: Vec::new(),
             errors: manifest.errors.clone(),
@@ -82,10 +84,14 @@ pub(super) async fn plan(
         targets: Vec::new(),
         sink_keys: Vec::new(),
     };
-    let key = Key::new("child");
-    builder
-        .add_node(&manifest.child, &key, &input, None)
-        .await?;
+    match &manifest.child {
+        Some(child) => {
+            builder
+                .add_node(child, &Key::new("child"), &input, None)
+                .await?
+        }
+        None => builder.add_passthrough(&input),
+    }
 
     // Children first, so that a sink may be listed before the child that feeds it.
     let mut downstream = Vec::from_iter(manifest.downstream.iter().enumerate());
@@ -152,7 +158,7 @@ pub(super) async fn plan(
         builder.graph.stateful = Some(Arc::new(Stateful {
             step: name.to_owned(),
             dedupe,
-            targets: builder.targets,
+            targets: std::mem::take(&mut builder.targets),
             has_dead_letters: dead_letter.is_some(),
             is_volatile: descriptor.volatile,
             letter_column: dead_letter.as_ref().and_then(|it| it.1.letter_column()),
@@ -171,18 +177,24 @@ pub(super) async fn plan(
         positions: PositionStore::new(checkpoint.filter(|_| !is_redrive)),
         transactions: None,
     };
+    let GraphBuilder {
+        routes,
+        graph,
+        destinations,
+        ..
+    } = builder;
     Ok(Step {
         manifest,
         input,
-        routes: builder.routes,
+        routes,
         limits,
         warnings,
         stats: Arc::default(),
         budget: Arc::new(MemoryBudget::new(usize::MAX)),
-        graph: Arc::new(ActiveGraph::new(builder.graph)),
+        graph: Arc::new(ActiveGraph::new(graph)),
         lookups,
         read_options,
-        destinations: builder.destinations,
+        destinations,
         dead_letter,
         source,
         state,

@@ -21,8 +21,12 @@ pub struct RouteInfo {
     pub layout: Layout,
     /// The description of its destination.
     pub to: String,
-    /// The index of the child that it comes from, in the manifest's order.
+    /// What it comes from: 0 for the step's own child or its source, and from 1 a further child.
     pub from: usize,
+    /// It has a `where`.
+    pub has_filter: bool,
+    /// The members of the body that its expressions read.
+    pub members: Vec<String>,
 }
 
 /// A `[[downstream]]` that is not a child.

@@ -26,18 +26,24 @@ impl ActiveGraph {
         self.current().joins.iter().map(|it| it.size()).sum()
     }
 
+    /// The name of every output, as `from` takes it.
+    pub fn output_names(&self) -> Vec<String> {
+        self.current().outputs().map(|it| it.0).collect()
+    }
+
     /// Whether `children`, in the manifest's order, have the same outputs, state fields and use of
     /// timers as the current ones.
     pub fn fits(&self, children: &[Arc<dyn Child>]) -> bool {
         let graph = self.current();
-        let is_alike = graph.nodes.iter().zip(children).all(|(node, new)| {
+        let nodes = &graph.nodes[graph.first_child()..];
+        let is_alike = nodes.iter().zip(children).all(|(node, new)| {
             let [old, new] = [&node.child, new].map(|child| {
                 let state = child.keyed().map(|it| it.state());
                 (child.outputs(), state.map(|it| (&it.fields, it.has_timers)))
             });
             old == new
         });
-        is_alike && graph.nodes.len() == children.len()
+        is_alike && nodes.len() == children.len()
     }
 
     /// Replaces the children if the new ones fit. Returns whether they did.
@@ -46,7 +52,8 @@ impl ActiveGraph {
         let fits = self.fits(children);
         if fits {
             let mut graph = TransformGraph::clone(&self.current());
-            for (node, child) in graph.nodes.iter_mut().zip(children) {
+            let first = graph.first_child();
+            for (node, child) in graph.nodes[first..].iter_mut().zip(children) {
                 (node.child, node.health) = (child.clone(), Arc::default());
             }
             *self.0.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(graph);

@@ -4,12 +4,8 @@
 
 use std::sync::Arc;
 
-use arrow_array::UInt32Array;
 use tokio::time::Instant;
-use weir_core::{
-    Emitted, Messages, Output, RowFailure,
-    records::{Column, Records},
-};
+use weir_core::{Emitted, Messages, Output, RowFailure, records::Records};
 use weir_formats::{Decoded, FieldDecoder};
 use weir_manifest::Errors;
 
@@ -33,6 +29,8 @@ pub(crate) struct TransformGraph {
     pub input_width: usize,
     /// One for each `[[lookup]]`, in order.
     pub joins: Vec<Join>,
+    /// If not, the first node only passes the decoded fields on.
+    pub has_own_child: bool,
     /// The step's own child first. Each node comes after the one that feeds it.
     pub nodes: Vec<Node>,
     /// One for each downstream that is not a child.
@@ -125,11 +123,21 @@ impl TransformGraph {
         }
     }
 
-    /// An output that goes to several sinks is counted at the first.
+    /// An output that goes to several sinks is counted at the first. `where` and `select` make
+    /// records of their own.
     pub fn is_first_leaf_of_its_output(&self, leaf: usize) -> bool {
-        let output = |edge: &Edge| (edge.node, edge.output);
+        let output = |edge: &Edge| {
+            edge.projection
+                .is_none()
+                .then_some((edge.node, edge.output))
+        };
         let own = output(&self.leaves[leaf]);
-        !self.leaves[..leaf].iter().any(|edge| output(edge) == own)
+        own.is_none() || !self.leaves[..leaf].iter().any(|edge| output(edge) == own)
+    }
+
+    /// The first node that is a real child.
+    pub fn first_child(&self) -> usize {
+        usize::from(!self.has_own_child)
     }
 
     /// A step that stops at a failed message runs only the messages before it.
@@ -151,9 +159,12 @@ impl TransformGraph {
     }
 
     /// A child leaves the rows that it refuses out of its own aggregates. It cannot know about
-    /// another child's refusals, or about other rows of the same message.
+    /// the failures of another child or an expression, or about other rows of the same message.
     pub(super) fn trusts_aggregates(&self, decoded: &Decoded) -> bool {
-        self.nodes.len() == 1 && !self.stops_at_failure && decoded.message_of_row.is_none()
+        self.nodes.len() == 1
+            && self.leaves.iter().all(|it| it.projection.is_none())
+            && !self.stops_at_failure
+            && decoded.message_of_row.is_none()
     }
 
     /// The node itself if it is keyed, or else the nearest keyed one that feeds it.
@@ -178,7 +189,7 @@ impl TransformGraph {
         let mut stop = None;
         for (index, node) in self.nodes.iter().enumerate() {
             let input = match &node.edge {
-                Some(edge) => self.records_along(edge, &outputs, batch)?,
+                Some(edge) => self.records_along(edge, &outputs, batch, count, failures)?,
                 None => self.first_input(decoded, rows),
             };
             if input.records.rows() == 0 {
@@ -206,7 +217,7 @@ impl TransformGraph {
         }
         stats.send_to_taps(|| self.tap_outputs(&outputs));
         let leaves = self.leaves.iter();
-        let leaves = leaves.map(|edge| self.records_along(edge, &outputs, batch));
+        let leaves = leaves.map(|edge| self.records_along(edge, &outputs, batch, count, failures));
         Ok((leaves.collect::<Result<_, _>>()?, stop))
     }
 
@@ -251,69 +262,31 @@ impl TransformGraph {
         }
     }
 
+    /// Adds the messages whose records fail on the way to `failures`.
     fn records_along(
         &self,
         edge: &Edge,
         outputs: &[Vec<Emitted>],
         decoded: &Decoded,
+        count: usize,
+        failures: &mut Failures,
     ) -> Result<Emitted, String> {
-        let Emitted { records, origins } = outputs[edge.node][edge.output].clone();
-        let rows = || match &origins {
-            Some(origins) => UInt32Array::from(origins.clone()),
-            None => UInt32Array::new_null(records.rows()),
-        };
-        let records = self.with_kept(edge, &records, rows, &decoded.records)?;
-        let origin = |row: usize| Some(RecordOrigin::Row(origins.as_ref()?[row]));
-        let records = self.with_ids(edge, records, origin, decoded);
-        Ok(Emitted { records, origins })
-    }
-
-    /// Adds the edge's `weir_record_id` to records that have its other `keep` fields.
-    pub(super) fn with_ids(
-        &self,
-        edge: &Edge,
-        records: Records,
-        origin: impl Fn(usize) -> Option<RecordOrigin>,
-        decoded: &Decoded,
-    ) -> Records {
-        let (Some(ids), Some(identity), rows @ 1..) = (&edge.ids, &self.identity, records.rows())
-        else {
-            return records;
-        };
-        let mut columns = records.columns().to_vec();
-        let place = columns.len() - edge.kept.len() + ids.place;
-        columns.insert(place, ids.column(identity, decoded, (0..rows).map(origin)));
-        Records::new(rows, columns)
-    }
-
-    /// Appends the edge's `keep` fields to `records`. `rows` gives each record's row of `decoded`.
-    pub(super) fn with_kept(
-        &self,
-        edge: &Edge,
-        records: &Records,
-        rows: impl FnOnce() -> UInt32Array,
-        decoded: &Records,
-    ) -> Result<Records, String> {
-        if edge.kept.is_empty() || records.rows() == 0 {
-            return Ok(records.clone());
+        let output = &outputs[edge.node][edge.output];
+        let (emitted, failed) = self.along(edge, output, decoded, Some, |it| {
+            Some(RecordOrigin::Row(it))
+        })?;
+        let failure = |reason| Failure::of_child(edge.node, reason, 1);
+        match &output.origins {
+            Some(origins) => failures.add(failed.into_iter().map(|it| {
+                let blamed = decoded.blame(RowFailure::new(origins[it.row] as usize, it.reason));
+                (blamed.row, failure(blamed.reason))
+            })),
+            None => {
+                let failed = failed.into_iter().map(|it| (it.row, failure(it.reason)));
+                failures.add_by_origin(failed, None, count);
+            }
         }
-        let kept: Vec<&Column> = edge.kept.iter().map(|&at| &decoded.columns()[at]).collect();
-        let indices = rows();
-
-        // A child chooses the origins, and could have one large message copied a million times.
-        let node = &self.nodes[edge.node];
-        let budget = node.max_result.0 + decoded.bytes();
-        let rows = indices.iter().flatten().map(|row| row as usize);
-        let mut sizes = rows.flat_map(|row| kept.iter().map(move |it| it.bytes(row..row + 1)));
-        if sizes.try_fold(budget, usize::checked_sub).is_none() {
-            return Err(format!(
-                "the result of child `{}` with its `keep` fields is larger than `max_result` ({})",
-                node.name, node.max_result
-            ));
-        }
-        Ok(records
-            .clone()
-            .with_columns(kept.iter().map(|column| column.take(&indices))))
+        Ok(emitted)
     }
 }
 

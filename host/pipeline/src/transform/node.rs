@@ -8,7 +8,9 @@ use std::sync::{
 use weir_core::Child;
 use weir_manifest::{Period, Size};
 
-use super::{record_id::RecordIds, sizing::SizeLimit, state_config::KeyedNode};
+use super::{
+    projection::EdgeProjection, record_id::RecordIds, sizing::SizeLimit, state_config::KeyedNode,
+};
 
 #[derive(Clone)]
 pub(crate) struct Node {
@@ -22,13 +24,15 @@ pub(crate) struct Node {
     pub keyed: Option<Arc<KeyedNode>>,
 }
 
-/// An output of a node, and the decoded columns that `keep` appends to it.
+/// An output of a node, the decoded columns that `keep` appends to it, and what is then done to
+/// its records.
 #[derive(Clone)]
 pub(crate) struct Edge {
     pub node: usize,
     pub output: usize,
     pub kept: Vec<usize>,
     pub ids: Option<RecordIds>,
+    pub projection: Option<Arc<EdgeProjection>>,
 }
 
 /// A child's recent history. It tells a child that crashes on everything from one that meets a few

@@ -33,16 +33,18 @@ pub(super) fn chain(PlannedStep { step, children }: &PlannedStep) -> Vec<ChainNo
         None,
         None,
     )];
-    chain.extend(children.first().map(|first| child(first, 0, None)));
+    chain.extend(children.own().map(|own| child(own, 0, None)));
+    // The place of what the step's first outputs come from.
+    let first = chain.len() - 1;
     for (index, route) in step.routes.iter().enumerate() {
-        let (from, output) = (route.from + 1, Some(route.layout.output.as_str()));
-        chain.push(match children.get(index + 1) {
+        let (from, output) = (route.from + first, Some(route.layout.output.as_str()));
+        chain.push(match children.get(index + first) {
             Some(next) => child(next, from, output),
             None => node(NodeKind::Sink, &route.to, Some(from), output, None),
         });
     }
     chain.extend(
-        (step.dead_letter()).map(|sink| node(NodeKind::DeadLetter, &sink, Some(1), None, None)),
+        (step.dead_letter()).map(|sink| node(NodeKind::DeadLetter, &sink, Some(first), None, None)),
     );
     chain
 }

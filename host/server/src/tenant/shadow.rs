@@ -36,6 +36,10 @@ pub(super) async fn run(
             supervisor.state()
         ))
     })?;
+    if live.is_empty() {
+        let cause = "a shadow compares children, and this step has none; try it with `weir test`";
+        return Err(ApiError::conflict(cause.to_owned()));
+    }
     if version.manifest.children().count() != live.len() {
         let cause = "a shadow needs as many children as the live step has, in the same order";
         return Err(ApiError::conflict(cause.to_owned()));

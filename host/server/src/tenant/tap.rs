@@ -2,7 +2,6 @@
 
 use serde_json::value::RawValue;
 use tokio::{sync::broadcast::error::RecvError, time::timeout};
-use weir_core::Child;
 use weir_manifest::suggest;
 use weir_sandbox::row_json;
 
@@ -53,15 +52,8 @@ fn check_output(supervisor: &StepSupervisor, tap: &TapRequest) -> Result<(), Api
     let (Some(from), Some(children)) = (&tap.from, supervisor.children()) else {
         return Ok(());
     };
-    let names = children.iter().enumerate().flat_map(|(index, started)| {
-        let prefix = if index == 0 {
-            String::new()
-        } else {
-            format!("{}.", started.name)
-        };
-        (started.child.outputs().iter()).map(move |it| format!("{prefix}{}", it.name))
-    });
-    match names.clone().any(|name| name == *from) {
+    let names = children.output_names();
+    match names.contains(from) {
         true => Ok(()),
         false => Err(ApiError::not_found(format!(
             "there is no output `{from}`; {}",

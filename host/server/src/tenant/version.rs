@@ -65,7 +65,9 @@ impl Version {
         let mut fixed_keys: toml::Table = self.document.text().parse().ok()?;
         let strip =
             |child: &mut toml::Table| child.retain(|key, _| !SWAPPED_IN_PLACE.contains(&key));
-        strip(fixed_keys.get_mut("child")?.as_table_mut()?);
+        if let Some(child) = fixed_keys.get_mut("child") {
+            strip(child.as_table_mut()?);
+        }
         let tables = fixed_keys.get_mut("downstream")?.as_array_mut()?.iter_mut();
         for (table, to) in tables.zip(&self.manifest.downstream) {
             if let Target::Child(_) = to.target {

@@ -1,6 +1,5 @@
 //! Runs some rows, or some due entries, through the children. It leaves the state as it is.
 
-use arrow_array::UInt32Array;
 use weir_core::{
     ChildFailure, Emitted, RowFailure,
     records::{Column, Records, Value},
@@ -20,6 +19,8 @@ pub(super) struct Attempt {
     pub may_split: bool,
     /// For each child so far, the records of each output.
     pub outputs: Vec<Vec<Emitted>>,
+    /// Once every child has run, the records for each leaf.
+    leaves: Vec<Emitted>,
     /// Why each record of a keyed child was made. Its `row` is a decoded row.
     causes: Vec<Cause>,
     pub dedupe: Option<Deduplicated>,
@@ -135,17 +136,17 @@ impl BatchRun<'_> {
     }
 
     /// The records for each leaf, without those of failed messages, and with messages as origins.
-    pub fn leaves_of(&self, attempt: &Attempt) -> Result<Vec<Emitted>, String> {
-        let leaves = self.graph.leaves.iter().map(|edge| {
-            let mut leaf = self.along(attempt, edge)?;
+    pub fn take_leaves(&self, attempt: &mut Attempt) -> Vec<Emitted> {
+        let mut leaves = std::mem::take(&mut attempt.leaves);
+        for leaf in &mut leaves {
+            self.drop_failed(attempt, leaf);
             for origin in leaf.origins.iter_mut().flatten() {
                 *origin = self
                     .message_at(attempt, *origin)
                     .map_or(NO_MESSAGE, |it| it as u32);
             }
-            Ok(leaf)
-        });
-        leaves.collect()
+        }
+        leaves
     }
 
     /// The message that a record comes from, if any.
@@ -191,6 +192,12 @@ impl BatchRun<'_> {
                 .await?;
             attempt.outputs.push(outputs);
         }
+        let leaves = self
+            .graph
+            .leaves
+            .iter()
+            .map(|edge| self.along(attempt, edge));
+        attempt.leaves = leaves.collect::<Result<_, _>>()?;
         Ok(())
     }
 
@@ -226,21 +233,7 @@ impl BatchRun<'_> {
             origins: origins.map(|it| it.iter().map(message).collect()),
         };
         let outcome = self.run_in_lanes(index, &by_message).await?;
-        for (row, failure) in outcome.failures {
-            match origins {
-                Some(origins) => self.fail(attempt, origins[row], failure)?,
-                // An aggregate comes from every row of the attempt.
-                None => {
-                    let reason = failure.reason;
-                    return Err(Halt::Crashed {
-                        node: index,
-                        what: reason,
-                        is_timer: false,
-                        failure: None,
-                    });
-                }
-            }
-        }
+        self.fail_records(attempt, origins, outcome.failures)?;
         let stopped = |reason: String| format!("child `{}` stopped it: {reason}", node.name);
         attempt.stop = attempt.stop.take().or(outcome.stop.map(stopped));
         Ok(outcome
@@ -347,32 +340,52 @@ impl BatchRun<'_> {
         Ok(())
     }
 
-    /// The records along `edge`, without those of failed messages.
-    fn along(&self, attempt: &Attempt, edge: &Edge) -> Result<Emitted, String> {
-        let mut emitted = attempt.outputs[edge.node][edge.output].clone();
-        let has_failures = !attempt.certain.0.is_empty() || !attempt.uncertain.0.is_empty();
-        if has_failures {
+    /// The records along `edge`, without those of messages that failed before.
+    fn along(&self, attempt: &mut Attempt, edge: &Edge) -> Result<Emitted, Halt> {
+        let mut output = attempt.outputs[edge.node][edge.output].clone();
+        self.drop_failed(attempt, &mut output);
+        let row_of = |origin| self.row_at(attempt, origin);
+        let source_of = |origin| {
+            Some(match self.cause_at(attempt, origin) {
+                Some(cause) if cause.row.is_none() => RecordOrigin::Event(cause.owner, cause.time),
+                _ => RecordOrigin::Row(row_of(origin)?),
+            })
+        };
+        let (emitted, failed) =
+            (self.graph).along(edge, &output, self.decoded, row_of, source_of)?;
+        let failed =
+            (failed.into_iter()).map(|it| (it.row, Failure::of_child(edge.node, it.reason, 1)));
+        self.fail_records(attempt, output.origins.as_deref(), failed)?;
+        Ok(emitted)
+    }
+
+    fn drop_failed(&self, attempt: &Attempt, emitted: &mut Emitted) {
+        if !attempt.certain.0.is_empty() || !attempt.uncertain.0.is_empty() {
             emitted.retain(|origin| {
                 self.message_at(attempt, origin)
                     .is_none_or(|it| self.survives(attempt, it))
             });
         }
-        let rows = || match &emitted.origins {
-            Some(origins) => origins.iter().map(|&it| self.row_at(attempt, it)).collect(),
-            None => UInt32Array::new_null(emitted.records.rows()),
-        };
-        let records = self
-            .graph
-            .with_kept(edge, &emitted.records, rows, &self.decoded.records)?;
-        let origin = |row: usize| {
-            let origin = emitted.origins.as_ref()?[row];
-            Some(match self.cause_at(attempt, origin) {
-                Some(cause) if cause.row.is_none() => RecordOrigin::Event(cause.owner, cause.time),
-                _ => RecordOrigin::Row(self.row_at(attempt, origin)?),
+    }
+
+    fn fail_records(
+        &self,
+        attempt: &mut Attempt,
+        origins: Option<&[u32]>,
+        failures: impl IntoIterator<Item = (usize, Failure)>,
+    ) -> Result<(), Halt> {
+        failures
+            .into_iter()
+            .try_for_each(|(row, failure)| match origins {
+                Some(origins) => self.fail(attempt, origins[row], failure),
+                // An aggregate comes from every row of the attempt.
+                None => Err(Halt::Crashed {
+                    node: failure.node,
+                    what: failure.reason,
+                    is_timer: false,
+                    failure: None,
+                }),
             })
-        };
-        let records = self.graph.with_ids(edge, records, origin, self.decoded);
-        Ok(Emitted { records, ..emitted })
     }
 
     fn cause_at(&self, attempt: &Attempt, origin: u32) -> Option<Cause> {

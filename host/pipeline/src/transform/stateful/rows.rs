@@ -85,7 +85,7 @@ impl BatchRun<'_> {
 
     /// Applies an attempt, and keeps its records.
     pub fn apply(&mut self, attempt: &mut Attempt) -> Result<(), String> {
-        let leaves = self.leaves_of(attempt)?;
+        let leaves = self.take_leaves(attempt);
         self.stats
             .send_to_taps(|| self.graph.tap_outputs(&attempt.outputs));
         (self.leaves.iter_mut().zip(leaves)).for_each(|(parts, part)| parts.push(part));

@@ -1,0 +1,102 @@
+//! Reads the `messages` and `tables` of a case for a whole step.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
+use weir_core::{
+    OtherNames, SourceDescriptor,
+    records::{Field, FieldType},
+};
+use weir_formats::framing::MESSAGE;
+use weir_manifest::Problem;
+use weir_sandbox::Recording;
+
+use super::rows::{self, Row};
+use crate::step::{GivenMessages, StepInput, StepUnderTest};
+
+#[derive(Deserialize)]
+pub(super) struct StepGiven {
+    pub messages: Option<Vec<Row>>,
+    /// The rows of each `[[lookup]]`.
+    #[serde(default)]
+    pub tables: Vec<Vec<Row>>,
+    /// The source's own, where only its server knows them.
+    fields: Option<IndexMap<String, FieldType>>,
+}
+
+impl StepGiven {
+    pub fn input(&self, step: &StepUnderTest, recording: &Recording) -> Result<StepInput> {
+        ensure!(
+            self.tables.len() == step.tables.len(),
+            "`tables` needs a list of rows for each `[[lookup]]`, and the step has {}",
+            step.tables.len()
+        );
+        let source = match &self.fields {
+            Some(fields) => Ok(columns(
+                fields.iter().map(|it| Field::new(it.0, *it.1)).collect(),
+            )),
+            None => step.source.clone(),
+        };
+        let source = source.map_err(|Problem { message, .. }| {
+            anyhow!("{message}; list the source's fields and their types in the case's `fields`")
+        })?;
+        let messages = read(self.messages.as_deref().unwrap_or_default(), source);
+        let tables = self.tables.iter().zip(&step.tables).map(|(rows, table)| {
+            let table = table.clone().unwrap_or_else(|_| columns_of(rows));
+            read(rows, table).context("cannot use its `tables`")
+        });
+        Ok(StepInput {
+            messages: messages.context("cannot use its `messages`")?,
+            tables: tables.collect::<Result<_>>()?,
+            recording: recording.clone(),
+        })
+    }
+}
+
+fn columns(fields: Vec<Field>) -> SourceDescriptor {
+    SourceDescriptor {
+        defaults: fields.iter().map(|it| it.name.clone()).collect(),
+        fields,
+        binary_stays_binary: true,
+        ..SourceDescriptor::default()
+    }
+}
+
+/// For a table whose columns are not known offline. The lookup converts them from text.
+fn columns_of(rows: &[Row]) -> SourceDescriptor {
+    let names: indexmap::IndexSet<&String> = rows.iter().flat_map(Row::keys).collect();
+    columns(
+        names
+            .into_iter()
+            .map(|it| Field::new(it, FieldType::String))
+            .collect(),
+    )
+}
+
+fn read(rows: &[Row], source: SourceDescriptor) -> Result<GivenMessages> {
+    let has_body = source.defaults == [MESSAGE] || source.other_names == OtherNames::JsonMembers;
+    let rows = rows.iter().map(|row| {
+        let mut row = match has_body && !row.contains_key(MESSAGE) {
+            true => Row::from([(MESSAGE.to_owned(), to_raw_value(row)?)]),
+            false => row.clone(),
+        };
+        for Field { name, kind } in &source.fields {
+            if let (FieldType::String | FieldType::Binary, Some(value)) = (kind, row.get_mut(name))
+                && stands_for_its_text(value)
+            {
+                *value = to_raw_value(value.get())?;
+            }
+        }
+        Ok(row)
+    });
+    let records = rows::read(&rows.collect::<Result<Vec<_>>>()?, &source.fields)?;
+    Ok(GivenMessages::new(source, records))
+}
+
+/// So that a JSON body, or a number in a CSV column, needs no quotes.
+fn stands_for_its_text(value: &RawValue) -> bool {
+    let is_bytes = serde_json::from_str(value.get())
+        .is_ok_and(|it: Row| it.len() == 1 && it.contains_key("base64"));
+    !(is_bytes || value.get() == "null" || value.get().starts_with('"'))
+}
