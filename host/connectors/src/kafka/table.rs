@@ -303,7 +303,7 @@ impl TopicPoller {
             match self.consumer.poll(std::mem::take(&mut wait)) {
                 Some(Ok(record)) => {
                     let (assignment, end) = &self.partitions[record.partition() as usize];
-                    chunk.push(&record, assignment)?;
+                    chunk.push((&record).into(), assignment)?;
                     // A busy partition may never be at its end.
                     if record.offset() + 1 >= *end {
                         self.loading.remove(&assignment.partition);

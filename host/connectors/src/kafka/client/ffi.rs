@@ -1,18 +1,16 @@
-//! The librdkafka calls that the `rdkafka` crate does not wrap: topic ids, leader epochs, header
-//! names as bytes, producing many records at once, and a flush that waits.
+//! The librdkafka calls that the `rdkafka` crate does not wrap: topic ids, leader epochs,
+//! producing many records at once, and a flush that waits.
 #![allow(unsafe_code, reason = "librdkafka is a C library")]
 
 use std::{
-    ffi::{CStr, CString, c_char, c_int, c_void},
-    mem::offset_of,
+    ffi::{CStr, CString, c_int, c_void},
     ptr, slice,
     time::Duration,
 };
 
 use rdkafka::{
     ClientContext, IntoOpaque, TopicPartitionList, bindings as c, client::Client,
-    error::RDKafkaErrorCode as Code, message::BorrowedMessage, producer::ProducerContext,
-    types::RDKafkaRespErr,
+    error::RDKafkaErrorCode as Code, producer::ProducerContext, types::RDKafkaRespErr,
 };
 
 /// Leaves the choice to the partitioner.
@@ -67,7 +65,7 @@ impl TopicDescription {
 }
 
 /// Frees a librdkafka object when dropped.
-struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
+pub(super) struct Owned<T>(pub *mut T, pub unsafe extern "C" fn(*mut T));
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
@@ -80,18 +78,18 @@ impl<T> Drop for Owned<T> {
 
 /// # Safety
 /// `start` is null, or points to `count` values that outlive `'a`.
-unsafe fn array<'a, T>(start: *const T, count: usize) -> &'a [T] {
+pub(super) unsafe fn array<'a, T>(start: *const T, count: usize) -> &'a [T] {
     match start.is_null() {
         true => &[],
         false => unsafe { slice::from_raw_parts(start, count) },
     }
 }
 
-fn millis(duration: Duration) -> c_int {
+pub(super) fn millis(duration: Duration) -> c_int {
     duration.as_millis().try_into().unwrap_or(c_int::MAX)
 }
 
-fn check(code: RDKafkaRespErr) -> Result<(), Code> {
+pub(super) fn check(code: RDKafkaRespErr) -> Result<(), Code> {
     match code.into() {
         Code::NoError => Ok(()),
         code => Err(code),
@@ -183,11 +181,6 @@ unsafe fn topic(description: *const c::rd_kafka_TopicDescription_t) -> TopicDesc
             authorized_operations: array(authorized_operations.cast::<u32>(), count).to_vec(),
         }
     }
-}
-
-pub(crate) fn leader_epoch(record: &BorrowedMessage<'_>) -> i32 {
-    // SAFETY: the record is live.
-    unsafe { c::rd_kafka_message_leader_epoch(record.ptr()) }
 }
 
 /// The offset of each element, if it has one.
@@ -313,39 +306,4 @@ pub(crate) fn produce<'a, C: ProducerContext<DeliveryOpaque = usize>>(
 pub(crate) fn flush<C: ClientContext>(client: &Client<C>, timeout: Duration) -> bool {
     // SAFETY: the client is live.
     check(unsafe { c::rd_kafka_flush(client.native_ptr(), millis(timeout)) }).is_ok()
-}
-
-/// The layout of `rd_kafka_header_t` in the librdkafka that `rdkafka-sys` builds. It is needed
-/// because a header's name may contain a NUL, and no function returns the name's length.
-#[repr(C)]
-struct RawHeader {
-    _serialized_size: usize,
-    _value_size: usize,
-    name_size: usize,
-    _value: *const c_char,
-    name: [c_char; 1],
-}
-
-pub(crate) type Header<'a> = (&'a [u8], Option<&'a [u8]>);
-
-/// A record's headers. Fails if librdkafka cannot parse them, as when there are more than 100,000.
-pub(crate) fn headers<'a>(record: &'a BorrowedMessage<'_>) -> Result<Vec<Header<'a>>, Code> {
-    let mut all = ptr::null_mut();
-    // SAFETY: the record owns its headers, and each name is the last member of a `RawHeader`.
-    unsafe {
-        match check(c::rd_kafka_message_headers(record.ptr(), &mut all)) {
-            Err(Code::NoEnt) => return Ok(Vec::new()),
-            parsed => parsed?,
-        }
-        let header = |index| {
-            let (mut name, mut value, mut size) = (ptr::null(), ptr::null::<c_void>(), 0);
-            check(c::rd_kafka_header_get_all(
-                all, index, &mut name, &mut value, &mut size,
-            ))?;
-            let raw = name.sub(offset_of!(RawHeader, name)).cast::<RawHeader>();
-            let value = (!value.is_null()).then(|| array(value.cast::<u8>(), size));
-            Ok((array(name.cast::<u8>(), (*raw).name_size), value))
-        };
-        (0..c::rd_kafka_header_cnt(all)).map(header).collect()
-    }
 }

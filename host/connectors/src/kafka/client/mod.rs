@@ -3,6 +3,8 @@
 pub(super) mod cluster;
 mod confine;
 pub(super) mod errors;
+pub(super) mod fetch_queue;
+pub(super) mod fetched;
 pub(super) mod ffi;
 mod pem;
 pub(super) mod threads;

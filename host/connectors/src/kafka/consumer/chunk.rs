@@ -1,7 +1,6 @@
 //! Copies polled records into columns.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use rdkafka::message::{BorrowedMessage, Message};
 use weir_core::{
     ConnectorError, Messages, Position, RowFailure,
     records::{ColumnBuilder, Field, Records, Value},
@@ -9,7 +8,7 @@ use weir_core::{
 
 use super::assignments::{Assignment, MessageOffset};
 use crate::kafka::{
-    client::ffi::{self, EpochOffset},
+    client::{fetched::Fetched, ffi::EpochOffset},
     fields::{FIELDS, HEADER_NAME_NOT_UTF8, RecordField},
 };
 
@@ -52,11 +51,11 @@ impl ChunkBuilder {
 
     pub fn push(
         &mut self,
-        record: &BorrowedMessage<'_>,
+        record: Fetched<'_>,
         assignment: &Assignment,
     ) -> Result<(), ConnectorError> {
         let headers = match self.needs_headers {
-            true => ffi::headers(record).map_err(|_| {
+            true => record.headers().map_err(|_| {
                 ConnectorError::Permanent(format!(
                     "offset {} of {} has more than 100,000 headers, or damaged ones; move the \
                      group's offset past it",
@@ -78,7 +77,7 @@ impl ChunkBuilder {
                 RecordField::Topic => Some(Value::String(&assignment.topic)),
                 RecordField::Partition => Some(Value::Integer(assignment.partition.into())),
                 RecordField::Offset => Some(Value::Integer(record.offset())),
-                RecordField::Timestamp => (record.timestamp().to_millis())
+                RecordField::Timestamp => (record.timestamp_millis())
                     .and_then(|millis| millis.checked_mul(1000))
                     .map(Value::Timestamp),
                 RecordField::Headers => {
@@ -100,14 +99,14 @@ impl ChunkBuilder {
             };
             column.push(value.unwrap_or(Value::Null));
         }
-        self.bytes += record.payload_len() + record.key_len();
+        self.bytes += record.bytes();
         let sizes = headers
             .iter()
             .map(|it| it.0.len() + it.1.map_or(0, <[u8]>::len));
         self.bytes += sizes.sum::<usize>();
         let next = EpochOffset {
             offset: record.offset() + 1,
-            epoch: ffi::leader_epoch(record),
+            epoch: record.leader_epoch(),
         };
         self.chunk.offsets.push(MessageOffset {
             assignment: assignment.id,

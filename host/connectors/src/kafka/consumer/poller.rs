@@ -8,10 +8,9 @@ use std::{
 };
 
 use rdkafka::{
-    Message, TopicPartitionList,
+    TopicPartitionList,
     consumer::Consumer,
     error::{KafkaError, RDKafkaErrorCode},
-    message::BorrowedMessage,
 };
 use tokio::{runtime::Handle, sync::mpsc::Sender, time::timeout};
 use weir_core::{ConnectorError, records::Field};
@@ -19,10 +18,10 @@ use weir_core::{ConnectorError, records::Field};
 use super::{
     assignments::{Assignment, MessageOffset},
     chunk::{Chunk, ChunkBuilder},
-    context::KafkaConsumer,
+    context::{GroupContext, KafkaConsumer},
     subscription::Subscription,
 };
-use crate::kafka::client::{errors::transient, ffi};
+use crate::kafka::client::{errors::transient, fetch_queue::FetchQueue, fetched::Fetched, ffi};
 
 const CHUNK_MESSAGES: usize = 1000;
 const CHUNK_BYTES: usize = 1 << 20;
@@ -48,6 +47,8 @@ struct PauseState {
 
 pub(crate) struct Poller<'a> {
     consumer: &'a KafkaConsumer,
+    /// Where the records come, if not from polls.
+    queue: Option<FetchQueue<'a, GroupContext>>,
     subscription: Subscription,
     fields: Vec<Field>,
     /// In a redrive: the offset to stop at, for each partition that has not reached it yet.
@@ -71,6 +72,7 @@ impl<'a> Poller<'a> {
     ) -> Self {
         Self {
             consumer,
+            queue: None,
             subscription,
             fields,
             end_offsets,
@@ -79,6 +81,12 @@ impl<'a> Poller<'a> {
             generation: 0,
             unsent: VecDeque::new(),
         }
+    }
+
+    /// For a consumer that is in no group, which can take its records in a quicker way.
+    pub fn without_group(self) -> Self {
+        let queue = Some(FetchQueue::new(self.consumer.client()));
+        Self { queue, ..self }
     }
 
     /// Polls until the group has assigned partitions, so that the step does not count as running
@@ -185,15 +193,20 @@ impl<'a> Poller<'a> {
         let consumer = self.consumer;
         let mut builder = ChunkBuilder::new(&self.fields);
         let mut polled = Ok(());
-        while polled.is_ok() && builder.count() < CHUNK_MESSAGES && builder.bytes < CHUNK_BYTES {
+        let uses_queue = self.queue.is_some() && !self.assignments.is_empty();
+        let queue_wait = uses_queue.then(|| std::mem::take(&mut wait));
+        while polled.is_ok() && has_room(&builder) {
             polled = match consumer.poll(std::mem::take(&mut wait)) {
-                Some(Ok(record)) => self.add_record(&record, &mut builder),
+                Some(Ok(record)) => self.add_record((&record).into(), &mut builder),
                 Some(Err(error)) => self.handle_error(error),
                 // A poll that ran a rebalance returns nothing. Stop, to refresh the assignments.
                 None if consumer.context().state().generation != self.generation => break,
                 // Other events also return nothing, and an outage causes many of them.
                 None if !ffi::is_drained(consumer.client()) => Ok(()),
-                None => break,
+                None => {
+                    polled = queue_wait.map_or(Ok(()), |it| self.take_queued(&mut builder, it));
+                    break;
+                }
             };
         }
         let mut has_gap = false;
@@ -207,10 +220,44 @@ impl<'a> Poller<'a> {
         consumer.context().errors.check().map(|()| has_gap)
     }
 
+    /// Fills the chunk from the queue. Polls must have been drained, since their records are older.
+    fn take_queued(
+        &mut self,
+        builder: &mut ChunkBuilder,
+        wait: Duration,
+    ) -> Result<(), ConnectorError> {
+        while let Some(queue) = self.queue.as_ref().filter(|_| has_room(builder)) {
+            let wait = if builder.count() == 0 {
+                wait
+            } else {
+                Duration::ZERO
+            };
+            let taken = queue.take(CHUNK_MESSAGES - builder.count(), wait);
+            let before = builder.count();
+            for record in taken.iter() {
+                match record {
+                    Ok(record) => self.add_record(record, builder)?,
+                    Err(error) => self.handle_error(error)?,
+                }
+            }
+            if builder.count() == before {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn subscribe_queue(&self) {
+        if let Some(queue) = &self.queue {
+            let assignments = self.assignments.values().flat_map(HashMap::values);
+            assignments.for_each(|it| queue.subscribe(&it.topic, it.partition));
+        }
+    }
+
     /// Adds a record to the chunk, unless it is past a redrive's end or has no assignment.
     fn add_record(
         &mut self,
-        record: &BorrowedMessage<'_>,
+        record: Fetched<'_>,
         builder: &mut ChunkBuilder,
     ) -> Result<(), ConnectorError> {
         let (partition, offset) = (record.partition(), record.offset());
@@ -225,9 +272,12 @@ impl<'a> Poller<'a> {
         }
         // Records come in runs from one partition.
         let topic = record.topic();
-        if !(self.latest.as_ref()).is_some_and(|it| it.partition == partition && it.topic == topic)
+        if !(self.latest.as_ref())
+            .is_some_and(|it| it.partition == partition && it.topic.as_bytes() == topic)
         {
-            let of_topic = self.assignments.get(topic);
+            let of_topic = str::from_utf8(topic)
+                .ok()
+                .and_then(|it| self.assignments.get(it));
             self.latest = of_topic.and_then(|it| it.get(&partition)).cloned();
         }
         (self.latest.as_ref()).map_or(Ok(()), |assignment| builder.push(record, assignment))
@@ -251,8 +301,10 @@ impl<'a> Poller<'a> {
         if self.end_offsets.is_none() {
             shared.sync_positions(consumer);
         }
+        self.subscribe_queue();
         let out_of_range = shared.out_of_range(consumer);
-        if !out_of_range.is_empty() && !is_paused {
+        let has_queued = self.queue.as_ref().is_some_and(|it| !it.is_empty());
+        if !out_of_range.is_empty() && !is_paused && !has_queued {
             self.subscription.check_all(consumer)?;
             shared.reset_offsets(&out_of_range)?;
         }
@@ -310,7 +362,8 @@ impl<'a> Poller<'a> {
     /// Copies the assignments after a rebalance. Returns any error from a rebalance or a commit.
     fn refresh_assignments(&mut self) -> Result<(), ConnectorError> {
         let state = self.consumer.context().state();
-        if state.generation != self.generation {
+        let has_changed = state.generation != self.generation;
+        if has_changed {
             self.generation = state.generation;
             self.assignments.clear();
             self.latest = None;
@@ -319,6 +372,15 @@ impl<'a> Poller<'a> {
                 of_topic.insert(it.partition, it.clone());
             }
         }
-        state.failure.clone().map_or(Ok(()), Err)
+        let failure = state.failure.clone();
+        drop(state);
+        if has_changed {
+            self.subscribe_queue();
+        }
+        failure.map_or(Ok(()), Err)
     }
+}
+
+fn has_room(chunk: &ChunkBuilder) -> bool {
+    chunk.count() < CHUNK_MESSAGES && chunk.bytes < CHUNK_BYTES
 }

@@ -34,7 +34,7 @@ pub(super) fn run(connection: &Connection, link: ReaderLink) {
     link.joined.send(Ok(shared.clone())).ok();
     // The pipeline makes the last commit, before it closes the reader.
     link.committed.send(Ok(())).ok();
-    let poller = Poller::new(&consumer, subscription, link.options.fields, None);
+    let poller = Poller::new(&consumer, subscription, link.options.fields, None).without_group();
     let (no_commits, _) = sync_channel(0);
     poller.run(&link.chunks, no_commits, &link.runtime, || {
         check_continuity(shared)?;
