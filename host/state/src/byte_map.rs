@@ -16,6 +16,12 @@ const MIN_GARBAGE: usize = 4096;
 /// The most bytes that the two lengths of an entry take.
 const MAX_LENGTHS: usize = 10;
 
+/// A smaller map is mostly in the processor's cache already.
+const MIN_PREFETCHED_BYTES: usize = 1 << 19;
+
+/// How many keys to give [`ByteMap::prefetch`] at once.
+pub(crate) const PREFETCHED_KEYS: usize = 128;
+
 /// Its user must keep [`Self::size`] under 3 GiB, so that offsets fit their 32 bits.
 #[derive(Default)]
 pub struct ByteMap {
@@ -60,6 +66,24 @@ impl ByteMap {
         let is_match = |&at: &u32| key_at(&self.entries, at) == key;
         let offset = self.index.find(self.hasher.hash_one(key), is_match)?;
         Some(value_at(&self.entries, *offset).0)
+    }
+
+    /// Brings the entries of `keys` into the processor's cache. Lookups wait for memory one after the
+    /// other, whereas these short loops wait for many addresses at once.
+    pub(crate) fn prefetch<K: AsRef<[u8]>>(&self, keys: impl Iterator<Item = K>) {
+        if self.entries.len() < MIN_PREFETCHED_BYTES {
+            return;
+        }
+        let hashes = Vec::from_iter(keys.map(|it| self.hasher.hash_one(it.as_ref())));
+        let offsets = hashes.iter().map(|&it| self.index.iter_hash(it).next());
+        let offsets = Vec::from_iter(offsets);
+        let offsets = Vec::from_iter(offsets.iter().map(|it| *it.unwrap_or(&0) as usize));
+        // An entry may well end in the next cache line.
+        let bytes = offsets
+            .iter()
+            .flat_map(|it| [*it, it + 32])
+            .filter_map(|at| self.entries.get(at));
+        std::hint::black_box(bytes.fold(0, |all, byte| all ^ byte));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {

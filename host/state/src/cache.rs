@@ -21,6 +21,10 @@ impl Cache {
         self.entries.get(key).map(value_of)
     }
 
+    pub fn prefetch<K: AsRef<[u8]>>(&self, keys: impl Iterator<Item = K>) {
+        self.entries.prefetch(keys);
+    }
+
     /// Returns the replaced value's length: `Some(None)` if it was deleted, `None` if not cached.
     pub fn put(&mut self, key: &[u8], value: Option<&[u8]>, batch: u64) -> Option<Option<usize>> {
         self.scratch.clear();

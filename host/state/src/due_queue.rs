@@ -120,6 +120,12 @@ impl DueQueue {
             .min()
     }
 
+    /// Keys that [`Self::pop`] is likely to give next.
+    pub fn upcoming(&self) -> impl Iterator<Item = &[u8]> {
+        let first = self.added.values().take(1);
+        first.flat_map(|it| it.iter().rev())
+    }
+
     /// Removes the first key, if its time is `until` or earlier.
     pub fn pop(&mut self, until: i64) -> Option<Bytes> {
         let time = self.first_time().filter(|&it| it <= until)?;

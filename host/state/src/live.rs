@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use weir_core::{Bytes, ShardId};
 
-use crate::{memory::StateMemory, pending::Write, shard::Shard};
+use crate::{byte_map::PREFETCHED_KEYS, memory::StateMemory, pending::Write, shard::Shard};
 
 pub struct LiveState {
     pub shards: BTreeMap<ShardId, Shard>,
@@ -90,8 +90,13 @@ impl LiveState {
     }
 
     pub(crate) fn put_all(&mut self, puts: Vec<Put>) -> Result<(), String> {
-        for (shard, key, value) in puts {
-            self.shard(shard)?.put(key, value);
+        let mut puts = puts.into_iter();
+        while let Some(&(id, ..)) = puts.as_slice().first() {
+            let next = puts.as_slice().iter().take(PREFETCHED_KEYS);
+            let (shard, next) = (self.shard(id)?, next.take_while(|it| it.0 == id));
+            let count = next.clone().count();
+            shard.prefetch(next.map(|it| &it.1));
+            (puts.by_ref().take(count)).for_each(|(_, key, value)| shard.put(key, value));
         }
         Ok(())
     }

@@ -3,12 +3,13 @@
 use std::{collections::btree_map::Entry, time::Duration};
 
 use weir_core::{
-    KeyedSetup, ShardId, StateDeclaration,
+    Bytes, KeyedSetup, ShardId, StateDeclaration,
     records::{Field, Records, timestamp::Rfc3339},
 };
 use weir_manifest::{self as manifest, Late};
 
 use crate::{
+    byte_map::PREFETCHED_KEYS,
     encoding::damaged,
     key::encode_key,
     layout::{Table, TableKind},
@@ -102,7 +103,11 @@ impl Operator {
     ) -> Result<Option<Plan>, String> {
         let (mut plan, mut key) = (Plan::new(self.windowing()), Vec::new());
         plan.schedule.events.reserve(rows.len());
+        let mut prefetched = 0;
         for (row, about) in (0..).zip(rows) {
+            if row as usize >= prefetched {
+                prefetched = self.prefetch(&plan, state, time, keys, rows, row as usize)?;
+            }
             let checked = encode_key(&self.key, keys, row as usize, &mut key);
             let row_time = match checked.and_then(|()| check_time(about.time, time.now)) {
                 Ok(row_time) => row_time,
@@ -139,6 +144,31 @@ impl Operator {
             }
         }
         Ok(Some(plan))
+    }
+
+    /// Prefetches the entries of some rows from `first` on, and returns where those rows end.
+    fn prefetch(
+        &self,
+        plan: &Plan,
+        state: &mut LiveState,
+        time: &BatchTime,
+        keys: &Records,
+        rows: &[RowTime],
+        first: usize,
+    ) -> Result<usize, String> {
+        let (partition, next) = (
+            rows[first].partition,
+            rows[first..].iter().take(PREFETCHED_KEYS),
+        );
+        let end = first + next.take_while(|it| it.partition == partition).count();
+        let (mut fields, mut key) = (Vec::new(), Vec::new());
+        let entry_keys = (first..end).filter_map(|row| {
+            encode_key(&self.key, keys, row, &mut fields).ok()?;
+            plan.windowing.entry_key(&fields, rows[row].time?, &mut key);
+            Some(Bytes::new(&key))
+        });
+        (state.shard(time.partitions[partition as usize].shard)?).prefetch(entry_keys);
+        Ok(end)
     }
 
     pub(crate) fn stored<'a>(&self, shard: &'a mut Shard) -> Result<&'a mut ChildMetadata, String> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use weir_core::{Bytes, Change, ShardChanges, ShardId};
 
-use crate::byte_map::ByteMap;
+use crate::byte_map::{ByteMap, PREFETCHED_KEYS};
 
 /// About what a change costs in memory beside its key and value.
 const CHANGE_OVERHEAD: usize = 100;
@@ -40,25 +40,15 @@ pub struct PendingChanges {
 
 impl PendingChanges {
     pub fn add(&mut self, writes: Vec<Write>) {
-        let mut change = Vec::new();
-        for write in writes {
-            let changes = self.shards.entry(write.shard).or_default();
-            let earlier = changes.get(&write.key);
-            let is_new = earlier.map_or(!write.existed, |it| it.starts_with(&[ADDED]));
-            change.clear();
-            match (&write.value, is_new) {
-                // An entry that came and went between two commits needs no change at all.
-                (None, true) => {
-                    changes.remove(&write.key);
-                    continue;
-                }
-                (None, false) => change.push(DELETED),
-                (Some(value), _) => {
-                    change.push(if is_new { ADDED } else { REPLACED });
-                    change.extend_from_slice(value);
-                }
+        let mut scratch = Vec::new();
+        for of_shard in writes.chunk_by(|a, b| a.shard == b.shard) {
+            let changes = self.shards.entry(of_shard[0].shard).or_default();
+            for writes in of_shard.chunks(PREFETCHED_KEYS) {
+                changes.prefetch(writes.iter().map(|it| &it.key));
+                writes
+                    .iter()
+                    .for_each(|it| merge(it, changes, &mut scratch));
             }
-            changes.insert(&write.key, &change);
         }
         let bytes = |it: &ByteMap| it.size() + it.count() * CHANGE_OVERHEAD;
         self.bytes = self.shards.values().map(bytes).sum();
@@ -81,4 +71,20 @@ impl PendingChanges {
         });
         shards.collect()
     }
+}
+
+fn merge(write: &Write, changes: &mut ByteMap, scratch: &mut Vec<u8>) {
+    let earlier = changes.get(&write.key);
+    let is_new = earlier.map_or(!write.existed, |it| it.starts_with(&[ADDED]));
+    scratch.clear();
+    match (&write.value, is_new) {
+        // An entry that came and went between two commits needs no change at all.
+        (None, true) => return changes.remove(&write.key),
+        (None, false) => scratch.push(DELETED),
+        (Some(value), _) => {
+            scratch.push(if is_new { ADDED } else { REPLACED });
+            scratch.extend_from_slice(value);
+        }
+    }
+    changes.insert(&write.key, scratch);
 }

@@ -5,6 +5,7 @@ use std::{collections::VecDeque, sync::Arc};
 use weir_core::{Bytes, ShardId};
 
 use crate::{
+    byte_map::PREFETCHED_KEYS,
     cache::Cache,
     due_queue::DueQueue,
     layout::{METADATA_KEY, Table, is_state},
@@ -69,6 +70,11 @@ impl Shard {
         Ok(value)
     }
 
+    /// Makes it quicker to get or put these keys next.
+    pub(crate) fn prefetch<K: AsRef<[u8]>>(&self, keys: impl Iterator<Item = K>) {
+        self.cache.prefetch(keys);
+    }
+
     /// `None` deletes. An entry that may exist must have been read since the batch began, unless it
     /// is an index's and is being deleted.
     pub fn put(&mut self, key: Bytes, value: Option<Bytes>) {
@@ -109,11 +115,16 @@ impl Shard {
         until: i64,
         limit: usize,
     ) -> Result<Vec<Bytes>, String> {
-        let (mut due, mut bytes) = (Vec::new(), 0);
+        let (mut due, mut bytes, mut popped) = (Vec::new(), 0, 0);
         while due.len() < limit && bytes < MAX_SCAN_BYTES {
             let Some(key) = self.scanned_queue(table)?.pop(until) else {
                 break;
             };
+            if popped % PREFETCHED_KEYS == 0 {
+                let upcoming = queue(&mut self.queues, table.start()).upcoming();
+                self.cache.prefetch(upcoming.take(PREFETCHED_KEYS));
+            }
+            popped += 1;
             if let Some(value) = self.get(&key)?.filter(|_| due.last() != Some(&key)) {
                 bytes += key.len() + value.len();
                 due.push(key);
@@ -125,8 +136,11 @@ impl Shard {
     /// Starts batch number `batch`. The store has every change up to batch `committed`.
     pub(crate) fn begin(&mut self, batch: u64, committed: u64) {
         self.batch = batch;
-        while let Some((_, key)) = self.deleted.pop_front_if(|it| it.0 <= committed) {
-            self.cache.forget_deleted(&key, committed);
+        let count = self.deleted.partition_point(|it| it.0 <= committed);
+        let keys = Vec::from_iter(self.deleted.drain(..count).map(|it| it.1));
+        for keys in keys.chunks(PREFETCHED_KEYS) {
+            self.cache.prefetch(keys.iter());
+            (keys.iter()).for_each(|key| self.cache.forget_deleted(key, committed));
         }
     }
 

@@ -33,6 +33,11 @@ impl FixedWindows {
 }
 
 impl Windowing for FixedWindows {
+    fn entry_key(&self, key: &[u8], time: i64, out: &mut Vec<u8>) {
+        let start = time.saturating_sub(time.rem_euclid(self.every));
+        (self.table).write_key(Some(start.saturating_add(self.size)), key, out);
+    }
+
     fn add_row(
         &mut self,
         schedule: &mut Schedule,

@@ -105,6 +105,9 @@ impl fmt::Display for Windows {
 
 /// The entries of one run of a child.
 pub(crate) trait Windowing: Send {
+    /// Writes the key of the first entry that a row with these key fields needs.
+    fn entry_key(&self, key: &[u8], time: i64, out: &mut Vec<u8>);
+
     /// Returns false if the row is late, and then adds no event.
     fn add_row(
         &mut self,

@@ -120,6 +120,10 @@ impl SessionWindows {
 }
 
 impl Windowing for SessionWindows {
+    fn entry_key(&self, key: &[u8], _: i64, out: &mut Vec<u8>) {
+        self.table.write_key(None, key, out);
+    }
+
     fn add_row(
         &mut self,
         schedule: &mut Schedule,

@@ -133,6 +133,10 @@ impl Unwindowed {
 }
 
 impl Windowing for Unwindowed {
+    fn entry_key(&self, key: &[u8], _: i64, out: &mut Vec<u8>) {
+        self.table.write_key(None, key, out);
+    }
+
     fn add_row(
         &mut self,
         schedule: &mut Schedule,
