@@ -1,37 +1,25 @@
-//! Signs requests, and reloads the credentials when they may have changed.
+//! Signs requests.
 
 use std::time::Duration;
 
 use http::request::Parts;
 use reqsign_aws_v4::{Credential, RequestSigner};
-use reqsign_core::{SignRequest, SigningCredential};
-use tokio::{
-    sync::Mutex,
-    time::{Instant, timeout},
-};
+use reqsign_core::SignRequest;
 use weir_core::ConnectorError;
 use weir_manifest::{Key, Problem};
 
-use super::{config::BucketKeys, credentials::Provider, environment::Environment};
-use crate::common::BuildContext;
+use super::config::BucketKeys;
+use crate::common::{BuildContext, aws::Credentials};
 
-const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
+/// Credentials are reloaded this long before they expire.
+const EXPIRY_MARGIN: Duration = Duration::from_secs(120);
+
+const WITHOUT_CREDENTIALS: &str =
+    "set `access_key_id` and `secret_access_key`, or `anonymous = true` for a public bucket";
 
 pub(super) struct Signer {
     signing: RequestSigner,
-    origin: CredentialOrigin,
-}
-
-enum CredentialOrigin {
-    Manifest(Credential),
-    Environment(reqsign_core::Context, Mutex<Option<CachedCredential>>),
-}
-
-struct CachedCredential {
-    /// The provider that first gave credentials. It is kept, because another would be another identity.
-    provider: Provider,
-    credential: Credential,
-    loaded_at: Instant,
+    credentials: Credentials,
 }
 
 impl Signer {
@@ -42,42 +30,22 @@ impl Signer {
         key: &Key,
         context: BuildContext<'_>,
     ) -> Result<Option<Self>, Problem> {
-        let origin = match (
+        let access_key = (
             &config.access_key_id,
             &config.secret_access_key,
             &config.session_token,
-        ) {
-            (None, None, None) if config.anonymous => return Ok(None),
+        );
+        match access_key {
+            (None, None, None) if config.anonymous => Ok(None),
             _ if config.anonymous => {
                 let problem = key.join("anonymous").problem("there are keys as well");
-                return Err(problem.fix("keep either `anonymous` or `access_key_id`"));
+                Err(problem.fix("keep either `anonymous` or `access_key_id`"))
             }
-            (Some(id), Some(secret), token) if !id.is_empty() && !secret.expose().is_empty() => {
-                let token = token.as_ref().map(|it| it.expose().to_owned());
-                CredentialOrigin::Manifest(Credential {
-                    access_key_id: id.clone(),
-                    secret_access_key: secret.expose().to_owned(),
-                    session_token: token.filter(|it| !it.is_empty()),
-                    expires_in: None,
-                })
-            }
-            (None, None, None) => {
-                let environment = Environment::of(context).ok_or_else(|| {
-                    key.problem("a tenant cannot use the machine's credentials")
-                        .fix("set `access_key_id` and `secret_access_key`, or `anonymous = true`")
-                })?;
-                CredentialOrigin::Environment(
-                    environment.with_http(key, context)?,
-                    Mutex::default(),
-                )
-            }
-            _ => {
-                let problem = key.problem("a part of the credentials is missing or empty");
-                return Err(problem.fix("set both `access_key_id` and `secret_access_key`"));
-            }
-        };
-        let signing = RequestSigner::new("s3", region);
-        Ok(Some(Self { signing, origin }))
+            _ => Ok(Some(Self {
+                signing: RequestSigner::new("s3", region),
+                credentials: Credentials::plan(access_key, WITHOUT_CREDENTIALS, key, context)?,
+            })),
+        }
     }
 
     pub async fn sign(
@@ -97,12 +65,7 @@ impl Signer {
     }
 
     pub async fn credential(&self) -> Result<Credential, ConnectorError> {
-        self.load_unless(|it| {
-            let may_be_rotated = it.credential.expires_in.is_none()
-                && it.loaded_at.elapsed() >= it.provider.reload_interval();
-            it.credential.is_valid() && !may_be_rotated
-        })
-        .await
+        self.credentials.current(EXPIRY_MARGIN).await
     }
 
     /// Returns new credentials if they have changed since the server refused `refused`.
@@ -110,37 +73,7 @@ impl Signer {
         &self,
         refused: &Credential,
     ) -> Result<Option<Credential>, ConnectorError> {
-        let differs = |it: &Credential| {
-            it.access_key_id != refused.access_key_id
-                || it.secret_access_key != refused.secret_access_key
-                || it.session_token != refused.session_token
-        };
-        let current = self.load_unless(|it| differs(&it.credential)).await?;
-        Ok(Some(current).filter(differs))
-    }
-
-    /// Returns the cached credentials if `is_current` accepts them, and otherwise loads them.
-    async fn load_unless(
-        &self,
-        is_current: impl Fn(&CachedCredential) -> bool,
-    ) -> Result<Credential, ConnectorError> {
-        let (aws, mut cached) = match &self.origin {
-            CredentialOrigin::Manifest(credential) => return Ok(credential.clone()),
-            CredentialOrigin::Environment(aws, cached) => (aws, cached.lock().await),
-        };
-        let provider = match &*cached {
-            Some(cached) if is_current(cached) => return Ok(cached.credential.clone()),
-            Some(cached) => cached.provider.clone(),
-            None => Provider::configured(aws).await?,
-        };
-        let credential = timeout(LOAD_TIMEOUT, provider.load(aws)).await;
-        let credential = credential.map_err(|_| provider.failure("it did not answer"))??;
-        *cached = Some(CachedCredential {
-            provider,
-            credential: credential.clone(),
-            loaded_at: Instant::now(),
-        });
-        Ok(credential)
+        self.credentials.replacement(refused).await
     }
 }
 

@@ -17,7 +17,7 @@ use weir_core::ConnectorError;
 const RELOAD_FILES: Duration = Duration::from_secs(5);
 const RELOAD_OTHERS: Duration = Duration::from_secs(300);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Kind {
     Variables,
     Role,
@@ -26,7 +26,8 @@ enum Kind {
     WebIdentity,
     Process,
     Container,
-    Instance,
+    /// With what to do if the host is no instance with a role.
+    Instance(&'static str),
 }
 
 #[derive(Clone)]
@@ -42,7 +43,7 @@ impl Provider {
     }
 
     /// The first provider that has any of its settings, or else the EC2 instance's role.
-    pub async fn configured(aws: &Context) -> Result<Self, ConnectorError> {
+    pub async fn configured(aws: &Context, fix: &'static str) -> Result<Self, ConnectorError> {
         let is_set = |name: &str| aws.env_var(name).is_some_and(|it| !it.is_empty());
         if is_set("AWS_ACCESS_KEY_ID") || is_set("AWS_SECRET_ACCESS_KEY") {
             return Ok(Self::new(Kind::Variables, EnvCredentialProvider::new()));
@@ -79,7 +80,7 @@ impl Provider {
         {
             Self::new(Kind::Container, ECSCredentialProvider::new())
         } else {
-            Self::new(Kind::Instance, IMDSv2CredentialProvider::new())
+            Self::new(Kind::Instance(fix), IMDSv2CredentialProvider::new())
         })
     }
 
@@ -99,7 +100,7 @@ impl Provider {
             // Only a configuration error is shown. The others may quote a secret from a program or service.
             Err(error) => Err(match error.kind() {
                 ErrorKind::ConfigInvalid => self.failure(&error.to_string()),
-                ErrorKind::PermissionDenied if self.kind != Kind::Instance => {
+                ErrorKind::PermissionDenied if !matches!(self.kind, Kind::Instance(_)) => {
                     ConnectorError::LoginRefused(self.failure("access was denied").to_string())
                 }
                 _ => self.failure("it failed"),
@@ -117,12 +118,9 @@ impl Provider {
             Kind::WebIdentity => "`AWS_WEB_IDENTITY_TOKEN_FILE` and `AWS_ROLE_ARN`",
             Kind::Process => "the profile's `credential_process`",
             Kind::Container => "the container's role",
-            Kind::Instance => {
-                return ConnectorError::Transient(
-                    "no AWS credentials that can be used were found; set `access_key_id` and \
-                     `secret_access_key`, or `anonymous = true` for a public bucket"
-                        .to_owned(),
-                );
+            Kind::Instance(fix) => {
+                let cause = format!("no AWS credentials that can be used were found; {fix}");
+                return ConnectorError::Transient(cause);
             }
         };
         ConnectorError::Transient(format!(

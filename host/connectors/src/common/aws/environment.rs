@@ -13,10 +13,10 @@ use crate::common::{BuildContext, http, net::SETUP_TIMEOUT, tls};
 /// Short, because outside AWS the instance metadata address may never answer.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) struct Environment(reqsign_core::Context);
+pub(crate) struct Environment(reqsign_core::Context);
 
 #[derive(Default)]
-pub(super) struct EnvironmentDefaults {
+pub(crate) struct EnvironmentDefaults {
     pub region: Option<String>,
     pub url: Option<String>,
 }
@@ -34,7 +34,7 @@ impl Environment {
         let profile = SharedConfig::new().load(&self.0).now_or_never();
         let profile = profile.and_then(Result::ok).ok_or_else(|| {
             key.problem("the AWS files `config` and `credentials` cannot be read")
-                .fix("correct them, or set `url` and `region`")
+                .fix("correct them, or set `region`, and for S3 also `url`")
         })?;
         let non_empty = |text: Option<String>| text.filter(|it| !it.is_empty());
         let url = non_empty(self.0.env_var("AWS_ENDPOINT_URL_S3"));
