@@ -4,10 +4,11 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_manifest::{
-    BodyFormat, Constant, FieldName, Names, Secret, Setting, Shorthand, Size, Start, Tls,
+    BodyFormat, Constant, FieldName, Names, Secret, Setting, Shorthand, Size, Tls,
 };
 
-use crate::common::keys::connector_keys;
+use super::start::Start;
+use crate::common::{keys::connector_keys, oauth::OAuth};
 
 connector_keys! {
     ClusterKeys {
@@ -17,8 +18,14 @@ connector_keys! {
         username: Option<String>,
         /// The password of `username`.
         password: Option<Secret>,
-        /// The SASL mechanism. Default: `plain` when there is a `username`.
+        /// The SASL mechanism. Default: `plain` with a `username`, `oauthbearer` with `oauth`, and
+        /// `aws-msk-iam` with `aws`.
         sasl: Option<Sasl>,
+        oauth: Option<OAuth>,
+        /// SASL extensions to send with each token of `oauth`, such as `logicalCluster`.
+        #[serde(default)]
+        sasl_extensions: IndexMap<String, String>,
+        aws: Option<Aws>,
         tls: Option<Tls>,
         /// Further librdkafka properties, such as `session.timeout.ms`.
         #[serde(default, deserialize_with = "flatten_dotted_keys")]
@@ -33,7 +40,9 @@ connector_keys! {
         pub pattern: Option<String>,
         /// The consumer group. Default: the step's name, or `TENANT.STEP`.
         pub group: Option<String>,
-        /// Where a new group starts. Partitions that appear later are read from their beginning.
+        /// Where a new group starts: `earliest`, `latest`, a time such as `2025-01-31T08:00:00Z`, a
+        /// date in UTC, or a duration ago such as `24h`. Partitions that appear later are read from
+        /// their beginning. Default: `earliest`.
         #[serde(default)]
         pub start: Start,
         /// Wait for open transactions to end, and skip the records of aborted ones.
@@ -109,6 +118,25 @@ pub enum Sasl {
     ScramSha256,
     #[serde(rename = "scram-sha-512", alias = "SCRAM-SHA-512")]
     ScramSha512,
+    #[serde(rename = "oauthbearer", alias = "OAUTHBEARER")]
+    OAuthBearer,
+    #[serde(rename = "aws-msk-iam", alias = "AWS_MSK_IAM")]
+    AwsMskIam,
+}
+
+/// Logs in to Amazon MSK with IAM, and turns TLS on.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Aws {
+    /// The cluster's region. Default: the one in the brokers' names, else `AWS_REGION` or the AWS
+    /// profile's.
+    pub region: Option<String>,
+    /// The access key to sign with. Default: the machine's AWS credentials, which a tenant cannot use.
+    pub access_key_id: Option<String>,
+    /// The secret of `access_key_id`.
+    pub secret_access_key: Option<Secret>,
+    /// The token of a temporary `access_key_id`.
+    pub session_token: Option<Secret>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]

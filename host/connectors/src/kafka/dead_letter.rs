@@ -1,11 +1,12 @@
 //! The redrive source for dead letters in a topic.
 
-use weir_manifest::{Constant, Key, Problem, Setting, Start};
+use weir_manifest::{Constant, Key, Problem, Setting};
 
 use super::{
     config::{KafkaSinkConfig, KafkaSourceConfig},
     consumer::TopicSelection,
     source::{ConsumerOptions, KafkaSource},
+    start::Start,
 };
 use crate::common::{BuildContext, source_keys};
 

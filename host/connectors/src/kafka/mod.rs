@@ -1,5 +1,6 @@
 //! `type = "kafka"`, on librdkafka. `config.rs` has the manifest keys, and `connector.rs` builds
-//! the source and the sink from them. `client/` has what the consumer and the producer share.
+//! the source and the sink from them. `client/` has what the consumer and the producer share, and
+//! `login/` their SASL logins.
 //!
 //! # From the poll to the committed offset
 //!
@@ -63,9 +64,11 @@ mod connector;
 mod consumer;
 mod dead_letter;
 mod fields;
+mod login;
 mod producer;
 mod sink;
 mod source;
+mod start;
 mod state;
 mod table;
 mod transactions;

@@ -6,13 +6,14 @@ use weir_core::{
     RowFailure, Source, SourceDescriptor, SourceReader,
     records::{Field, Records},
 };
-use weir_manifest::{Constant, Key, Problem, Start};
+use weir_manifest::{Constant, Key, Problem};
 
 use super::{
     client::cluster::Cluster,
     config::ClusterKeys,
     consumer::{ConsumerGroup, GroupReader, TopicSelection},
     fields,
+    start::Start,
     state::{self, StateReader, StatefulGroup},
 };
 use crate::common::BuildContext;

@@ -72,9 +72,11 @@ impl SinkCluster {
                 // `value` is masked if it is a secret.
                 _ => cluster.config.get(name) != sink.cluster.config.get(name),
             };
-            if let Some((name, _)) = sink.cluster.config.config_map().into_iter().find(differs) {
+            let property = sink.cluster.config.config_map().into_iter().find(differs);
+            let login = (sink.cluster.has_other_tokens(&cluster)).then(|| "login".to_owned());
+            if let Some(other) = login.or(property.map(|(name, _)| format!("`{name}`"))) {
                 return Err(key
-                    .problem(format!("one producer writes for all sinks, and this one has another `{name}`"))
+                    .problem(format!("one producer writes for all sinks, and this one has another {other}"))
                     .fix("give it the login, `tls`, `compression` and `properties` of the first sink"));
             }
         }

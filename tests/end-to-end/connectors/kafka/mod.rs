@@ -3,12 +3,15 @@
 mod conformance;
 mod full_cluster;
 mod group;
+mod msk;
+mod oauth;
 mod offsets;
 mod refusals;
 mod security;
 mod selection;
 mod sink;
 mod source;
+mod start;
 mod state;
 mod state_refusals;
 

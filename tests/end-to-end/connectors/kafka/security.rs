@@ -12,17 +12,17 @@ use weir_tests::{
 use super::{print, sink::produce};
 use crate::{bodies, project};
 
-const PEM: &str =
+pub(super) const PEM: &str =
     "tls = { ca = '${AT}/ca.pem', certificate = '${AT}/client.pem', key = '${AT}/client.key' }";
 
-fn filled_topics() -> Topics<'static> {
+pub(super) fn filled_topics() -> Topics<'static> {
     let topics = Topics::on(Kafka::local(), 1);
     topics.put(IN, &bodies(0..5));
     topics
 }
 
 /// Points each Kafka connector of `manifest` at `listener`, and adds `keys` to it.
-fn via_listener(listener: Listener, keys: &str, manifest: &str) -> Project {
+pub(super) fn via_listener(listener: Listener, keys: &str, manifest: &str) -> Project {
     let kafka = Kafka::local();
     let secured = format!("brokers = '{}'\n{keys}", kafka.brokers_at(listener));
     project(&manifest.replace(&format!("brokers = '{}'", kafka.brokers), &secured))
@@ -31,7 +31,7 @@ fn via_listener(listener: Listener, keys: &str, manifest: &str) -> Project {
         .variable("STORE_PASSWORD", PKCS12_PASSWORD)
 }
 
-fn relay_one(topics: &Topics, listener: Listener, keys: &str) -> Project {
+pub(super) fn relay_one(topics: &Topics, listener: Listener, keys: &str) -> Project {
     via_listener(listener, keys, &step(topics, "[stop]\nmessages = 1"))
 }
 

@@ -11,6 +11,7 @@ use rustix::process::{Pid, kill_process};
 
 use crate::{
     Daemon, Signal, certificates, eventually, free_port,
+    mocks::issuer,
     servers::{PASSWORD, USER},
 };
 
@@ -71,6 +72,7 @@ impl Nodes {
         certificates::create(&certificates::openssl(), &folder);
         let identity = ["server.key", "server.pem"].map(|it| fs::read(folder.join(it)).unwrap());
         fs::write(folder.join("identity.pem"), identity.concat()).unwrap();
+        fs::write(folder.join("keys.json"), issuer::key_set().to_string()).unwrap();
         let nodes = Self {
             ports: (0..count).map(|_| LISTENERS.map(|_| free_port())).collect(),
             running: (0..count).map(|_| Mutex::default()).collect(),
@@ -128,6 +130,9 @@ impl Nodes {
         server.args(["-c", START_SCRIPT, "sh"]);
         server.arg(java.get_program()).args(java.get_args());
         server.args(options).arg("-XX:-UsePerfData");
+        let keys = self.storage.folder.join("keys.json");
+        let allowed = "-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls";
+        server.arg(format!("{allowed}=file://{}", keys.display()));
         server.env("NODE", self.data(node));
         server.env("LOGIN", format!("name={USER},password={PASSWORD}"));
         *self.running[node].lock().unwrap() = Some(Daemon::start(&server, &Daemon::folder()));
@@ -156,11 +161,16 @@ impl Nodes {
         let users = users.join(" ");
         let scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;";
         let plain = "org.apache.kafka.common.security.plain.PlainLoginModule required";
+        let oauth = "org.apache.kafka.common.security.oauthbearer.OAuthBearer";
+        let (issuer, audience) = (issuer::ISSUER, issuer::AUDIENCE);
         let logins = ["sasl_plaintext", "sasl_ssl"].map(|listener| {
             format!(
                 "listener.name.{listener}.plain.sasl.jaas.config={plain} {users};
 listener.name.{listener}.scram-sha-256.sasl.jaas.config={scram}
-listener.name.{listener}.scram-sha-512.sasl.jaas.config={scram}"
+listener.name.{listener}.scram-sha-512.sasl.jaas.config={scram}
+listener.name.{listener}.oauthbearer.sasl.jaas.config={oauth}LoginModule required;
+listener.name.{listener}.oauthbearer.sasl.server.callback.handler.class={oauth}ValidatorCallbackHandler
+listener.name.{listener}.oauthbearer.connections.max.reauth.ms=3600000"
             )
         });
         let logins = logins.join("\n");
@@ -189,7 +199,11 @@ ssl.keystore.location={folder}/identity.pem
 ssl.truststore.type=PEM
 ssl.truststore.location={folder}/ca.pem
 listener.name.ssl.ssl.client.auth=required
-sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
+sasl.oauthbearer.jwks.endpoint.url=file://{folder}/keys.json
+sasl.oauthbearer.expected.issuer={issuer}
+sasl.oauthbearer.expected.audience={audience}
+sasl.oauthbearer.clock.skew.seconds=0
 {logins}
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:ANONYMOUS;User:{USER};User:CN=client

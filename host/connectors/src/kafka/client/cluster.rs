@@ -1,11 +1,17 @@
 //! Turns the cluster's manifest keys into librdkafka properties, and makes the first request.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use rdkafka::{ClientConfig, ClientContext, client::Client, metadata::Metadata};
+use rdkafka::{
+    ClientConfig, ClientContext, client::Client, config::FromClientConfigAndContext,
+    metadata::Metadata,
+};
 use tokio_util::sync::CancellationToken;
 use weir_core::ConnectorError;
-use weir_manifest::{Key, Problem};
+use weir_manifest::{Key, Problem, Tls};
 
 use super::{
     confine::BrokerAllowList,
@@ -14,7 +20,10 @@ use super::{
 };
 use crate::{
     common::{BuildContext, setting::constant_value},
-    kafka::config::{ClusterKeys, Sasl},
+    kafka::{
+        config::ClusterKeys,
+        login::{HasClient, LoggedIn, Login, TokenLogin},
+    },
 };
 
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,7 +46,9 @@ const RESERVED: [&str; 7] = [
 pub(crate) struct Cluster {
     pub config: ClientConfig,
     pub brokers: String,
-    pub allow_list: BrokerAllowList,
+    allow_list: BrokerAllowList,
+    /// Set if the login is by tokens.
+    tokens: Option<Arc<TokenLogin>>,
 }
 
 impl Cluster {
@@ -58,14 +69,17 @@ impl Cluster {
             return Err(problem.fix("write `HOST:PORT`, with commas between several"));
         }
         let allow_list = BrokerAllowList::plan(keys, key, context)?;
-        let mut config = security(keys, key, context)?;
+        let login = Login::plan(keys, key, context)?;
+        let mut config = transport(keys, login.as_ref(), key, context)?;
+        let has_login = login.is_some();
+        let tokens = login.and_then(|it| it.apply(&mut config));
         config.set("bootstrap.servers", &brokers);
         config.extend(fixed.iter().map(|&(name, it)| (name.into(), it.into())));
         let set_by_weir = config.clone();
         config.set("client.id", "weir");
         config.set("reconnect.backoff.max.ms", "5000");
         // Leave time to notice a refused login before librdkafka retries it.
-        if keys.username.is_some() && !keys.properties.contains_key("reconnect.backoff.max.ms") {
+        if has_login && !keys.properties.contains_key("reconnect.backoff.max.ms") {
             config.set("reconnect.backoff.ms", "1000");
         }
         // Statistics give the lag, and the brokers that the client has learnt of.
@@ -80,7 +94,11 @@ impl Cluster {
             }
             let value = String::from_utf8_lossy(&constant_value(value).to_bytes()).into_owned();
             if let Err(error) = ClientConfig::new().set(name, &value).create_native_config() {
-                return Err(key.problem(describe(&error)));
+                let problem = key.problem(describe(&error));
+                return Err(match name.starts_with("sasl.oauthbearer.") {
+                    true => problem.fix("remove it, and log in with the table `oauth`"),
+                    false => problem,
+                });
             }
             config.set(name, value);
         }
@@ -88,7 +106,30 @@ impl Cluster {
             config,
             brokers,
             allow_list,
+            tokens,
         })
+    }
+
+    /// Creates a consumer, a producer or an admin client. This blocks the thread while it waits for a
+    /// token.
+    pub fn create<C: ClientContext, T: FromClientConfigAndContext<C> + HasClient>(
+        &self,
+        context: C,
+        cancelled: &CancellationToken,
+    ) -> Result<LoggedIn<T>, ConnectorError> {
+        let create = || (self.config.create_with_context(context)).map_err(invalid_config);
+        LoggedIn::create(self.tokens.as_ref(), cancelled, create)
+    }
+
+    /// For the context of a new client. `role` names that client in warnings.
+    pub fn errors(&self, role: &'static str) -> ClientErrors {
+        ClientErrors::new(role, self.allow_list.clone(), self.tokens.clone())
+    }
+
+    /// Whether this has a login by tokens that `other` does not have.
+    pub fn has_other_tokens(&self, other: &Self) -> bool {
+        let is_shared = |own| other.tokens.as_ref().is_some_and(|it| it.is_same(own));
+        self.tokens.as_deref().is_some_and(|it| !is_shared(it))
     }
 
     /// The effective value of an integer property. A negative value, which means "off", gives 0.
@@ -138,7 +179,7 @@ impl Cluster {
                 ConnectorError::Transient(cause) => {
                     return Err(ConnectorError::Transient(format!(
                         "cannot reach the brokers at {} ({cause}); check that they run, and `tls` \
-                         and `username`",
+                         and the login",
                         self.brokers
                     )));
                 }
@@ -148,31 +189,17 @@ impl Cluster {
     }
 }
 
-fn security(
+/// The properties that say whether connections have TLS and a login.
+fn transport(
     keys: &ClusterKeys,
+    login: Option<&Login>,
     key: &Key,
     context: BuildContext<'_>,
 ) -> Result<ClientConfig, Problem> {
-    let mut config = ClientConfig::new();
-    match (&keys.username, &keys.password, keys.sasl) {
-        (None, None, None) => {}
-        (Some(username), Some(password), sasl) => {
-            let mechanism = match sasl {
-                None | Some(Sasl::Plain) => "PLAIN",
-                Some(Sasl::ScramSha256) => "SCRAM-SHA-256",
-                Some(Sasl::ScramSha512) => "SCRAM-SHA-512",
-            };
-            config.set("sasl.mechanism", mechanism);
-            config.set("sasl.username", username);
-            config.set("sasl.password", password.expose());
-        }
-        _ => {
-            return Err(key
-                .problem("the login is incomplete")
-                .fix("set both `username` and `password`"));
-        }
-    }
-    if let Some(tls) = &keys.tls {
+    let (mut config, default) = (ClientConfig::new(), Tls::default());
+    let implied = login.is_some_and(Login::needs_tls).then_some(&default);
+    let tls = keys.tls.as_ref().or(implied);
+    if let Some(tls) = tls {
         let pem = Pem::plan(tls, context.folder, &key.join("tls"))?;
         config.set("ssl.ca.pem", pem.authorities);
         if let Some((chain, private_key)) = pem.identity {
@@ -181,7 +208,7 @@ fn security(
         }
     }
     // With neither a login nor TLS, `properties` may set `security.protocol`.
-    match (&keys.username, &keys.tls) {
+    match (login, tls) {
         (None, None) => &mut config,
         (None, Some(_)) => config.set("security.protocol", "ssl"),
         (Some(_), None) => config.set("security.protocol", "sasl_plaintext"),

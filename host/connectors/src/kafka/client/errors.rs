@@ -1,7 +1,7 @@
 //! Classifies librdkafka's errors.
 
 use std::{
-    sync::Mutex,
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
@@ -12,6 +12,7 @@ use rdkafka::{
 use weir_core::{ConnectorError, lock};
 
 use super::confine::BrokerAllowList;
+use crate::kafka::login::TokenLogin;
 
 /// Limits warnings, because librdkafka reports an outage many times a second.
 const WARNING_INTERVAL: Duration = Duration::from_secs(5);
@@ -51,6 +52,7 @@ pub(crate) struct ClientErrors {
     role: &'static str,
     span: tracing::Span,
     allow_list: BrokerAllowList,
+    tokens: Option<Arc<TokenLogin>>,
     state: Mutex<ErrorState>,
 }
 
@@ -62,15 +64,22 @@ struct ErrorState {
     last_warning: Option<Instant>,
     /// Set once the cluster has named a broker outside the tenant's allow-list.
     forbidden_broker: Option<ConnectorError>,
+    /// Set once the brokers have refused a token. Only a new client can tell whether they take a new one.
+    refused_token: Option<ConnectorError>,
     /// An ACL keeps the client out of its group.
     is_denied: bool,
 }
 
 impl ClientErrors {
-    pub fn new(role: &'static str, allow_list: &BrokerAllowList) -> Self {
+    pub(super) fn new(
+        role: &'static str,
+        allow_list: BrokerAllowList,
+        tokens: Option<Arc<TokenLogin>>,
+    ) -> Self {
         Self {
             role,
-            allow_list: allow_list.clone(),
+            allow_list,
+            tokens,
             span: tracing::Span::current(),
             state: Mutex::default(),
         }
@@ -82,6 +91,9 @@ impl ClientErrors {
             Some(Code::PartitionEOF) => return,
             // "Local" marks a connection that broke or timed out during the login.
             Some(Code::Authentication) if !reason.contains("Local: ") => {
+                if let Some(tokens) = &self.tokens {
+                    return self.report_refused_token(tokens, reason);
+                }
                 ConnectorError::LoginRefused(format!(
                     "the login was refused ({reason}); check `username`, `password` and `sasl`"
                 ))
@@ -109,6 +121,23 @@ impl ClientErrors {
         {
             state.last = Some(classified);
         }
+    }
+
+    /// A client that has logged in before may only hold a token that expired or was withdrawn, or one
+    /// of another principal than its connection's, as when an AWS role's session is renewed.
+    fn report_refused_token(&self, tokens: &TokenLogin, reason: &str) {
+        let mut state = lock(&self.state);
+        if state.refused_token.is_some() {
+            return;
+        }
+        tokens.discard_token();
+        state.refused_token = Some(match state.has_connected {
+            true => ConnectorError::Transient(format!("the brokers need a new login ({reason})")),
+            false => ConnectorError::LoginRefused(format!(
+                "the login was refused ({reason}); {}",
+                tokens.advice()
+            )),
+        });
     }
 
     /// Logs a cause that the client retries, unless it has never connected or has just warned.
@@ -143,6 +172,10 @@ impl ClientErrors {
                 ..
             }
             | ErrorState {
+                refused_token: Some(classified),
+                ..
+            }
+            | ErrorState {
                 last: Some(classified @ ConnectorError::LoginRefused(_)),
                 ..
             } => Err(classified.clone()),
@@ -161,6 +194,7 @@ impl ClientErrors {
     }
 
     pub fn last(&self) -> Option<ConnectorError> {
-        lock(&self.state).last.clone()
+        let state = lock(&self.state);
+        state.refused_token.clone().or_else(|| state.last.clone())
     }
 }

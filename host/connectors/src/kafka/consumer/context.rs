@@ -66,7 +66,7 @@ impl GroupContext {
         keeps_state: bool,
     ) -> Self {
         Self {
-            errors: ClientErrors::new("the source", &cluster.allow_list),
+            errors: cluster.errors("the source"),
             gaps,
             offset_store: OnceLock::new(),
             offset_home: OnceLock::new(),

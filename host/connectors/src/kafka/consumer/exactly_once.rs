@@ -33,6 +33,7 @@ use crate::kafka::{
         ffi::{self, EpochOffset, TopicId},
         threads::closed,
     },
+    login::LoggedIn,
     transactions::ClusterTransactions,
 };
 
@@ -57,14 +58,14 @@ struct StoredOffset {
 #[derive(Clone)]
 pub(crate) struct Membership {
     /// Only the poll thread keeps it alive.
-    consumer: Weak<KafkaConsumer>,
+    consumer: Weak<LoggedIn<KafkaConsumer>>,
     shared: Arc<GroupContext>,
 }
 
 impl OffsetHome {
     /// Call this before the consumer joins its group.
     pub(super) fn attach(
-        consumer: &Arc<KafkaConsumer>,
+        consumer: &Arc<LoggedIn<KafkaConsumer>>,
         transactions: &Arc<dyn Transactions>,
         runtime: &Handle,
     ) {

@@ -1,17 +1,21 @@
 //! Reads and writes the group's offsets at its coordinator. Each is committed with its leader
 //! epoch, and with its topic's id as metadata.
 
+use jiff::Timestamp;
 use rdkafka::{
-    TopicPartitionList,
+    Offset, TopicPartitionList,
     consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext},
     error::{KafkaError, RDKafkaErrorCode as Code},
 };
 use weir_core::ConnectorError;
 
-use crate::kafka::client::{
-    cluster::REQUEST_TIMEOUT,
-    errors::{denied, transient},
-    ffi::{self, EpochOffset, TopicId},
+use crate::kafka::{
+    client::{
+        cluster::REQUEST_TIMEOUT,
+        errors::{denied, transient},
+        ffi::{self, EpochOffset, TopicId},
+    },
+    start::Start,
 };
 
 /// An offset's metadata is this, the cluster's id, a colon, and the topic's id in hex.
@@ -102,36 +106,68 @@ impl OffsetStore {
         }
     }
 
-    /// For `start = "latest"`: commits the end of each partition for a new group, before any member
-    /// joins. A partition without an offset is then always a later one, and is read whole.
-    pub fn start_at_latest(
+    /// Commits each partition's end, or its offset at the time in `start`, for a new group, before any
+    /// member joins. A partition without an offset is then always a later one, and is read whole.
+    pub fn commit_start(
         &self,
         consumer: &BaseConsumer<impl ConsumerContext>,
+        start: Start,
         partitions: &TopicPartitionList,
         topic_id: impl Fn(&str) -> Option<TopicId>,
     ) -> Result<(), ConnectorError> {
         let committed = self.fetch(consumer, partitions)?;
-        if ffi::offsets(&committed).iter().any(Option::is_some) {
+        let is_known = || {
+            let known = consumer.fetch_group_list(Some(&self.group), REQUEST_TIMEOUT);
+            known.map(|it| !it.groups().is_empty()).map_err(transient)
+        };
+        if ffi::offsets(&committed).iter().any(Option::is_some) || is_known()? {
+            if let Start::At(_) = start {
+                let group = &self.group;
+                tracing::info!("the source: `start` does not apply, as group `{group}` exists");
+            }
             return Ok(());
         }
-        let known = consumer.fetch_group_list(Some(&self.group), REQUEST_TIMEOUT);
-        if !known.map_err(transient)?.groups().is_empty() {
-            return Ok(());
-        }
-        let mut ends = Vec::new();
+        let mut starts = Vec::new();
         for it in partitions.elements() {
             let watermarks = consumer.fetch_watermarks(it.topic(), it.partition(), REQUEST_TIMEOUT);
-            ends.push(OffsetCommit {
+            starts.push(OffsetCommit {
                 topic: it.topic().to_owned(),
                 topic_id: topic_id(it.topic()),
                 partition: it.partition(),
                 offset: EpochOffset::at(watermarks.map_err(transient)?.1),
             });
         }
-        match self.commit(consumer, &ends) {
+        // This comes after the ends, so that no record that arrives between the two is skipped.
+        if let Start::At(time) = start {
+            move_to_time(consumer, partitions.clone(), time, &mut starts)?;
+        }
+        match self.commit(consumer, &starts) {
             // Another host has joined the group first.
             Err(KafkaError::ConsumerCommit(Code::UnknownMemberId)) => Ok(()),
             committed => committed.map_err(|error| self.classify(error)),
         }
     }
+}
+
+/// Moves each of `starts` to its partition's first record at `time` or later, if there is one.
+fn move_to_time(
+    consumer: &BaseConsumer<impl ConsumerContext>,
+    mut partitions: TopicPartitionList,
+    time: Timestamp,
+    starts: &mut [OffsetCommit],
+) -> Result<(), ConnectorError> {
+    let timestamp = Offset::Offset(time.as_millisecond());
+    partitions.set_all_offsets(timestamp).map_err(transient)?;
+    let found = consumer.offsets_for_times(partitions, REQUEST_TIMEOUT);
+    let found = found.map_err(transient)?;
+    for start in starts {
+        let Some(it) = found.find_partition(&start.topic, start.partition) else {
+            return Err(transient(KafkaError::MetadataFetch(Code::UnknownPartition)));
+        };
+        it.error().map_err(transient)?;
+        if let Offset::Offset(offset) = it.offset() {
+            start.offset = EpochOffset::at(offset);
+        }
+    }
+    Ok(())
 }

@@ -18,7 +18,6 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 use weir_core::{ConnectorError, GapReporter, ReadOptions, lock};
-use weir_manifest::Start;
 
 use super::{
     assignments::Uncommitted,
@@ -30,11 +29,15 @@ use super::{
     selection::TopicSelection,
     subscription::Subscription,
 };
-use crate::kafka::client::{
-    cluster::{Cluster, REQUEST_TIMEOUT},
-    errors::{invalid_config, transient},
-    ffi::{self, AclOperation},
-    topic::{check_topic, topic_error},
+use crate::kafka::{
+    client::{
+        cluster::{Cluster, REQUEST_TIMEOUT},
+        errors::transient,
+        ffi::{self, AclOperation},
+        topic::{check_topic, topic_error},
+    },
+    login::LoggedIn,
+    start::Start,
 };
 
 /// Limits the wait for an assignment under `group.protocol = "consumer"`, where a member that gets
@@ -63,7 +66,7 @@ pub(crate) struct CarryOver {
     uncommitted: Uncommitted,
     subscribed: Vec<String>,
     /// Topics that did not exist at an earlier attempt. All their records are newer than the step,
-    /// so `start = "latest"` does not apply to them.
+    /// so `start` does not apply to them.
     missing_topics: HashSet<String>,
 }
 
@@ -130,10 +133,16 @@ impl ConsumerGroup {
         &self,
         gaps: GapReporter,
         closed: CancellationToken,
-    ) -> Result<KafkaConsumer, ConnectorError> {
+    ) -> Result<LoggedIn<KafkaConsumer>, ConnectorError> {
         let timeout = self.rebalance_timeout()?;
-        let shared = GroupContext::new(&self.cluster, timeout, gaps, closed, self.keeps_state);
-        (self.cluster.config.create_with_context(shared)).map_err(invalid_config)
+        let shared = GroupContext::new(
+            &self.cluster,
+            timeout,
+            gaps,
+            closed.clone(),
+            self.keeps_state,
+        );
+        self.cluster.create(shared, &closed)
     }
 
     /// Joins the group, polls until the reader is gone, and makes the last commit.
@@ -172,9 +181,7 @@ impl ConsumerGroup {
         let (names, partitions) = self.find_topics(consumer, carry_over)?;
         self.open_offsets(consumer);
         OffsetHome::check(consumer, options.transactions.as_ref())?;
-        if self.start == Start::Latest {
-            self.start_at_latest(consumer, &names, &partitions)?;
-        }
+        self.commit_start(consumer, &names, &partitions)?;
         let ends = (self.is_redrive.then(|| end_offsets(consumer, &partitions))).transpose()?;
         let mut subscription = self.subscription()?;
         if !shared.closed.is_cancelled() {
@@ -200,13 +207,14 @@ impl ConsumerGroup {
         consumer.context().offset_store.get_or_init(|| store);
     }
 
-    pub fn start_at_latest(
+    /// Gives a new group the offsets that `start` asks for.
+    pub fn commit_start(
         &self,
         consumer: &KafkaConsumer,
         names: &[String],
         partitions: &TopicPartitionList,
     ) -> Result<(), ConnectorError> {
-        if partitions.count() == 0 {
+        if self.start == Start::Earliest || partitions.count() == 0 {
             return Ok(());
         }
         let shared = consumer.context();
@@ -216,7 +224,7 @@ impl ConsumerGroup {
         let topic_id = |topic: &str| shared.state().topic_id(topic);
         (shared
             .offset_store()
-            .start_at_latest(consumer, partitions, topic_id))
+            .commit_start(consumer, self.start, partitions, topic_id))
         .map_err(|error| explain_denial(consumer, error))
     }
 

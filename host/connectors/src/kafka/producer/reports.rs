@@ -10,14 +10,15 @@ use rdkafka::{
     error::{KafkaError, RDKafkaErrorCode as Code},
     producer::{DeliveryResult, ProducerContext, ThreadedProducer},
 };
+use tokio_util::sync::CancellationToken;
 use weir_core::{ConnectorError, lock};
 
-use crate::kafka::client::{
-    cluster::Cluster,
-    errors::{ClientErrors, invalid_config},
+use crate::kafka::{
+    client::{cluster::Cluster, errors::ClientErrors},
+    login::LoggedIn,
 };
 
-pub(crate) type KafkaProducer = ThreadedProducer<DeliveryReports>;
+pub(crate) type KafkaProducer = LoggedIn<ThreadedProducer<DeliveryReports>>;
 
 /// In place of a row: a record whose offset is wanted.
 pub(crate) const WANTS_OFFSET: usize = usize::MAX;
@@ -39,18 +40,19 @@ pub(super) struct DeliveryFailure {
     pub batch: Option<(String, i32)>,
 }
 
-/// `role` names the producer in warnings.
+/// `role` names the producer in warnings. This blocks the thread.
 pub(super) fn create(
     cluster: &Cluster,
     role: &'static str,
+    cancelled: &CancellationToken,
 ) -> Result<KafkaProducer, ConnectorError> {
     let reports = DeliveryReports {
-        errors: ClientErrors::new(role, &cluster.allow_list),
+        errors: cluster.errors(role),
         failed: Mutex::default(),
         offsets: Mutex::default(),
         has_sequence_gap: AtomicBool::new(false),
     };
-    (cluster.config.create_with_context(reports)).map_err(invalid_config)
+    cluster.create(reports, cancelled)
 }
 
 pub(super) fn code(error: &KafkaError) -> Code {

@@ -1,16 +1,16 @@
 //! What one sink writes, and where.
 
 use futures::executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::{
+    admin::{AdminClient, AdminOptions, ResourceSpecifier},
+    client::DefaultClientContext,
+};
 use tokio_util::sync::CancellationToken;
 use weir_core::ConnectorError;
 use weir_manifest::Size;
 
 use super::record::RecordEncoder;
-use crate::kafka::client::{
-    cluster::{Cluster, REQUEST_TIMEOUT},
-    errors::{ClientErrors, invalid_config},
-};
+use crate::kafka::client::cluster::{Cluster, REQUEST_TIMEOUT};
 
 pub(crate) struct ProducerSettings {
     pub cluster: Cluster,
@@ -24,11 +24,8 @@ impl ProducerSettings {
         let (cluster, Some(name)) = (&self.cluster, self.encoder.fixed_topic.as_deref()) else {
             return Ok(false);
         };
-        let admin: AdminClient<_> = cluster.config.create().map_err(invalid_config)?;
-        let (errors, never) = (
-            ClientErrors::new("the sink", &cluster.allow_list),
-            CancellationToken::new(),
-        );
+        let (errors, never) = (cluster.errors("the sink"), CancellationToken::new());
+        let admin = cluster.create::<_, AdminClient<_>>(DefaultClientContext, &never)?;
         cluster.metadata(admin.inner(), Some(name), &errors, &never, || {})?;
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
         let found = block_on(admin.describe_configs([&ResourceSpecifier::Topic(name)], &options));

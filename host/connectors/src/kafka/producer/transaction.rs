@@ -83,7 +83,9 @@ impl TransactionalProducer {
         config.set("metadata.recovery.strategy", "none");
         config.set("connections.max.idle.ms", "10000");
         let this = Self {
-            producer: Arc::new(Detached::new(reports::create(&cluster, "the sink")?)),
+            producer: Arc::new(Detached::new(reports::create(
+                &cluster, "the sink", cancelled,
+            )?)),
             topic: topic.to_owned(),
             number,
             timeout: cluster.duration("transaction.timeout.ms")?,

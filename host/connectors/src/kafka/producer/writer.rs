@@ -67,7 +67,7 @@ impl TopicWriter {
         settings: Arc<ProducerSettings>,
         cancelled: &CancellationToken,
     ) -> Result<Self, ConnectorError> {
-        let producer = Detached::new(reports::create(&settings.cluster, "the sink")?);
+        let producer = Detached::new(reports::create(&settings.cluster, "the sink", cancelled)?);
         Self::on(Arc::new(producer), settings, cancelled)
     }
 

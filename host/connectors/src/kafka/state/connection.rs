@@ -20,7 +20,6 @@ use weir_core::{
     Changelog, ChangelogAccess, ChangelogPosition, CommitFuture, Committed, ConnectorError,
     GapReporter, Positions, Restored, ShardChanges, ShardId, Transactions, lock,
 };
-use weir_manifest::Start;
 
 use super::{
     format::CommitRecord,
@@ -41,7 +40,9 @@ use crate::kafka::{
         topic::check_topic,
     },
     consumer::{GroupContext, KafkaConsumer, OffsetCommit, OffsetHome, explain_denial},
+    login::LoggedIn,
     producer::{Commit, TransactionalProducer},
+    start::Start,
     transactions::ClusterTransactions,
 };
 
@@ -58,7 +59,7 @@ pub(super) struct Connection {
     pub ownership: Arc<Ownership>,
     pub member: Member,
     /// It reads one shard at a time.
-    pub restorer: Mutex<Detached<KafkaConsumer>>,
+    pub restorer: Mutex<Detached<LoggedIn<KafkaConsumer>>>,
     restores: Semaphore,
     /// The restorer's context, which can be used without its lock.
     context: Arc<GroupContext>,
@@ -128,8 +129,8 @@ impl Connection {
         }
         // Where there is state, its offsets apply even after the group's have expired.
         let is_empty = || is_empty(&restorer, name, topic.partitions, cancelled);
-        if group.start == Start::Latest && !is_read && (is_reset || is_empty()?) {
-            group.start_at_latest(&restorer, &names, &for_start)?;
+        if group.start != Start::Earliest && !is_read && (is_reset || is_empty()?) {
+            group.commit_start(&restorer, &names, &for_start)?;
         }
 
         let ownership = Arc::new(Ownership::new(partitions));

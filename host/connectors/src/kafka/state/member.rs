@@ -21,11 +21,12 @@ use super::{
 use crate::kafka::{
     client::{
         cluster::REQUEST_TIMEOUT,
-        errors::{ClientErrors, denied, invalid_config, transient},
+        errors::{ClientErrors, denied, transient},
         ffi,
         threads::Detached,
     },
     consumer::{CLOSING_REBALANCE_TIMEOUT, POLL_TIMEOUT},
+    login::LoggedIn,
 };
 
 /// How often the member asks where the source's partitions end.
@@ -35,7 +36,7 @@ const ENDS_INTERVAL: Duration = Duration::from_millis(500);
 const ENDS_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Member {
-    consumer: Detached<BaseConsumer<MemberContext>>,
+    consumer: Detached<LoggedIn<BaseConsumer<MemberContext>>>,
     topic: String,
 }
 
@@ -60,15 +61,14 @@ impl Member {
     ) -> Result<Self, ConnectorError> {
         let (cluster, topic) = (settings.member(), settings.topic.clone());
         let context = MemberContext {
-            errors: ClientErrors::new("the source", &cluster.allow_list),
+            errors: cluster.errors("the source"),
             ownership,
             group: settings.group.name.clone(),
             name: settings.member_name(),
             shards,
             rebalance_timeout: settings.group.rebalance_timeout()?,
         };
-        let consumer: BaseConsumer<_> =
-            (cluster.config.create_with_context(context)).map_err(invalid_config)?;
+        let consumer = cluster.create::<_, BaseConsumer<_>>(context, cancelled)?;
         let poll_errors = || while consumer.poll(Duration::from_millis(10)).is_some() {};
         let (client, errors) = (consumer.client(), &consumer.context().errors);
         errors.silence();

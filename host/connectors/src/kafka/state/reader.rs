@@ -12,7 +12,6 @@ use weir_core::{
     Changelog, Closed, ConnectorError, Disposition, PartitionStatus, Positions, ReadOptions,
     SourceBacklog, SourceEvent, SourceReader,
 };
-use weir_manifest::Start;
 
 use super::{
     connection::{Connection, TopicChangelog},
@@ -23,6 +22,7 @@ use super::{
 use crate::kafka::{
     client::threads::{closed, run_blocking},
     consumer::{GroupReader, JOIN_TIMEOUT, JOIN_WARNING_INTERVAL, LEAVE_TIMEOUT},
+    start::Start,
 };
 
 /// A partition's end counts for this long after it was asked for.

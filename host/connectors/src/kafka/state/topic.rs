@@ -14,11 +14,14 @@ use tokio_util::sync::CancellationToken;
 use weir_core::ConnectorError;
 
 use super::settings::{MAX_RECORD_BYTES, StatefulGroup};
-use crate::kafka::client::{
-    cluster::REQUEST_TIMEOUT,
-    errors::{ClientErrors, denied, invalid_config, transient},
-    ffi::{self, AclOperation, TopicDescription, TopicId},
-    threads::{Detached, retry},
+use crate::kafka::{
+    client::{
+        cluster::REQUEST_TIMEOUT,
+        errors::{denied, transient},
+        ffi::{self, AclOperation, TopicDescription, TopicId},
+        threads::{Detached, retry},
+    },
+    login::LoggedIn,
 };
 
 /// The newest segment is never compacted, so a restore reads all of it.
@@ -40,7 +43,7 @@ impl ClientContext for Quiet {}
 
 /// A short-lived client. All its methods block the thread.
 pub(super) struct TopicAdmin<'a> {
-    client: Detached<AdminClient<Quiet>>,
+    client: Detached<LoggedIn<AdminClient<Quiet>>>,
     name: &'a str,
     cancelled: &'a CancellationToken,
 }
@@ -51,10 +54,9 @@ impl<'a> TopicAdmin<'a> {
         cancelled: &'a CancellationToken,
     ) -> Result<Self, ConnectorError> {
         let (cluster, name) = (settings.admin(), &*settings.topic);
-        let client: AdminClient<Quiet> =
-            (cluster.config.create_with_context(Quiet)).map_err(invalid_config)?;
+        let client = cluster.create::<_, AdminClient<_>>(Quiet, cancelled)?;
         let client = Detached::new(client);
-        let errors = ClientErrors::new("the source", &cluster.allow_list);
+        let errors = cluster.errors("the source");
         cluster.metadata(client.inner(), Some(name), &errors, cancelled, || {})?;
         Ok(Self {
             client,
