@@ -102,10 +102,15 @@ impl ActiveMq {
         let jars = Daemon::installed("WEIR_TEST_ARTEMIS").join("*");
         let libraries = format!("{}:{JACKSON}", jars.display());
         let mut broker = Self::new(libraries, &program("Artemis", "jakarta.jms"));
-        broker.amqp_port = broker.stomp_port;
-        broker.listeners = vec![format!("tcp://127.0.0.1:{}", broker.stomp_port)];
-        broker.start();
+        broker.start_artemis_at(broker.stomp_port);
         broker
+    }
+
+    /// After a stop, another port makes it a standby that takes over the journal.
+    pub fn start_artemis_at(&mut self, port: u16) {
+        (self.amqp_port, self.stomp_port) = (port, port);
+        self.listeners = vec![format!("tcp://127.0.0.1:{port}")];
+        self.start();
     }
 
     fn new(libraries: String, program: &str) -> Self {
@@ -175,7 +180,7 @@ impl ActiveMq {
         url(scheme, self.port(scheme))
     }
 
-    pub(crate) fn port(&self, scheme: &str) -> u16 {
+    pub fn port(&self, scheme: &str) -> u16 {
         if scheme == "amqp" {
             self.amqp_port
         } else {

@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_manifest::{
-    BodyFormat, Constant, Count, FieldName, Period, Secret, Setting, Shorthand, Size, Start, Tls,
+    BodyFormat, Constant, Count, FieldName, Names, Period, Secret, Setting, Shorthand, Size, Start,
+    Tls,
     defaults::{enabled, mebibytes},
 };
 
@@ -18,6 +19,9 @@ connector_keys! {
         host: Option<String>,
         /// Default: the port in `uri`, else 5672, or 5671 with TLS.
         port: Option<Count>,
+        /// Further nodes of the same cluster, each `HOST` or `HOST:PORT`, to try in turn: a list of up
+        /// to 16, or one text with commas. They share all other settings.
+        failover: Option<Names>,
         /// The virtual host. Default: the one in `uri`, else `/`.
         vhost: Option<String>,
         /// Default: the username in `uri`, else `guest`.

@@ -27,13 +27,14 @@ use super::{
 };
 use crate::common::{
     BuildContext, confine,
-    net::{Remote, SETUP_TIMEOUT, with_keepalive, with_timeout},
+    failover::Failover,
+    net::{Remote, with_keepalive},
     tls,
 };
 
 pub(super) struct Broker {
     uri: AMQPUri,
-    remote: Remote,
+    nodes: Failover,
     /// The name under which the broker lists the connection.
     connection_name: String,
 }
@@ -104,19 +105,24 @@ impl Broker {
             let tls = config.tls.as_ref().unwrap_or(&default);
             tls::Client::plan(tls, host, context.folder, &key.join("tls"))
         });
+        let first = Remote {
+            endpoint,
+            tls: tls.transpose()?,
+        };
+        let (others, tls) = (config.failover.as_ref(), config.tls.as_ref());
         Ok(Self {
-            remote: Remote {
-                endpoint,
-                tls: tls.transpose()?,
-            },
+            nodes: Failover::plan(first, others, tls, key, context)?,
             uri,
             connection_name: format!("weir {}", context.full_name()),
         })
     }
 
-    /// The AMQP 0-9-1 side of a RabbitMQ that JMS reaches at `server` over AMQP 1.0.
+    /// Connects to the AMQP 0-9-1 side of a RabbitMQ that JMS reaches at `server` over AMQP 1.0.
     #[cfg(feature = "jms")]
-    pub fn from_server(server: &crate::common::net::Server, vhost: Option<String>) -> Self {
+    pub async fn connect_beside(
+        server: &crate::common::net::Server,
+        vhost: Option<String>,
+    ) -> Result<BrokerConnection, ConnectorError> {
         let mut uri = AMQPUri::default();
         uri.authority.host = server.remote.endpoint.host().to_owned();
         uri.authority.port = server.remote.endpoint.port;
@@ -125,15 +131,17 @@ impl Broker {
             uri.authority.userinfo.username = username.clone();
             uri.authority.userinfo.password = server.password().to_owned();
         }
-        Self {
+        let broker = Self {
             uri,
-            remote: server.remote.clone(),
+            nodes: server.remote.clone().into(),
             connection_name: "weir".to_owned(),
-        }
+        };
+        broker.connect_to(&server.remote).await
     }
 
+    /// The first address, which names the broker whichever node is in use.
     pub fn address(&self) -> String {
-        self.remote.endpoint.to_string()
+        self.nodes.first().endpoint.to_string()
     }
 
     pub fn vhost(&self) -> &str {
@@ -144,22 +152,26 @@ impl Broker {
         &self.uri.authority.userinfo.username
     }
 
-    /// Limits `setup`, which connects and declares, because a broker may accept a connection and
-    /// stay silent.
-    pub async fn with_setup_timeout<T>(
+    /// Connects to the first node on which `setup` works too, since a node that is cut off from its
+    /// cluster may accept a login and then stay silent.
+    pub async fn open<T, F>(
         &self,
-        setup: impl Future<Output = Result<T, ConnectorError>>,
-    ) -> Result<T, ConnectorError> {
-        let broker = format!("the broker at {}", self.address());
-        with_timeout(broker, SETUP_TIMEOUT, setup).await
+        setup: impl Fn(BrokerConnection) -> F,
+    ) -> Result<T, ConnectorError>
+    where
+        F: Future<Output = Result<T, ConnectorError>>,
+    {
+        let setup = &setup;
+        let open = |node| async move { setup(self.connect_to(&node).await?).await };
+        self.nodes.connect(open).await
     }
 
-    pub async fn connect(&self) -> Result<BrokerConnection, ConnectorError> {
-        let endpoint = &self.remote.endpoint;
+    async fn connect_to(&self, remote: &Remote) -> Result<BrokerConnection, ConnectorError> {
+        let endpoint = &remote.endpoint;
         let socket = TcpStream::connect((endpoint.host(), endpoint.port)).await;
         let socket = (socket.and_then(with_keepalive))
-            .map_err(|error| self.classify_connect_error(&error.into()))?;
-        let (stream, _guard) = secure_with_guard(&self.remote, socket).await?;
+            .map_err(|error| self.classify_connect_error(endpoint, &error.into()))?;
+        let (stream, _guard) = secure_with_guard(remote, socket).await?;
         let observations = Arc::<Observations>::default();
         let filter = Mutex::new(Some(
             FrameFilter::new(stream, observations.clone()).compat(),
@@ -177,15 +189,15 @@ impl Broker {
             connection: Arc::new(
                 opened
                     .await
-                    .map_err(|error| self.classify_connect_error(&error))?,
+                    .map_err(|error| self.classify_connect_error(endpoint, &error))?,
             ),
             _guard,
             observations,
         })
     }
 
-    fn classify_connect_error(&self, error: &lapin::Error) -> ConnectorError {
-        let (address, user) = (self.address(), self.username());
+    fn classify_connect_error(&self, address: &Endpoint, error: &lapin::Error) -> ConnectorError {
+        let user = self.username();
         match (close_reason(error), error.kind()) {
             (Some((ACCESS_REFUSED, _)), _) => ConnectorError::LoginRefused(format!(
                 "the broker at {address} refused the login of user `{user}`; check `username` \
@@ -195,7 +207,7 @@ impl Broker {
                 "the broker at {address} said: {text}; check `vhost`, and that user `{user}` may \
                  use it"
             )),
-            (_, ErrorKind::IOError(error)) if let Some(it) = tls::classify(error, &address) => it,
+            (_, ErrorKind::IOError(error)) if let Some(it) = tls::classify(error, address) => it,
             (_, ErrorKind::ParsingError(_) | ErrorKind::InvalidProtocolVersion(_)) => {
                 ConnectorError::Permanent(format!(
                     "{address} does not answer in AMQP 0-9-1; check the port, and whether it \

@@ -32,7 +32,7 @@ pub(crate) async fn bind_to_topic(
     }
     let name = durable.unwrap_or_else(|| format!("weir.{:016x}", fastrand::u64(..)));
     let (queue, topic) = (validate_name(&name)?, validate_name(topic)?);
-    let connection = Broker::from_server(server, vhost).connect().await?;
+    let connection = Broker::connect_beside(server, vhost).await?;
     let bind = async {
         let options = QueueDeclareOptions {
             auto_delete,
@@ -58,7 +58,7 @@ pub(crate) async fn declare_queue(
     name: &str,
 ) -> Result<(), ConnectorError> {
     let (queue, options) = (validate_name(name)?, QueueDeclareOptions::durable());
-    let connection = Broker::from_server(server, vhost).connect().await?;
+    let connection = Broker::connect_beside(server, vhost).await?;
     let declare = async {
         let channel = connection.create_channel().await?;
         (channel.queue_declare(queue, options, FieldTable::default())).await?;
@@ -73,7 +73,7 @@ pub(crate) async fn is_stream(
     name: &str,
 ) -> Result<bool, ConnectorError> {
     let queue = validate_name(name)?;
-    let connection = Broker::from_server(server, vhost).connect().await?;
+    let connection = Broker::connect_beside(server, vhost).await?;
     let is_stream = stream::is_stream(&connection, &queue).await;
     connection.close(REPLY_SUCCESS, "".into()).await.ok();
     is_stream

@@ -11,7 +11,7 @@ use weir_manifest::{Key, Period, Problem, Start};
 
 use super::{
     config::{AmqpSourceConfig, Property},
-    connection::Broker,
+    connection::{Broker, BrokerConnection},
     error::classify,
     fields::{self, ColumnSet},
     monitor::QueueMonitor,
@@ -132,8 +132,11 @@ impl AmqpSource {
         }
     }
 
-    async fn open_reader(&self, options: &ReadOptions) -> Result<QueueReader, ConnectorError> {
-        let connection = self.broker.connect().await?;
+    async fn open_reader(
+        &self,
+        connection: BrokerConnection,
+        options: &ReadOptions,
+    ) -> Result<QueueReader, ConnectorError> {
         let PreparedQueue {
             queue,
             delivery_limit,
@@ -206,11 +209,8 @@ impl Source for AmqpSource {
         &mut self,
         options: &ReadOptions,
     ) -> Result<Box<dyn SourceReader>, ConnectorError> {
-        let reader = Box::new(
-            self.broker
-                .with_setup_timeout(self.open_reader(options))
-                .await?,
-        );
+        let open = |connection| self.open_reader(connection, options);
+        let reader = Box::new(self.broker.open(open).await?);
         Ok(match &mut self.volatile {
             Some(volatile) => volatile.wrap(reader, options),
             None => reader,

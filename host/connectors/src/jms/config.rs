@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use weir_manifest::{
-    BodyFormat, FieldName, Period, Secret, Setting, Shorthand, Size, Tls,
+    BodyFormat, FieldName, Names, Period, Secret, Setting, Shorthand, Size, Tls,
     defaults::{enabled, mebibytes},
 };
 
@@ -13,6 +13,9 @@ connector_keys! {
         /// The broker, such as `stomp://127.0.0.1:61613`. The schemes are `stomp`, `stomp+ssl`,
         /// `amqp` and `amqps`.
         url: Secret,
+        /// Further addresses of the same broker, such as its backups, each `HOST` or `HOST:PORT`, to try
+        /// in turn: a list of up to 16, or one text with commas. They share all other settings.
+        failover: Option<Names>,
         /// Default: the username in `url`, else no login.
         username: Option<String>,
         /// The password of `username`.

@@ -122,7 +122,7 @@ async fn read_definition(
 ) -> Result<(Box<dyn SinkWriter>, Option<Definition>), ConnectorError> {
     let settings = Arc::new(ProducerSettings {
         destination: queue.clone(),
-        encoder: MessageEncoder::text(MAX_MESSAGE_SIZE),
+        encoder: MessageEncoder::text(MAX_MESSAGE_SIZE).into(),
     });
     let mut writer = protocol::open_writer(settings).await?;
     let end_marker = fastrand::u64(..);

@@ -1,5 +1,7 @@
 //! A queue or topic, with its broker's address and login.
 
+use std::sync::Arc;
+
 use percent_encoding::percent_decode_str;
 use weir_core::ConnectorError;
 use weir_manifest::{Key, Problem, Size, within};
@@ -7,6 +9,7 @@ use weir_manifest::{Key, Problem, Size, within};
 use super::config::SharedKeys;
 use crate::common::{
     BuildContext,
+    failover::Failover,
     net::{Scheme, Server},
 };
 
@@ -21,7 +24,9 @@ const SCHEMES: [Scheme; 6] = [
 
 #[derive(Clone)]
 pub(super) struct Destination {
+    /// At the first address, except in the copies that [`Self::connect`] makes.
     pub server: Server,
+    pub addresses: Arc<Failover>,
     pub name: String,
     pub is_topic: bool,
     pub max_message_size: Size,
@@ -51,21 +56,42 @@ impl Destination {
             max_message_size,
             Size(1)..=Size::mebibytes(1024),
         )?;
+        if config.url.expose().trim().starts_with("failover:") {
+            let problem = key.join("url").problem("this URL is for Java clients");
+            return Err(problem.fix("name the first broker here, and the others in `failover`"));
+        }
+        let tls = config.tls.as_ref();
+        let server = Server::plan(
+            &config.url,
+            config.username.as_deref(),
+            config.password.as_ref(),
+            tls,
+            &SCHEMES,
+            key,
+            context,
+        )?;
+        let (first, others) = (server.remote.clone(), config.failover.as_ref());
         Ok(Self {
-            server: Server::plan(
-                &config.url,
-                config.username.as_deref(),
-                config.password.as_ref(),
-                config.tls.as_ref(),
-                &SCHEMES,
-                key,
-                context,
-            )?,
+            server,
+            addresses: Arc::new(Failover::plan(first, others, tls, key, context)?),
             name,
             is_topic,
             max_message_size,
             client_id: context.full_name(),
         })
+    }
+
+    /// Calls `open` with this destination at each of the broker's addresses, until one works.
+    pub async fn connect<T, F>(&self, open: impl Fn(Self) -> F) -> Result<T, ConnectorError>
+    where
+        F: Future<Output = Result<T, ConnectorError>>,
+    {
+        let at = |remote| {
+            let mut destination = self.clone();
+            destination.server.remote = remote;
+            open(destination)
+        };
+        self.addresses.connect(at).await
     }
 
     pub fn is_stomp(&self) -> bool {

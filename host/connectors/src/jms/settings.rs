@@ -1,9 +1,12 @@
 //! What all connections of a source or a sink share, whatever the protocol.
 
+use std::sync::Arc;
+
 use weir_formats::Charset;
 
 use super::{destination::Destination, disconnects::DisconnectCounter, outgoing::MessageEncoder};
 
+#[derive(Clone)]
 pub(super) struct ConsumerSettings {
     pub destination: Destination,
     /// The name of a durable subscription.
@@ -13,7 +16,7 @@ pub(super) struct ConsumerSettings {
     pub allow_empty: bool,
     /// The destination holds no map or object messages, so STOMP need not ask for their conversion.
     pub is_text_only: bool,
-    pub disconnects: DisconnectCounter,
+    pub disconnects: Arc<DisconnectCounter>,
 }
 
 impl ConsumerSettings {
@@ -26,12 +29,12 @@ impl ConsumerSettings {
             charset: None,
             allow_empty: false,
             is_text_only: true,
-            disconnects: DisconnectCounter::default(),
+            disconnects: Arc::default(),
         }
     }
 }
 
 pub(super) struct ProducerSettings {
     pub destination: Destination,
-    pub encoder: MessageEncoder,
+    pub encoder: Arc<MessageEncoder>,
 }

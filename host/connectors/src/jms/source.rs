@@ -8,7 +8,7 @@ use weir_core::{
     records::{Field, Records},
 };
 use weir_formats::Charset;
-use weir_manifest::{Key, Problem};
+use weir_manifest::{Endpoint, Key, Problem};
 
 use super::{
     config::JmsSourceConfig,
@@ -18,18 +18,18 @@ use super::{
     outgoing, protocol,
     settings::ConsumerSettings,
 };
-use crate::common::{BuildContext, message::Message, net::SETUP_TIMEOUT, volatile::VolatileSource};
+use crate::common::{BuildContext, message::Message, volatile::VolatileSource};
 
 /// ActiveMQ's largest prefetch for a topic.
 const MAX_PREFETCH: usize = 32_766;
 
 pub(super) struct JmsSource {
     descriptor: SourceDescriptor,
-    settings: Arc<ConsumerSettings>,
+    settings: ConsumerSettings,
     /// Set only for a topic without a durable subscription.
     volatile: Option<VolatileSource>,
-    /// The durable subscription's name, until its definition has been checked.
-    unchecked_subscription: Option<String>,
+    /// The addresses at which the durable subscription's definition has been checked.
+    checked: Vec<Endpoint>,
 }
 
 impl JmsSource {
@@ -93,9 +93,33 @@ impl JmsSource {
         Self {
             descriptor,
             volatile: volatile.then(|| VolatileSource::new(context)),
-            unchecked_subscription: settings.subscription.clone(),
-            settings: Arc::new(settings),
+            checked: Vec::new(),
+            settings,
         }
+    }
+
+    /// Subscribes at the address that `destination` has, and returns that too.
+    async fn subscribe(
+        &self,
+        destination: Destination,
+        options: &ReadOptions,
+    ) -> Result<(Box<dyn SourceReader>, Endpoint), ConnectorError> {
+        let address = destination.server.remote.endpoint.clone();
+        let settings = Arc::new(ConsumerSettings {
+            destination,
+            ..self.settings.clone()
+        });
+        let unrecorded = match &settings.subscription {
+            Some(name) if !self.checked.contains(&address) => {
+                definition::check(&settings, name, options).await?
+            }
+            _ => None,
+        };
+        let reader = protocol::open_reader(settings, options).await?;
+        if let Some(unrecorded) = unrecorded {
+            unrecorded.record().await?;
+        }
+        Ok((reader, address))
     }
 }
 
@@ -110,23 +134,10 @@ impl Source for JmsSource {
         options: &ReadOptions,
     ) -> Result<Box<dyn SourceReader>, ConnectorError> {
         let destination = &self.settings.destination;
-        let subscribing = async {
-            let unrecorded = match &self.unchecked_subscription {
-                Some(name) => definition::check(&self.settings, name, options).await?,
-                None => None,
-            };
-            let reader = protocol::open_reader(self.settings.clone(), options).await?;
-            if let Some(unrecorded) = unrecorded {
-                unrecorded.record().await?;
-            }
-            Ok(reader)
-        };
-        let reader = destination
-            .server
-            .remote
-            .with_timeout(SETUP_TIMEOUT, subscribing)
-            .await?;
-        self.unchecked_subscription = None;
+        let (reader, address) = (destination.connect(|it| self.subscribe(it, options))).await?;
+        if !self.checked.contains(&address) {
+            self.checked.push(address);
+        }
         if destination.is_topic {
             tracing::info!("subscribed to {}", self.descriptor.description);
         }

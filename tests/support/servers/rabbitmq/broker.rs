@@ -21,7 +21,7 @@ pub const MAX_MESSAGE_SIZE: usize = 2 << 20;
 /// Starts the broker for each line of standard input. Kills it when that input closes, which
 /// happens however the test process ends.
 const SUPERVISOR_SCRIPT: &str = r#"
-epmd -address 127.0.0.1 & epmd=$!
+if test "$IS_FIRST" = true; then epmd -address 127.0.0.1 & epmd=$!; fi
 while read -r _; do
     "$SERVER" </dev/null >>"$HOME/console.log" 2>&1 &
 done
@@ -34,6 +34,8 @@ pub struct Rabbit {
     pub port: u16,
     /// Requires a client certificate.
     pub tls_port: u16,
+    /// The nodes of a cluster share the first one's Erlang port mapper.
+    epmd_port: u16,
     folder: PathBuf,
     supervisor: Child,
 }
@@ -53,25 +55,42 @@ impl Rabbit {
 
     #[expect(clippy::new_without_default, reason = "it starts a server")]
     pub fn new() -> Self {
-        Self::installed_at("WEIR_TEST_RABBITMQ")
+        Self::installed_at("WEIR_TEST_RABBITMQ", None)
     }
 
     pub fn version_3() -> Self {
-        Self::installed_at("WEIR_TEST_RABBITMQ_3")
+        Self::installed_at("WEIR_TEST_RABBITMQ_3", None)
     }
 
-    fn installed_at(variable: &str) -> Self {
+    pub fn cluster() -> [Self; 3] {
+        let first = Self::new();
+        let [second, third] =
+            [(); 2].map(|()| Self::installed_at("WEIR_TEST_RABBITMQ", Some(&first)));
+        [first, second, third]
+    }
+
+    /// With `first`, it joins that node's cluster.
+    fn installed_at(variable: &str, first: Option<&Self>) -> Self {
         let installed = env::var_os(variable).map(PathBuf::from);
         let installed = installed.expect("run this with `make`, which installs RabbitMQ");
         let folder = tempfile::tempdir().unwrap().keep();
         let (port, tls_port) = (free_port(), free_port());
         certificates::create(&installed.join("bin/openssl"), &folder);
         fs::write(folder.join("plugins"), "[].").unwrap();
-        fs::write(
-            folder.join("rabbitmq.conf"),
-            settings(&folder, port, tls_port),
-        )
-        .unwrap();
+        let mut settings = settings(&folder, port, tls_port);
+        if let Some(first) = first {
+            let cookie = ".erlang.cookie";
+            fs::copy(first.folder.join(cookie), folder.join(cookie)).unwrap();
+            settings += &format!(
+                "cluster_formation.peer_discovery_backend = classic_config
+cluster_formation.classic_config.nodes.1 = weir{}@localhost
+cluster_formation.classic_config.nodes.2 = weir{port}@localhost
+",
+                first.port
+            );
+        }
+        fs::write(folder.join("rabbitmq.conf"), settings).unwrap();
+        let epmd_port = first.map_or_else(free_port, |it| it.epmd_port);
 
         let path = env::var_os("PATH").unwrap_or_default();
         let path = [installed.join("bin")]
@@ -87,7 +106,8 @@ impl Rabbit {
             )
             .env("PATH", env::join_paths(path).unwrap())
             .env("HOME", &folder)
-            .env("ERL_EPMD_PORT", free_port().to_string())
+            .env("IS_FIRST", first.is_none().to_string())
+            .env("ERL_EPMD_PORT", epmd_port.to_string())
             .env("RABBITMQ_NODENAME", format!("weir{port}@localhost"))
             .env("RABBITMQ_DIST_PORT", free_port().to_string())
             .env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", erlang)
@@ -106,6 +126,7 @@ impl Rabbit {
         let rabbit = Self {
             port,
             tls_port,
+            epmd_port,
             folder,
             supervisor,
         };
