@@ -3,6 +3,8 @@
 pub mod amqp;
 mod conformance;
 mod elasticsearch;
+mod examples;
+mod failover;
 mod file;
 mod ibm_mq;
 mod jms;

@@ -1,7 +1,9 @@
 //! Imitations of servers that cannot be installed, or cannot be made to fail on demand.
 
 pub mod ibm_mq;
+pub mod issuer;
 pub mod mssql;
 pub mod rocketmq;
 pub mod scripted;
+pub mod token_gate;
 pub mod web;

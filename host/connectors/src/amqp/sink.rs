@@ -104,18 +104,18 @@ impl Sink for AmqpSink {
     /// Each sink has its own connection, because a memory alarm blocks every frame on a connection
     /// that publishes.
     async fn connect(&mut self) -> Result<Box<dyn SinkWriter>, ConnectorError> {
-        let open = async {
-            let connection = self.0.broker.connect().await?;
-            self.0.topology.prepare(&connection).await?;
+        let settings = &self.0;
+        let open = |connection: BrokerConnection| async move {
+            settings.topology.prepare(&connection).await?;
             let channel = connection.create_channel().await.map_err(classify)?;
             (channel.confirm_select(Default::default()).await).map_err(classify)?;
             Ok(Publisher {
-                settings: self.0.clone(),
+                settings: settings.clone(),
                 channel,
                 connection,
             })
         };
-        Ok(Box::new(self.0.broker.with_setup_timeout(open).await?))
+        Ok(Box::new(settings.broker.open(open).await?))
     }
 }
 

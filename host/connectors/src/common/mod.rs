@@ -7,7 +7,9 @@
 //! | read the keys of another section of the manifest | [`source_keys`], [`sink_keys`] (`registered.rs`) |
 //! | declare keys that the source and the sink both have | [`keys`] |
 //! | connect to a `url` or an address, over TCP or TLS | [`net`] |
+//! | try several addresses of one broker | [`failover`] |
 //! | call an HTTP server | [`http`] |
+//! | get OAuth 2 tokens, or AWS credentials | [`oauth`], [`aws`] |
 //! | check an address that a client library connects to | [`confine`] |
 //! | give TLS settings to a client library or a listener | [`tls`] |
 //! | run a task for as long as a connection lasts | [`spawn`] (`task.rs`) |
@@ -22,17 +24,21 @@
 //! | convert the bodies of dead letters again in a redrive | [`restore`] |
 //! | read or write a broker's decimals or XML | [`decimal`], [`xml`] |
 
+#[cfg(any(feature = "kafka", feature = "s3"))]
+pub(crate) mod aws;
 pub(crate) mod confine;
 mod connector;
 mod context;
 #[cfg(any(feature = "elasticsearch", feature = "postgres", feature = "s3"))]
 pub(crate) mod dead_letter_store;
 pub(crate) mod decimal;
+pub(crate) mod failover;
 pub(crate) mod http;
 pub(crate) mod inbox;
 pub(crate) mod keys;
 pub(crate) mod message;
 pub(crate) mod net;
+pub(crate) mod oauth;
 pub(crate) mod outgoing;
 pub(crate) mod poll;
 mod registered;

@@ -9,7 +9,6 @@ use super::{
     destination::Destination, fields, outgoing::MessageEncoder, protocol,
     settings::ProducerSettings,
 };
-use crate::common::net::SETUP_TIMEOUT;
 
 pub(super) struct JmsSink(Arc<ProducerSettings>);
 
@@ -17,7 +16,7 @@ impl JmsSink {
     pub fn new(destination: Destination, encoder: MessageEncoder) -> Self {
         Self(Arc::new(ProducerSettings {
             destination,
-            encoder,
+            encoder: encoder.into(),
         }))
     }
 }
@@ -33,9 +32,12 @@ impl Sink for JmsSink {
     }
 
     async fn connect(&mut self) -> Result<Box<dyn SinkWriter>, ConnectorError> {
-        let remote = &self.0.destination.server.remote;
-        remote
-            .with_timeout(SETUP_TIMEOUT, protocol::open_writer(self.0.clone()))
-            .await
+        let open = |destination| {
+            protocol::open_writer(Arc::new(ProducerSettings {
+                destination,
+                encoder: self.0.encoder.clone(),
+            }))
+        };
+        self.0.destination.connect(open).await
     }
 }

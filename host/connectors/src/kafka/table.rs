@@ -27,18 +27,20 @@ use weir_core::{
     Compaction, ConnectorError, SourceDescriptor, TableEvent, TableInfo, TableReader, TableSource,
     records::{Field, FieldType},
 };
-use weir_manifest::{Key, Problem, Start};
+use weir_manifest::{Key, Problem};
 
 use super::{
     client::{
         cluster::{Cluster, REQUEST_TIMEOUT},
-        errors::{ClientErrors, denied, invalid_config, transient},
+        errors::{ClientErrors, denied, transient},
         ffi::{self, AclOperation, TopicId},
         topic::{check_topic, topic_error},
     },
     config::KafkaSourceConfig,
     consumer::{Assignment, ChunkBuilder, POLL_TIMEOUT, TopicSelection, partition_name},
     fields,
+    login::LoggedIn,
+    start::Start,
 };
 use crate::common::BuildContext;
 
@@ -206,7 +208,7 @@ impl ClientContext for TableContext {
 }
 
 struct TopicPoller {
-    consumer: BaseConsumer<TableContext>,
+    consumer: LoggedIn<BaseConsumer<TableContext>>,
     topic: String,
     id: Option<TopicId>,
     fields: Vec<Field>,
@@ -224,9 +226,8 @@ impl TopicPoller {
         fields: Vec<Field>,
         closed: CancellationToken,
     ) -> Result<Self, ConnectorError> {
-        let context = TableContext(ClientErrors::new("a lookup", &cluster.allow_list));
-        let consumer: BaseConsumer<_> =
-            (cluster.config.create_with_context(context)).map_err(invalid_config)?;
+        let context = TableContext(cluster.errors("a lookup"));
+        let consumer = cluster.create::<_, BaseConsumer<_>>(context, &closed)?;
         let (client, errors) = (consumer.client(), &consumer.context().0);
         let poll_errors = || {
             while consumer.poll(Duration::ZERO).is_some() || !ffi::is_drained(client) {}
@@ -346,11 +347,11 @@ impl TopicPoller {
 
 /// `None` if the cluster does not tell, as when the login lacks the right DescribeConfigs.
 fn cleanup_policy(cluster: &Cluster, topic: &str) -> Option<String> {
-    let mut config = cluster.config.clone();
+    let (mut cluster, never) = (cluster.clone(), CancellationToken::new());
     // librdkafka would log each of a consumer's properties as unused.
-    config.set_log_level(RDKafkaLogLevel::Error);
-    let context = TableContext(ClientErrors::new("a lookup", &cluster.allow_list));
-    let admin: AdminClient<_> = config.create_with_context(context).ok()?;
+    cluster.config.set_log_level(RDKafkaLogLevel::Error);
+    let context = TableContext(cluster.errors("a lookup"));
+    let admin = cluster.create::<_, AdminClient<_>>(context, &never).ok()?;
     let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
     let found = block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
     found

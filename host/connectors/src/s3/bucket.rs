@@ -14,14 +14,10 @@ use url::Url;
 use weir_core::ConnectorError;
 use weir_manifest::{Key, Problem, Secret};
 
-use super::{
-    config::BucketKeys,
-    environment::{Environment, EnvironmentDefaults},
-    error_response::ErrorResponse,
-    signer::Signer,
-};
+use super::{config::BucketKeys, error_response::ErrorResponse, signer::Signer};
 use crate::common::{
     BuildContext,
+    aws::{Environment, EnvironmentDefaults},
     http::{HttpServer, RESERVED},
     xml,
 };

@@ -1,7 +1,7 @@
 //! `type = "s3"`: the objects in a bucket of AWS, or of any server that speaks its protocol.
 //!
 //! [`connector`] turns the keys in [`config`] into a [`bucket`], whose requests [`signer`] signs.
-//! What the manifest leaves out comes from the host's [`environment`] and [`credentials`].
+//! What the manifest leaves out comes from the host, through [`crate::common::aws`].
 //!
 //! The [`source`] is polled. [`poller`] takes a [`listing`] of the [`selection`] and starts a
 //! [`download`] of each new object, which [`object_reader`] splits into messages. A message is
@@ -12,11 +12,9 @@ mod bucket;
 mod compression;
 mod config;
 mod connector;
-mod credentials;
 mod dead_letter;
 mod download;
 mod encode;
-mod environment;
 mod error_response;
 mod fields;
 mod listing;

@@ -1,6 +1,6 @@
 //! S3, against MinIO, and against a scripted server for what MinIO does not do.
 
-mod access;
+pub mod access;
 mod credentials;
 mod faults;
 mod parquet;

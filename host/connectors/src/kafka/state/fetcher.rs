@@ -20,6 +20,7 @@ use crate::kafka::{
         GroupContext, KafkaConsumer, PartitionOffsets, Poller, ReaderLink, Subscription,
         validate_epochs,
     },
+    login::LoggedIn,
 };
 
 /// The body of the poll thread. Returns once the reader is gone.
@@ -54,7 +55,7 @@ pub(super) fn run(connection: &Connection, link: ReaderLink) {
 fn open(
     connection: &Connection,
     link: &ReaderLink,
-) -> Result<(KafkaConsumer, Subscription), ConnectorError> {
+) -> Result<(LoggedIn<KafkaConsumer>, Subscription), ConnectorError> {
     let group = connection.settings.fetcher();
     let consumer = group.create(link.options.gaps.clone(), link.closed.clone())?;
     let partitions = connection.ownership.state().partitions.clone();
