@@ -165,7 +165,7 @@ pub fn expressions() {
         let manifest = format!(
             "[source]\n{}\n[batch]\n{ONE_WORKER}\n{fields}\n[[downstream]]\n{STANDARD_OUTPUT}
             where = 'celsius >= 10'
-            select = {{ id = 'id', sensor = 'sensor', fahrenheit = 'celsius * 1.8 + 32', site = 'upper(site)', ts = 'ts' }}",
+            select = {{ id = 'id', sensor = 'sensor', fahrenheit = 'celsius::number * 1.8 + 32', site = 'upper(site)', ts = 'ts' }}",
             source(count)
         );
         project.write("step.toml", manifest);

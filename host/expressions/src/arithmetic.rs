@@ -9,7 +9,7 @@ use weir_core::records::{Column, Value};
 
 use crate::{
     cast::{coerce, coerce_all},
-    decimal::{self, give_decimal},
+    decimal::{self, Short, give_decimal},
     error::{Mistake, Result},
     kernel::{Call, OUT_OF_RANGE, RowResult, by_row, call, pairs},
     tree::{Expr, span_of},
@@ -89,6 +89,9 @@ impl Arithmetic {
 
     fn on_decimals(self, operands: Vec<Expr>) -> Result<Expr> {
         by_row(self.symbol(), Type::Decimal, operands, move |row, out| {
+            if let Some(result) = self.on_short_decimals(row.text(0), row.text(1)) {
+                return result.give(out);
+            }
             let (a, b) = (decimal::parse(row.text(0))?, decimal::parse(row.text(1))?);
             let scales = [&a, &b].map(|it| it.fractional_digit_count());
             // The library drops places where an operand is 0 or 1.
@@ -102,6 +105,19 @@ impl Arithmetic {
             };
             give_decimal(out, &result)
         })
+    }
+
+    /// The same result as for any decimals, many times sooner.
+    fn on_short_decimals(self, a: &str, b: &str) -> Option<Short> {
+        let (a, b) = (Short::parse(a)?, Short::parse(b)?);
+        let scale = a.scale.max(b.scale);
+        let (units, scale) = match self {
+            Self::Add => (a.units_at(scale)?.checked_add(b.units_at(scale)?)?, scale),
+            Self::Subtract => (a.units_at(scale)?.checked_sub(b.units_at(scale)?)?, scale),
+            Self::Multiply => (a.units.checked_mul(b.units)?, a.scale + b.scale),
+            Self::Divide | Self::Remainder => return None,
+        };
+        Some(Short { units, scale })
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use bigdecimal::{RoundingMode, ToPrimitive};
 use sqlparser::ast::{DataType, ExactNumberInfo};
 use weir_core::{
     RowFailure,
-    records::{Column, ColumnBuilder, Field, FieldType, Value},
+    records::{Column, ColumnBuilder, Field, FieldType, Value, is_decimal},
 };
 use weir_formats::convert_column;
 
@@ -28,9 +28,38 @@ pub(crate) fn coerce(value: Expr, to: Type) -> Result<Expr> {
         message,
         match to {
             Type::Boolean => "compare it with something".to_owned(),
+            Type::Timestamp => {
+                "use `to_timestamp`, or cast each side, as in `b::timestamp - a::timestamp`"
+                    .to_owned()
+            }
             _ => format!("convert it with `CAST(... AS {to})`"),
         },
     ))
+}
+
+/// Like [`coerce`], but an array or an object is no text to search or to cut.
+pub(crate) fn coerce_argument(value: Expr, to: Type) -> Result<Expr> {
+    if (value.kind, to) != (Type::Json, Type::String) {
+        return coerce(value, to);
+    }
+    let field = Field::new(&value.label, FieldType::String);
+    call(&field.name.clone(), to, vec![value], move |call| {
+        let (column, texts) = (
+            &call.operands[0].column,
+            convert_text(&call.operands[0].column, &field),
+        );
+        call.failures = texts.1;
+        for row in 0..call.rows {
+            if matches!(column.value(row), Value::Json(json) if json.starts_with(['[', '{'])) {
+                call.fail(
+                    row,
+                    &field.name,
+                    "is an array or an object; use `= ANY(...)`, or cast it to `text`",
+                );
+            }
+        }
+        texts.0
+    })
 }
 
 pub(crate) fn coerce_all(values: Vec<Expr>, to: Type) -> Result<Vec<Expr>> {
@@ -44,8 +73,15 @@ pub(crate) fn convert(value: Expr, to: Type) -> Result<Expr> {
 /// With `is_lenient`, a value that cannot be converted gives null.
 pub(crate) fn cast(value: Expr, to: &DataType, is_lenient: bool) -> Result<Expr> {
     let kind = type_named(to).map_err(|it| it.at(&value.span))?;
+    // A JSON number is rounded, as any other.
+    let is_rounded = (value.kind, kind) == (Type::Json, Type::Integer);
+    let value = if is_rounded {
+        convert_or(value, Type::Decimal, is_lenient)?
+    } else {
+        value
+    };
     let mut value = convert_or(value, kind, is_lenient)?;
-    value.is_raw_text = false;
+    value.is_raw = false;
     match to {
         DataType::Date => time::start_of_day(value),
         DataType::Decimal(size) | DataType::Numeric(size) => match *size {
@@ -134,6 +170,7 @@ fn convert_number(value: Value<'_>, to: Type) -> RowResult<Value<'static>> {
         Value::Integer(it) => return Ok(Value::Number(it as f64)),
         Value::Boolean(it) => Some(it.into()),
         Value::Number(it) => it.round_ties_even().to_i64(),
+        Value::Decimal(it) if let Ok(whole) = it.parse() => Some(whole),
         Value::Decimal(it) => {
             (decimal::parse(it)?.with_scale_round(0, RoundingMode::HalfUp)).to_i64()
         }
@@ -170,6 +207,9 @@ fn convert_plain(value: Value<'_>, to: FieldType) -> Option<Value<'_>> {
     let number = |text: &str| text.parse().ok().filter(|it: &f64| it.is_finite());
     Some(match (value, to) {
         (Value::Null, _) => Value::Null,
+        (Value::Json(json), FieldType::Decimal) if is_decimal(json) && json.len() <= MAX_DIGITS => {
+            Value::Decimal(json)
+        }
         (Value::Json(json), FieldType::Integer) => Value::Integer(json.parse().ok()?),
         (Value::Json(json), FieldType::Number) if !json.starts_with('"') => {
             Value::Number(number(json)?)

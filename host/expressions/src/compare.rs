@@ -129,14 +129,14 @@ pub(crate) fn index_of(operands: Vec<Expr>) -> Result<Expr> {
 }
 
 pub(crate) fn null_if(operands: Vec<Expr>) -> Result<Expr> {
-    let is_raw_text = operands[0].is_untyped();
+    let is_raw = operands[0].is_raw;
     let operands = comparable(operands, false, common_type)?;
     let kind = operands[0].kind;
     let mut result = by_row_with_nulls("nullif", kind, operands, |row, out| {
         let is_equal = order(row.values[0], row.values[1]).is_eq();
         give(out, if is_equal { Value::Null } else { row.values[0] })
     })?;
-    result.is_raw_text = is_raw_text && kind == Type::String;
+    result.is_raw = is_raw && kind.is_text();
     Ok(result)
 }
 
@@ -156,6 +156,7 @@ fn comparable(
     type_of: fn(&[Expr]) -> Result<Type>,
 ) -> Result<Vec<Expr>> {
     let is_unknown = |it: &Expr| it.is_untyped() && it.constant().is_none();
+    let is_digits = |it: &Expr| matches!(it.constant(), Some(Value::String(text)) if text.starts_with(|it: char| it.is_ascii_digit()));
     let kind = type_of(&operands)?;
     let mistake = match kind {
         Type::Pairs => Mistake::new(
@@ -167,6 +168,14 @@ fn comparable(
             Mistake::new(
                 "these have no type, so their order is not known",
                 "give one a type, as in `CAST(price AS number)`",
+            )
+        }
+        Type::String
+            if is_ordering && operands.iter().any(is_unknown) && operands.iter().any(is_digits) =>
+        {
+            Mistake::new(
+                "this would compare digits as text",
+                "write a number without quotes, a time as `TIMESTAMP '...'`, or cast the other side to `text`",
             )
         }
         _ => return coerce_all(operands, kind),

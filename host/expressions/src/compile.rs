@@ -38,6 +38,8 @@ pub struct Input {
     pub is_untyped: bool,
     /// It is a member of a body, which may have members of any name.
     pub is_member: bool,
+    /// It is such a body, so its name could also mean one of its members.
+    pub is_body: bool,
 }
 
 pub(crate) fn compile(text: &str, scope: &mut dyn Scope, patterns: &mut Patterns) -> Result<Expr> {
@@ -145,6 +147,12 @@ impl Compiler<'_> {
                 target: InTarget::List(list),
                 ..
             } => compare::is_in(self.compared(Some(expr), list)?),
+            Sql::AnyOp {
+                left,
+                compare_op: Operator::Eq,
+                right,
+                ..
+            } => json::is_item(self.compile(left)?, self.container(right)?),
             Sql::Between {
                 expr, low, high, ..
             } => compare::between(self.compared(Some(expr), [&**low, high])?),
@@ -273,6 +281,10 @@ impl Compiler<'_> {
             }
             (UnaryOperator::Minus, _) => negate(self.compile(operand)?),
             (UnaryOperator::Plus, _) => self.compile(operand),
+            (UnaryOperator::PGAbs, _) => Err(Mistake::new(
+                "`@` is not part of a plain name",
+                "put the name in double quotes",
+            )),
             (UnaryOperator::Not, _) => conditional::not(self.compile(operand)?),
             _ => Err(unsupported()),
         }
@@ -350,10 +362,14 @@ impl Compiler<'_> {
         let span = self.offsets.range(name.span);
         let found = self.scope.find(&name.value, has_parts);
         let input = found.map_err(|it| Mistake::from(it).at(&span))?;
-        Ok(Expr {
-            is_raw_text: input.is_untyped && input.kind == FieldType::String,
-            ..Expr::new(&name.value, input.kind.into(), Node::Input(input.column)).spanning(span)
-        })
+        let mut value =
+            Expr::new(&name.value, input.kind.into(), Node::Input(input.column)).spanning(span);
+        if input.is_body && !has_parts {
+            value = json::unless_own_member(value)?;
+        }
+        value.is_raw =
+            input.is_untyped && matches!(input.kind, FieldType::String | FieldType::Json);
+        Ok(value)
     }
 
     fn container(&mut self, expr: &ast::Expr) -> Result<Expr> {

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use bigdecimal::{BigDecimal, RoundingMode};
 use weir_core::records::{ColumnBuilder, Value};
 
-use crate::kernel::{RowResult, give};
+use crate::kernel::{OUT_OF_RANGE, RowResult, give};
 
 /// The work grows with the square of the digits.
 pub(crate) const MAX_DIGITS: usize = 1000;
@@ -53,5 +53,52 @@ pub(crate) fn order(a: &str, b: &str) -> Ordering {
         ((true, a), (true, b)) => b.cmp(&a),
         ((false, a), (false, b)) => a.cmp(&b),
         ((a, _), (b, _)) => b.cmp(&a),
+    }
+}
+
+/// A decimal of few digits: `units` divided by 10 to the power of `scale`.
+#[derive(Clone, Copy)]
+pub(crate) struct Short {
+    pub units: i64,
+    pub scale: u32,
+}
+
+impl Short {
+    const MAX_BYTES: usize = 18;
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let short = Some(text).filter(|it| it.len() <= Self::MAX_BYTES)?;
+        let digits = short.bytes().filter(u8::is_ascii_digit);
+        let units = digits.fold(0, |all, it| all * 10 + i64::from(it - b'0'));
+        Some(Self {
+            units: if text.starts_with('-') { -units } else { units },
+            scale: text.bytes().rev().position(|it| it == b'.').unwrap_or(0) as u32,
+        })
+    }
+
+    pub fn units_at(self, scale: u32) -> Option<i64> {
+        self.units
+            .checked_mul(10_i64.checked_pow(scale - self.scale)?)
+    }
+
+    /// For the result of one operation on two that were parsed.
+    pub fn give(self, out: &mut ColumnBuilder) -> RowResult {
+        let mut buffer = [b'.'; 3 * Self::MAX_BYTES];
+        let (mut start, mut rest, mut digits) = (buffer.len(), self.units.unsigned_abs(), 0);
+        while rest > 0 || digits <= self.scale {
+            start -= if digits == self.scale && digits > 0 {
+                2
+            } else {
+                1
+            };
+            buffer[start] = b'0' + (rest % 10) as u8;
+            (rest, digits) = (rest / 10, digits + 1);
+        }
+        buffer[start - 1] = b'-';
+        let text = &buffer[start - usize::from(self.units < 0)..];
+        give(
+            out,
+            Value::Decimal(str::from_utf8(text).or(Err(OUT_OF_RANGE))?),
+        )
     }
 }

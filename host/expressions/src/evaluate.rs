@@ -11,7 +11,7 @@ use weir_core::{
 use crate::{
     error::Result,
     kernel::{Call, Operand, TOO_LONG},
-    tree::{Expr, Node},
+    tree::{Expr, LITERAL, Node},
     types::Type,
 };
 
@@ -78,6 +78,7 @@ pub(crate) fn fold(mut call: Expr) -> Result<Expr> {
     };
     let result = evaluator.evaluate(&call, &Selection::all(1));
     if let Some((_, cause)) = evaluator.failures.pop_first() {
+        let cause = cause.replace(&format!("field `{LITERAL}`"), "it");
         return Err(call.mistake("this would fail on every record", cause));
     }
     call.node = Node::Constant(result.column);

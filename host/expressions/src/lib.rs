@@ -5,6 +5,7 @@
 //! A [`Projection`] holds the expressions of one `[[downstream]]`.
 //!
 //! Arrow's own kernels fail a whole array for one bad value, and here only that row may fail.
+//! DataFusion's expression crates would add more than a fifth to a release build.
 
 mod arithmetic;
 mod cast;

@@ -25,7 +25,7 @@ pub(crate) fn value(value: &ast::Value) -> Result<Expr> {
 
 pub(crate) fn text(text: &str) -> Expr {
     Expr {
-        is_raw_text: true,
+        is_raw: true,
         ..Expr::literal(Type::String, Value::String(text))
     }
 }

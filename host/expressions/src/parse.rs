@@ -16,7 +16,7 @@ const MAX_BYTES: usize = 64 << 10;
 /// Values and commas do not count, so that the list of an `IN` can be long.
 const MAX_SYMBOLS: usize = 4096;
 
-const MAX_NESTING: usize = 32;
+const MAX_NESTING: usize = 48;
 
 pub(crate) fn parse(text: &str) -> Result<(ast::Expr, Offsets)> {
     if text.len() > MAX_BYTES {

@@ -73,6 +73,13 @@ impl Projection {
         Ok(field)
     }
 
+    /// The selected columns that hold JSON of no declared type, such as a member of the body.
+    pub fn untyped_json(&self) -> Vec<usize> {
+        let selected = self.selected.iter().enumerate();
+        let untyped = selected.filter(|(_, it)| it.expr.is_raw && it.expr.kind == Type::Json);
+        untyped.map(|it| it.0).collect()
+    }
+
     fn compile(
         &mut self,
         text: &str,
@@ -114,7 +121,12 @@ impl Projection {
                     selected.key
                 )
             })?;
-            columns.push(spread(values, rows.count));
+            let column = spread(values, rows.count);
+            columns.push(if selected.expr.is_raw {
+                column.with_plain_strings()
+            } else {
+                column
+            });
         }
         let mut records = Records::new(rows.count, columns);
         if failures.len() > failed_before {

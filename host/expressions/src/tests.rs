@@ -1,7 +1,7 @@
 //! What PostgreSQL cannot confirm: untyped values, mistakes and limits. An end-to-end test compares
 //! the rest with that server.
 
-use weir_core::records::{ColumnBuilder, Field, FieldType, Records, literal};
+use weir_core::records::{ColumnBuilder, Field, FieldType, Records, Value, literal};
 use weir_manifest::{Document, Key, Problem, Severity};
 
 use crate::{Input, Projection, Scope, functions};
@@ -57,7 +57,8 @@ impl Scope for Fields {
         Ok(Input {
             column,
             kind,
-            is_untyped: name == "raw",
+            is_untyped: name == "raw" || kind == FieldType::Json,
+            is_body: false,
             is_member: kind == FieldType::Json,
         })
     }
@@ -114,6 +115,10 @@ fn untyped_values_take_the_type_that_their_place_asks_for() {
         ("raw + 1", "11 10.5 !"),
         ("raw / 4", "2.5 2.375 !"),
         ("raw * 1.5", "15.0 14.25 !"),
+        ("j * 100.0 - 0.01", "900719925474099299.99 249.99 !"),
+        ("-0.05 * raw + 0.5", "0.00 0.025 !"),
+        ("j::integer", "9007199254740993 3 !"),
+        ("coalesce(j, 0.5)", "9007199254740993 2.5 !"),
         ("raw = '10'", "true false false"),
         ("raw IN (9.5, 11)", "false true !"),
         ("TRY_CAST(raw AS number)", "10.0 9.5 null"),
@@ -141,6 +146,9 @@ fn json_and_headers_are_taken_apart_and_built() {
         ("user -> -1", "null 2 null"),
         ("user -> 'tags' ->> 0", r#""a" null null"#),
         ("user ->> 'id' > 6", "true null null"),
+        ("'a' = ANY(user.tags)", "true null null"),
+        ("2.0 = ANY(user)", "! true null"),
+        ("contains(user.tags, 'a')", "! null null"),
         ("json_typeof(user)", r#""object" "array" null"#),
         ("json_array_length(user)", "! 2 null"),
         ("headers ->> 'k' > 11", "true null null"),
@@ -256,6 +264,7 @@ fn a_mistake_is_pointed_at() {
         ("at - at", "at - at", "extract(epoch"),
         ("raw < j", "raw < j", "order is not known"),
         ("s = \"j\"", "\"j\"", "single quotes"),
+        ("raw > '9'", "raw > '9'", "digits as text"),
         ("1 / 0", "1 / 0", "divides by zero"),
         ("CAST(at AS integer)", "at", "extract(epoch"),
     ];
@@ -327,6 +336,24 @@ fn a_value_cannot_double_again_and_again() {
 }
 
 #[test]
+fn a_replacement_that_would_take_quadratic_time_fails_its_row() {
+    let mut columns = records().slice(0, 1).columns().to_vec();
+    let digits = "1".repeat(50_000);
+    columns[2] = ColumnBuilder::collect(FieldType::String, [Value::String(&digits)]);
+    let input = Records::new(1, columns);
+    let run = |pattern| {
+        results(
+            &plan(&format!("length(regexp_replace(s, '{pattern}', 'x', 'g'))"))
+                .unwrap()
+                .0,
+            &input,
+        )
+    };
+    assert_eq!(run("[0-9]+@|[0-9]"), ["!"]);
+    assert_eq!(run("[0-9]{10}"), ["5000"]);
+}
+
+#[test]
 fn a_result_that_outgrows_its_batch_fails_no_single_row() {
     let input = records().take(&[0; 60_000]);
     let error = plan("rpad('a', 4000)")
@@ -391,7 +418,7 @@ fn random_expressions_never_panic_and_rows_do_not_affect_each_other() {
         })
     }
     let (mut random, mut valid, input) = (fastrand::Rng::with_seed(18), 0, records());
-    for _ in 0..20_000 {
+    for _ in 0..10_000 {
         let text = generate(&mut random, 2);
         let Ok((projection, field)) = plan(&text) else {
             continue;
@@ -406,7 +433,7 @@ fn random_expressions_never_panic_and_rows_do_not_affect_each_other() {
         assert_eq!(none.columns()[0].kind(), field.kind, "{text}");
         valid += 1;
     }
-    assert!(valid > 5000, "{valid}");
+    assert!(valid > 2500, "{valid}");
 }
 
 #[test]

@@ -10,11 +10,14 @@ use crate::{
     types::Type,
 };
 
+/// The label of a constant.
+pub(crate) const LITERAL: &str = "a literal";
+
 pub(crate) struct Expr {
     pub node: Node,
     pub kind: Type,
-    /// Text that nobody has given a type: a quoted literal, or a value from a file or a header.
-    pub is_raw_text: bool,
+    /// Text or JSON that nobody has given a type: a quoted literal, or a part of a message.
+    pub is_raw: bool,
     /// What a row's failure calls the value.
     pub label: String,
     /// The bytes of the text that it was made from.
@@ -48,14 +51,14 @@ impl Expr {
             span: span_of(operands.into_iter().flatten()),
             node,
             kind,
-            is_raw_text: false,
+            is_raw: false,
             label: label.to_owned(),
         }
     }
 
     pub fn literal(kind: Type, value: Value<'_>) -> Self {
         let column = ColumnBuilder::collect(kind.storage(), [value]);
-        Self::new("the literal", kind, Node::Constant(column))
+        Self::new(LITERAL, kind, Node::Constant(column))
     }
 
     pub fn null() -> Self {
@@ -88,7 +91,7 @@ impl Expr {
 
     /// Whether it is converted to the type that its place in the expression asks for.
     pub fn is_untyped(&self) -> bool {
-        self.is_raw_text || self.kind == Type::Json
+        self.is_raw || self.kind == Type::Json
     }
 
     pub fn mistake(&self, message: impl Into<String>, fix: impl Into<String>) -> Mistake {

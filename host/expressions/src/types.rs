@@ -86,12 +86,11 @@ impl fmt::Display for Type {
     }
 }
 
-/// An untyped operand takes the type of the others. It may have a fraction, so it is never taken
-/// for an integer, and it is a float beside a literal such as `1.8`.
+/// An untyped operand takes the type of the others. It may have a fraction, so beside an
+/// integer it is a decimal.
 pub(crate) fn common_type(operands: &[Expr]) -> Result<Type> {
-    let typed = || operands.iter().filter(|it| !it.is_untyped());
     let mut common = Type::Null;
-    for operand in typed() {
+    for operand in operands.iter().filter(|it| !it.is_untyped()) {
         if common.widens_to(operand.kind) {
             common = operand.kind;
         } else if !operand.kind.widens_to(common) {
@@ -105,7 +104,6 @@ pub(crate) fn common_type(operands: &[Expr]) -> Result<Type> {
         Type::Null if operands.iter().any(|it| it.kind == Type::String) => Type::String,
         Type::Null if operands.iter().any(|it| it.kind == Type::Json) => Type::Json,
         _ if !operands.iter().any(is_unknown) => common,
-        Type::Decimal if typed().all(fits_float) => Type::Number,
         Type::Integer => Type::Decimal,
         _ => common,
     })

@@ -32,7 +32,7 @@ fn the_example_does_what_the_guide_shows() {
     (example
         .command("check step.toml")
         .exits(0)
-        .shows("name: json, fahrenheit: number"))
+        .shows("name: json, fahrenheit: decimal"))
     .shows("from the body, or else null: celsius, site, sensor");
 }
 
@@ -74,6 +74,45 @@ fn a_csv_file_as_people_save_it_gives_the_clean_result() {
         (step("csv", keys, input).run().exits(0))
             .prints("{\"name\":\"BOILER\",\"line_number\":2}\n");
     }
+}
+
+#[test]
+fn a_member_is_text_to_a_sink_that_wants_text() {
+    let input = "{\"a\":\"boiler\",\"b\":{\"c\":7}}\n{\"a\":\"\\u00e9\\\"\",\"b\":{\"c\":\"x\"}}\n";
+    let run = |keys| {
+        step(
+            "jsonl",
+            &format!("select = {{ a = 'a', c = 'b.c' }}\n{keys}"),
+            input,
+        )
+        .run()
+    };
+    run("format = 'csv'")
+        .exits(0)
+        .prints("a,c\nboiler,7\n\"é\"\"\",x\n");
+    run("format = 'lines'\nbody = { field = 'a' }")
+        .exits(0)
+        .prints("boiler\né\"\n");
+    run("")
+        .exits(0)
+        .prints("{\"a\":\"boiler\",\"c\":7}\n{\"a\":\"é\\\"\",\"c\":\"x\"}\n");
+    let child = "[[downstream]]\ntype = 'child'\ncomponent = 'probe.wasm'\nselect = { a = 'a' }";
+    run(child).exits(2).says("a child needs this field's type");
+}
+
+#[test]
+fn a_member_called_message_is_not_taken_for_the_body() {
+    let run = |filter| {
+        step(
+            "jsonl",
+            &format!("where = \"{filter} = 'hi'\""),
+            "{\"message\":\"hi\",\"Message\":\"hi\"}\n",
+        )
+        .run()
+    };
+    run("message").exits(1).says("write `message.message`");
+    run("message.message").exits(0).says("emitted 1");
+    run("Message").exits(2).says("`message.Message`");
 }
 
 #[test]
@@ -195,8 +234,8 @@ fn a_member_that_no_message_has_is_named_in_the_log() {
         .run()
         .exits(0)
     };
-    run("celcius").says("reads `celcius`, which no message");
-    run("celsius").never_says("which no message");
+    run("celcius").says("reads `celcius`, which is missing");
+    run("celsius").never_says("which is missing");
 }
 
 #[test]
@@ -204,7 +243,7 @@ fn a_further_child_gets_what_is_selected_and_an_aggregate_leaves_out_a_failed_me
     let manifest = format!(
         "[source]\ntype = 'file'\npath = 'in'\nformat = 'csv'
         [[downstream]]\ntype = 'child'\ncomponent = 'totals.wasm'\nwhere = \"sensor <> 'chiller'\"
-        select = {{ sensor = \"'all'\", celsius = 'celsius * 2.0' }}
+        select = {{ sensor = \"'all'\", celsius = 'celsius::number * 2' }}
         [[downstream]]\ntype = 'discard'\nwhere = '1 / (celsius - 7) > 0'
         [[downstream]]\nfrom = 'totals.totals'\ntype = 'file'\npath = '-'\n{DEAD}"
     );

@@ -57,8 +57,9 @@ impl StepGiven {
 fn columns(fields: Vec<Field>) -> SourceDescriptor {
     SourceDescriptor {
         defaults: fields.iter().map(|it| it.name.clone()).collect(),
+        // It also makes text typed, which that of a CSV file is not.
+        binary_stays_binary: fields.iter().any(|it| it.kind == FieldType::Binary),
         fields,
-        binary_stays_binary: true,
         ..SourceDescriptor::default()
     }
 }
@@ -81,6 +82,12 @@ fn read(rows: &[Row], source: SourceDescriptor) -> Result<GivenMessages> {
             true => Row::from([(MESSAGE.to_owned(), to_raw_value(row)?)]),
             false => row.clone(),
         };
+        let is_known = |name: &String| source.fields.iter().any(|it| it.name == *name);
+        ensure!(
+            !has_body || row.keys().all(is_known),
+            "beside `message`, only the source's own fields may stand; write a body that has a \
+             member `message` as {{\"message\": {{...}}}}"
+        );
         for Field { name, kind } in &source.fields {
             if let (FieldType::String | FieldType::Binary, Some(value)) = (kind, row.get_mut(name))
                 && stands_for_its_text(value)

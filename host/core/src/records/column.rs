@@ -23,6 +23,8 @@ enum Values {
     Integers(Int64Array),
     Numbers(Float64Array),
     Text(LargeStringArray),
+    /// See [`Column::with_plain_strings`]. If a string has escapes, the second has each one's text.
+    Members(LargeStringArray, Option<Box<LargeStringArray>>),
     Binary(LargeBinaryArray),
     Pairs(LargeListArray),
 }
@@ -108,6 +110,38 @@ impl Column {
         Self { kind, values }
     }
 
+    /// A JSON column whose strings are read as [`Value::String`]. A sink that wants text, as for a key
+    /// or a CSV cell, then gets them without quotes. Its array still holds JSON.
+    pub fn with_plain_strings(&self) -> Self {
+        let (Values::Text(all), FieldType::Json) = (&*self.values, self.kind) else {
+            return self.clone();
+        };
+        let offsets = all.value_offsets();
+        let bytes = &all.value_data()[offsets[0] as usize..offsets[all.len()] as usize];
+        let texts = bytes.contains(&b'\\').then(|| {
+            // Half a surrogate pair is valid JSON and no text, so it keeps its escapes.
+            let text = |json: &str| {
+                serde_json::from_str(json).unwrap_or_else(|_| json.trim_matches('"').to_owned())
+            };
+            Box::new(
+                all.iter()
+                    .map(|it| it.filter(|it| it.starts_with('"')).map(text))
+                    .collect(),
+            )
+        });
+        let (kind, values) = (self.kind, Arc::new(Values::Members(all.clone(), texts)));
+        Self { kind, values }
+    }
+
+    /// A column like this one, with the values of `array`.
+    fn with_array(&self, array: impl Array) -> Self {
+        let column = Self::new(self.kind, array);
+        match *self.values {
+            Values::Members(..) => column.with_plain_strings(),
+            _ => column,
+        }
+    }
+
     pub fn kind(&self) -> FieldType {
         self.kind
     }
@@ -117,7 +151,7 @@ impl Column {
             Values::Bits(array) => array,
             Values::Integers(array) => array,
             Values::Numbers(array) => array,
-            Values::Text(array) => array,
+            Values::Text(array) | Values::Members(array, _) => array,
             Values::Binary(array) => array,
             Values::Pairs(array) => array,
         }
@@ -141,6 +175,13 @@ impl Column {
                 FieldType::Json => Value::Json(all.value(row)),
                 _ => Value::String(all.value(row)),
             },
+            Values::Members(all, texts) if all.is_valid(row) => {
+                let json = all.value(row);
+                match json.strip_prefix('"').and_then(|it| it.strip_suffix('"')) {
+                    Some(text) => Value::String(texts.as_ref().map_or(text, |it| it.value(row))),
+                    None => Value::Json(json),
+                }
+            }
             Values::Binary(all) if all.is_valid(row) => Value::Binary(all.value(row)),
             Values::Pairs(all) if all.is_valid(row) => {
                 let (offsets, names, values) = self.entries();
@@ -173,7 +214,7 @@ impl Column {
             offsets[of.start] as usize..offsets[of.end] as usize
         };
         let variable = match &*self.values {
-            Values::Text(all) => span(all.value_offsets(), &rows).len(),
+            Values::Text(all) | Values::Members(all, _) => span(all.value_offsets(), &rows).len(),
             Values::Binary(all) => span(all.value_offsets(), &rows).len(),
             Values::Pairs(_) => {
                 let (offsets, names, values) = self.entries();
@@ -217,23 +258,20 @@ impl Column {
     }
 
     pub fn slice(&self, start: usize, rows: usize) -> Self {
-        Self::new(self.kind, self.array().slice(start, rows))
+        self.with_array(self.array().slice(start, rows))
     }
 
     /// Selects rows by index. A null index gives a null.
     pub fn take(&self, indices: &UInt32Array) -> Self {
         let array = arrow_select::take::take(self.array(), indices, None);
-        Self::new(
-            self.kind,
-            array.expect("indices are checked where they enter"),
-        )
+        self.with_array(array.expect("indices are checked where they enter"))
     }
 
     pub(super) fn concat<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
         let parts: Vec<&Self> = parts.collect();
         let arrays: Vec<&dyn Array> = parts.iter().map(|part| part.array()).collect();
         let array = arrow_select::concat::concat(&arrays);
-        Self::new(parts[0].kind, array.expect("parts have one type"))
+        parts[0].with_array(array.expect("parts have one type"))
     }
 }
 

@@ -69,7 +69,7 @@ fn one_of(name: &str, results: Vec<Expr>, node: impl FnOnce(Vec<Expr>) -> Node) 
         .all(|it| it.is_untyped() || it.kind == Type::Null)
         && results.iter().any(|it| it.constant().is_none());
     Ok(Expr {
-        is_raw_text: is_untyped && kind == Type::String,
+        is_raw: is_untyped && (kind == Type::String || results.iter().any(|it| it.is_raw)),
         ..Expr::new(name, kind, node(coerce_all(results, kind)?))
     })
 }

@@ -11,12 +11,13 @@ use crate::{
     cast::{coerce, convert},
     decimal::MAX_DIGITS,
     error::Result,
-    kernel::{Row, RowResult, by_row, by_row_with_nulls, give},
+    kernel::{Row, RowResult, by_row, by_row_with_nulls, call, give},
     tree::Expr,
     types::Type,
 };
 
 const NOT_JSON: &str = "is given JSON that it cannot read";
+const NOT_AN_ARRAY: &str = "is given JSON that is not an array";
 
 /// Deeper values are compared as they are written.
 const MAX_COMPARED_DEPTH: usize = 32;
@@ -24,7 +25,7 @@ const MAX_COMPARED_DEPTH: usize = 32;
 pub(super) const FUNCTIONS: &[Function] = &[
     ("json_array_length", |it| {
         of_json(it, Type::Integer, |json| {
-            let items = items(json).ok_or("is given JSON that is not an array")?;
+            let items = items(json).ok_or(NOT_AN_ARRAY)?;
             Ok(Value::Integer(items.len() as i64))
         })
     }),
@@ -54,7 +55,7 @@ pub(crate) fn part(mut operands: Vec<Expr>) -> Result<Expr> {
             ..by_row("->", Type::Binary, operands, header)?
         };
         return Ok(Expr {
-            is_raw_text: true,
+            is_raw: true,
             ..convert(header, Type::String)?
         });
     }
@@ -87,14 +88,54 @@ pub(crate) fn part(mut operands: Vec<Expr>) -> Result<Expr> {
         let found = found.map(RawValue::get).filter(|it| *it != "null");
         give(out, found.map_or(Value::Null, Value::Json))
     });
-    Ok(Expr { label, ..part? })
+    Ok(Expr {
+        label,
+        is_raw: true,
+        ..part?
+    })
 }
 
 /// `->>`.
 pub(crate) fn part_as_text(operands: Vec<Expr>) -> Result<Expr> {
     Ok(Expr {
-        is_raw_text: true,
+        is_raw: true,
         ..convert(part(operands)?, Type::String)?
+    })
+}
+
+/// `item = ANY(array)`.
+pub(crate) fn is_item(item: Expr, array: Expr) -> Result<Expr> {
+    let operands = writable(vec![item, coerce(array, Type::Json)?])?;
+    by_row("ANY", Type::Boolean, operands, |row, out| {
+        let mut json = Vec::new();
+        row.values[0].write_json(&mut json);
+        let wanted = canonical(&String::from_utf8_lossy(&json));
+        let items = items(row.text(1)).ok_or(NOT_AN_ARRAY)?;
+        give(
+            out,
+            Value::Boolean(items.iter().any(|it| canonical(it.get()) == wanted)),
+        )
+    })
+}
+
+/// Fails a body that has a member of the body's own name, as many logs have a `message`.
+pub(crate) fn unless_own_member(body: Expr) -> Result<Expr> {
+    let (name, quoted) = (body.label.clone(), format!("\"{}\"", body.label));
+    call(&body.label.clone(), body.kind, vec![body], move |call| {
+        let bodies = &call.operands[0].column;
+        for row in 0..call.rows {
+            if let Value::String(text) | Value::Json(text) = bodies.value(row)
+                && text.contains(&quoted)
+                && members(text).is_some_and(|it| it.contains_key(&name))
+            {
+                let cause = format!(
+                    "could be the body or its member; write `{name}.{name}` for the member, or list \
+                     `{name}` in `[fields]` for the body"
+                );
+                call.fail(row, &name, &cause);
+            }
+        }
+        bodies.clone()
     })
 }
 

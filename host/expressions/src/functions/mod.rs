@@ -13,13 +13,21 @@ pub(crate) use pattern::Patterns;
 use weir_manifest::suggest;
 
 use crate::{
-    cast::coerce,
+    cast::coerce_argument,
     error::{Mistake, Result},
     tree::{Expr, span_of},
     types::Type,
 };
 
 type Function = (&'static str, fn(Arguments<'_>) -> Result<Expr>);
+
+/// Other names that SQL has for a function.
+const SYNONYMS: [(&str, &str); 4] = [
+    ("ceiling", "ceil"),
+    ("char_length", "length"),
+    ("character_length", "length"),
+    ("ifnull", "coalesce"),
+];
 
 pub(crate) struct Arguments<'a> {
     name: &'static str,
@@ -40,6 +48,10 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Function> {
 }
 
 pub(crate) fn plan(name: &str, list: Vec<Expr>, patterns: &mut Patterns) -> Result<Expr> {
+    let name = SYNONYMS
+        .iter()
+        .find(|it| it.0 == name)
+        .map_or(name, |it| it.1);
     let Some(&(name, plan)) = all().find(|it| it.0 == name) else {
         let fix = suggest(name, all().map(|it| it.0));
         return Err(Mistake::new(format!("there is no function `{name}`"), fix));
@@ -72,6 +84,6 @@ impl Arguments<'_> {
     fn typed(&mut self, kinds: &[Type], optional: usize) -> Result<Vec<Expr>> {
         let given = self.any(kinds.len() - optional..=kinds.len())?;
         let given = given.into_iter().zip(kinds);
-        given.map(|(it, kind)| coerce(it, *kind)).collect()
+        given.map(|(it, kind)| coerce_argument(it, *kind)).collect()
     }
 }

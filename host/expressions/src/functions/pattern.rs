@@ -1,11 +1,12 @@
 //! `LIKE` and regular expressions. A pattern is always a literal, and is compiled once.
 
 use regex::{Regex, RegexBuilder};
+use rustix::time::{ClockId, clock_gettime};
 use weir_core::records::Value;
 
 use super::{Arguments, Function};
 use crate::{
-    cast::coerce_all,
+    cast::coerce_argument,
     error::Result,
     kernel::{by_row, give},
     tree::{Expr, span_of},
@@ -14,6 +15,11 @@ use crate::{
 
 const MAX_REGEXES: usize = 256;
 const MAX_REGEX_BYTES: usize = 4 << 20;
+
+/// Each search may read all the rest of a text, so the time for every match can grow with the square
+/// of its length. This is of the thread's CPU time, and far above what is usual.
+const MAX_NANOS_PER_BYTE: i64 = 20_000;
+const MATCHES_PER_CHECK: usize = 64;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     ("regexp_extract", extract),
@@ -34,7 +40,7 @@ pub(crate) struct Patterns {
 impl Patterns {
     /// The operands are the text, the pattern and perhaps the escape character.
     pub fn like(&mut self, operands: Vec<Expr>, ignores_case: bool) -> Result<Expr> {
-        let operands = coerce_all(operands, Text)?;
+        let operands = as_texts(operands)?;
         let runs = like_runs(&operands[1], operands.get(2))?;
         let is_plain = !ignores_case && runs.iter().all(|it| it.len() == 1);
         let plain = Vec::from_iter(runs.iter().map(|it| it[0].clone()));
@@ -62,7 +68,7 @@ impl Patterns {
 
     /// The operands start with the text and the regular expression.
     pub fn is_match(&mut self, operands: Vec<Expr>, ignores_case: bool) -> Result<Expr> {
-        let operands = coerce_all(operands, Text)?;
+        let operands = as_texts(operands)?;
         let regex = self.regex(&operands[1], ignores_case)?;
         test(operands, move |text| regex.is_match(text))
     }
@@ -100,6 +106,13 @@ impl Patterns {
                 ),
             })
     }
+}
+
+fn as_texts(operands: Vec<Expr>) -> Result<Vec<Expr>> {
+    operands
+        .into_iter()
+        .map(|it| coerce_argument(it, Text))
+        .collect()
 }
 
 /// Splits a pattern of `LIKE` at each `%`, and each of those runs at each `_`.
@@ -201,7 +214,16 @@ fn replace(mut arguments: Arguments<'_>) -> Result<Expr> {
     let most = if flags.is_global { usize::MAX } else { 1 };
     by_row(arguments.name, Text, operands, move |row, out| {
         let (text, mut result, mut copied) = (row.text(0), String::new(), 0);
-        for found in regex.captures_iter(text).take(most) {
+        let mut deadline = None;
+        for (count, found) in (1..).zip(regex.captures_iter(text).take(most)) {
+            if count % MATCHES_PER_CHECK == 0 {
+                let now = cpu_nanos();
+                if now > *deadline.get_or_insert(now + MAX_NANOS_PER_BYTE * text.len() as i64) {
+                    return Err(
+                        "takes too long, as its pattern reads far past each match; simplify that",
+                    );
+                }
+            }
             let whole = found.get_match();
             result += &text[copied..whole.start()];
             copied = whole.end();
@@ -215,6 +237,11 @@ fn replace(mut arguments: Arguments<'_>) -> Result<Expr> {
         }
         give(out, Value::String(&(result + &text[copied..])))
     })
+}
+
+fn cpu_nanos() -> i64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
 }
 
 /// Splits a replacement into texts, each with the group that follows it: `\1` to `\9`, or `\&`.

@@ -3,7 +3,7 @@
 
 use serde_json::Value as Json;
 use weir_core::records::{
-    ColumnBuilder, Field, Records, Value,
+    ColumnBuilder, Field, FieldType, Records, Value,
     lossless::{push, to_json},
 };
 use weir_formats::dead_letter::RefusedRecord;
@@ -14,17 +14,27 @@ pub(crate) struct RecordTarget {
     pub output: String,
     pub sink: String,
     pub fields: Vec<Field>,
+    /// The columns that are read [with plain strings](weir_core::records::Column::with_plain_strings).
+    pub untyped_json: Vec<usize>,
 }
 
 impl RecordTarget {
     pub fn describe(&self, records: &Records, row: usize) -> RefusedRecord {
         let values = self.fields.iter().zip(records.columns());
-        let values = values.map(|(field, column)| (field.name.clone(), column.value(row)));
-        let values = values.filter(|(_, value)| *value != Value::Null);
+        let values = values.filter_map(|(field, column)| {
+            let json = match (field.kind, column.value(row)) {
+                (_, Value::Null) => return None,
+                (FieldType::Json, Value::String(text)) => {
+                    to_json(Value::Json(&Json::from(text).to_string()))
+                }
+                (_, value) => to_json(value),
+            };
+            Some((field.name.clone(), json))
+        });
         RefusedRecord {
             output: self.output.clone(),
             sink: self.sink.clone(),
-            fields: values.map(|(name, value)| (name, to_json(value))).collect(),
+            fields: values.collect(),
         }
     }
 
@@ -54,16 +64,25 @@ impl RecordTarget {
                 "its record has a `{name}`, which the sink no longer gets"
             ));
         }
-        let columns = target.fields.iter().map(|Field { name, kind }| {
-            let mut column = ColumnBuilder::new(*kind, 1);
-            push(
-                record.fields.get(name).unwrap_or(&Json::Null),
-                *kind,
-                &mut column,
-            )
-            .ok_or_else(|| format!("its record has a `{name}` that is not {kind}"))?;
-            Ok(column.finish())
-        });
+        let columns = target
+            .fields
+            .iter()
+            .enumerate()
+            .map(|(at, Field { name, kind })| {
+                let mut column = ColumnBuilder::new(*kind, 1);
+                push(
+                    record.fields.get(name).unwrap_or(&Json::Null),
+                    *kind,
+                    &mut column,
+                )
+                .ok_or_else(|| format!("its record has a `{name}` that is not {kind}"))?;
+                let column = column.finish();
+                Ok(if target.untyped_json.contains(&at) {
+                    column.with_plain_strings()
+                } else {
+                    column
+                })
+            });
         Ok((
             index,
             Records::new(1, columns.collect::<Result<_, String>>()?),

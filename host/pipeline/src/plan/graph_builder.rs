@@ -70,6 +70,8 @@ impl GraphBuilder<'_> {
                 target = Some(RecordTarget {
                     output: layout.output.clone(),
                     sink: sink.description(),
+                    untyped_json: (edge.projection.as_ref())
+                        .map_or(Vec::new(), |it| it.projection.untyped_json()),
                     fields: [layout.fields.clone(), sink.native_fields()].concat(),
                 });
                 (sink.description(), Destination::Sink(sink))

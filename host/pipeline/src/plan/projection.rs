@@ -8,7 +8,7 @@ use weir_core::{
 };
 use weir_expressions::{Input, Projection, Scope};
 use weir_formats::{FieldDecoder, framing::MESSAGE};
-use weir_manifest::{DecodeFormat, Downstream, Key, Manifest, Problem, suggest};
+use weir_manifest::{DecodeFormat, Downstream, Key, Manifest, Problem, Target, suggest};
 
 use crate::transform::EdgeProjection;
 
@@ -68,6 +68,17 @@ impl<'a> Names<'a> {
             }
             fields.push(projection.select(name, text, key, &mut self)?);
         }
+        let first_untyped = projection
+            .untyped_json()
+            .first()
+            .map(|&it| &fields[it].name);
+        if let (Some(name), Target::Child(_)) = (first_untyped, &to.target) {
+            let key = key.join("select").join(name);
+            let problem = key.problem("a child needs this field's type, and nothing gives it one");
+            return Err(
+                problem.fix("cast it, as in `sensor::text`, `celsius::number` or `tags::json`")
+            );
+        }
         let projection = EdgeProjection {
             projection,
             own: self.layout.own,
@@ -78,11 +89,17 @@ impl<'a> Names<'a> {
         Ok((projection, fields))
     }
 
+    fn has_members(&self) -> bool {
+        let has_body = self.manifest.decode.is_some() || self.source.defaults == [MESSAGE];
+        has_body && self.is_direct && self.manifest.fields.is_empty()
+    }
+
     /// Letter case counts only where it tells fields apart.
     fn field(&self, name: &str) -> Option<Input> {
         let fields = self.layout.fields.iter().enumerate();
         let mut alike = fields.filter(|it| it.1.name.eq_ignore_ascii_case(name));
-        let only = alike.next().filter(|_| alike.next().is_none());
+        let is_body = |field: &Field| self.has_members() && field.name == self.manifest.body();
+        let only = (alike.next()).filter(|it| alike.next().is_none() && !is_body(it.1));
         let column = (self.layout.column(name)).or(only.map(|it| it.0))?;
         let Field { name, kind } = &self.layout.fields[column];
         let looked_up = self.manifest.lookup.iter().map(|it| &it.fields);
@@ -97,6 +114,7 @@ impl<'a> Names<'a> {
                 && !self.source.binary_stays_binary
                 && rules.all(|it| it.kind.is_none()),
             is_member: false,
+            is_body: is_body(&self.layout.fields[column]),
         })
     }
 
@@ -105,12 +123,15 @@ impl<'a> Names<'a> {
             Key::default(),
             self.manifest.decode.as_ref().map(|it| it.format),
         );
-        let has_body = format.is_some() || self.source.defaults == [MESSAGE];
-        let has_members = has_body && self.is_direct && self.manifest.fields.is_empty();
+        let has_members = self.has_members();
         let is_of_source = self.source.fields.iter().any(|it| it.name == name);
         let keep = "add it to `keep`";
+        let body = self.manifest.body();
+        if has_members && name.eq_ignore_ascii_case(body) {
+            let problem = key.problem(format!("`{name}` could be the body or a member of it"));
+            return Err(problem.fix(format!("write `{body}` or `{body}.{name}`")));
+        }
         if is_of_source && has_members {
-            let body = self.manifest.body();
             let problem = format!("`{name}` could be the source's field or a member of the body");
             let fix = format!("for the source's, {keep}; for the body's, write `{body}.{name}`");
             return Err(key.problem(problem).fix(fix));
@@ -142,6 +163,7 @@ impl<'a> Names<'a> {
             kind: field.kind,
             is_untyped: true,
             is_member: true,
+            is_body: false,
         })
     }
 }

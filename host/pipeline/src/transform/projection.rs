@@ -57,7 +57,7 @@ impl EdgeProjection {
         for ((name, _), column) in self.members.iter().zip(members) {
             if column.array().null_count() == column.rows() {
                 tracing::warn!(
-                    "an expression reads `{name}`, which no message of the first batch has; check \
+                    "an expression reads `{name}`, which is missing or null in the whole first batch; check \
                      its spelling"
                 );
             }
