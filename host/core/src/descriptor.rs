@@ -54,7 +54,7 @@ pub struct SourceDescriptor {
     /// It can reject and requeue messages. Other sources are only ever asked to acknowledge.
     pub can_reject: bool,
     /// It accepts many senders, so one sender's failed message must not stop the step. The message
-    /// is rejected instead, which closes that sender's connection.
+    /// is rejected instead, which tells that sender or closes its connection.
     pub is_listener: bool,
     /// Unsettled messages are not redelivered, as with a pipe or a socket. A step that is stopping
     /// therefore reads what has already arrived, and finishes every batch.
@@ -101,6 +101,12 @@ impl SourceDescriptor {
             hint: Some("for a part of a JSON message use `pointer`, and for a header `header`"),
             ..Self::default()
         }
+    }
+
+    /// Whether each sender waits to hear what became of its messages, and sends them again if it hears
+    /// nothing. The pipeline then does not wait for a batch to fill.
+    pub fn answers_senders(&self) -> bool {
+        self.is_listener && !self.volatile
     }
 
     /// Selects `fields` from `stored`, whose columns are [`Self::dead_letter_fields`]. A field that

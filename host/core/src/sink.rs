@@ -32,10 +32,25 @@ pub trait Sink: Any + Send {
         Vec::new()
     }
 
+    /// For a sink whose writes are independent requests. The pipeline then makes a writer for each
+    /// request in flight, so every `connect` after the first success must return at once.
+    fn requests(&self) -> Option<Requests> {
+        None
+    }
+
     /// Makes one attempt to connect.
     ///
     /// The future may be dropped at any await, and must then leave no task or connection behind.
     async fn connect(&mut self) -> Result<Box<dyn SinkWriter>, ConnectorError>;
+}
+
+/// How the pipeline divides records among the writes of a sink that makes requests.
+#[derive(Clone, Copy, Debug)]
+pub struct Requests {
+    /// The most writes at once. With more than one, records arrive out of order.
+    pub concurrency: usize,
+    /// Each write has one record. Otherwise it has the records of one batch.
+    pub is_per_record: bool,
 }
 
 /// One connection to a sink.
@@ -88,6 +103,8 @@ pub enum Backpressure {
     QueueFull,
     /// The server is overloaded, as the text says. The pipeline waits longer each time.
     Overloaded(String),
+    /// Likewise, and the server wants no request for this long.
+    RetryAfter(String, Duration),
 }
 
 /// A sink writes to a place that the step's own source reads.

@@ -5,7 +5,7 @@
 //! | While the step is | it calls |
 //! |---|---|
 //! | running | `read` while there is room, and `settle` as batches finish |
-//! | draining | `stop_reading` and `read` if the source is volatile, then `settle` |
+//! | draining | `stop_reading` and `read` if the source is volatile or a listener, then `settle` |
 //! | ending | `close` |
 //!
 //! After an error the pipeline drops the reader, and connects again if [`ConnectorError`] says so.
@@ -23,7 +23,7 @@ use weir_manifest::Problem;
 
 use crate::{
     Changelog, ChangelogAccess, ChangelogInfo, ConnectorError, GapReporter, Messages,
-    OpenChangelog, PartitionStatus, PositionStore, Positions, RowFailure, ShardId,
+    OpenChangelog, PartitionStatus, Position, PositionStore, Positions, RowFailure, ShardId,
     SourceDescriptor, Transactions,
     records::{Field, Records},
 };
@@ -93,6 +93,10 @@ pub trait SourceReader: Send {
         disposition: Disposition,
     ) -> Result<(), ConnectorError>;
 
+    /// Tells a [listener](SourceDescriptor::is_listener) which messages have failed, before it is asked
+    /// to settle them. They may be of an earlier connection, and one may be listed twice.
+    fn report_failures(&mut self, _failures: Vec<FailedMessage>) {}
+
     /// Ends the open transaction of a [transactional](SourceDescriptor::transactional) source, at
     /// the end of each batch. Any other source may be called too, and does nothing.
     ///
@@ -101,8 +105,8 @@ pub trait SourceReader: Send {
         Ok(None)
     }
 
-    /// Tells a [volatile](SourceDescriptor::volatile) source to accept no new input. `read` then
-    /// returns what has already arrived, followed by [`SourceEvent::End`].
+    /// Tells a [volatile](SourceDescriptor::volatile) source or a listener to accept no new input.
+    /// `read` then returns what it can no longer turn away, followed by [`SourceEvent::End`].
     fn stop_reading(&mut self) {}
 
     /// A view of the source's backlog, which other tasks consult while this connection lasts.
@@ -195,6 +199,24 @@ pub enum Disposition {
     Reject,
     /// It failed, and the broker is to deliver it again.
     Requeue,
+}
+
+/// A message that failed, or that has a record which a sink refused.
+#[derive(Clone, Debug)]
+pub struct FailedMessage {
+    pub position: Position,
+    pub reason: String,
+    pub fate: Fate,
+}
+
+/// What became of a failed message. The variants are in order of rising harm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    DeadLettered,
+    /// It is not stored, and would fail again.
+    Dropped,
+    /// It is not stored, and the child asked to get it again later.
+    Retryable,
 }
 
 /// What the pipeline asks of a source.

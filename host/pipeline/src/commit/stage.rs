@@ -142,7 +142,7 @@ impl CommitStage {
             self.state.iter_mut().for_each(|it| it.changes_committed());
             return self.committed(reader).await;
         };
-        (settlements.into_iter()).for_each(|it| self.tracker.record(it));
+        (settlements.into_iter()).for_each(|it| self.record(reader, it));
         self.committing = self.take_finished();
         if (self.transactions.as_ref()).is_some_and(|it| it.settles_first(reader)) {
             let count = self.awaiting_commit();
@@ -238,9 +238,9 @@ impl CommitStage {
         reader: &mut dyn SourceReader,
         settlement: Settlement,
     ) -> Result<(), ConnectorError> {
-        self.tracker.record(settlement);
+        self.record(reader, settlement);
         while let Ok(settlement) = self.settlements.try_recv() {
-            self.tracker.record(settlement);
+            self.record(reader, settlement);
         }
         let runs = self.take_finished();
         match &self.state {
@@ -277,6 +277,13 @@ impl CommitStage {
                 .unwrap_or_else(|error| tracing::warn!("{STATE}: {error}")),
             None => save_finally(&self.positions).await,
         }
+    }
+
+    fn record(&mut self, reader: &mut dyn SourceReader, mut settlement: Settlement) {
+        if !settlement.failures.is_empty() {
+            reader.report_failures(std::mem::take(&mut settlement.failures));
+        }
+        self.tracker.record(settlement);
     }
 
     /// Hands the finished prefix's changes to the state, and returns its dispositions.

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use weir_core::Disposition;
+use weir_core::{Disposition, FailedMessage};
 
 use crate::state::StateChanges;
 
@@ -29,6 +29,7 @@ impl Receipt {
             receipt: self,
             runs,
             changes: None,
+            failures: Vec::new(),
             is_failed: false,
         }
     }
@@ -41,6 +42,8 @@ pub(crate) struct Settlement {
     runs: Vec<DispositionRun>,
     /// What the messages in `runs` did to the step's state.
     pub changes: Option<StateChanges>,
+    /// Only for a listener, which tells their senders.
+    pub failures: Vec<FailedMessage>,
     /// The batch fails the step, so that even one without messages holds back those after it.
     pub is_failed: bool,
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use tokio::time::sleep;
-use weir_core::{Disposition, Emitted, Messages, RowFailure, records::Records};
+use weir_core::{
+    Disposition, Emitted, FailedMessage, Fate, Messages, RowFailure, records::Records,
+};
 use weir_manifest::Then;
 
 use super::{
@@ -42,6 +44,8 @@ pub(super) struct Delivery {
     pub state: Option<StateOutput>,
     /// The number of records that sinks refused in a step with state.
     pub refused_records: usize,
+    /// The failures that a listener is told of.
+    reports: Vec<FailedMessage>,
 }
 
 struct PendingWrite {
@@ -105,6 +109,7 @@ impl Delivery {
             abort: None,
             state: None,
             refused_records: 0,
+            reports: Vec::new(),
         }
     }
 
@@ -132,7 +137,15 @@ impl Delivery {
         let refused = self.await_writes().await?;
         self.refused_records = refused.len();
         if self.abort.is_none() {
-            self.abort = refused::dispose(refused, &self.messages, &self.graph, policy).await?;
+            let (stored, unstored) =
+                refused::store(refused, &self.messages, &self.graph, policy).await?;
+            self.abort = refused::step_failure(&unstored, &self.messages, policy);
+            let skipped = if self.abort.is_none() {
+                &unstored[..]
+            } else {
+                &[]
+            };
+            self.note_refused(&stored, skipped, policy);
         }
         let failed = match self.abort {
             Some(_) => Vec::new(),
@@ -162,8 +175,45 @@ impl Delivery {
             }
         };
         self.log(verb, failed, policy);
+        if policy.is_listener {
+            self.report_failed(failed);
+        }
         let count = self.messages.count();
         self.into_delivered(count, failed, disposition)
+    }
+
+    /// Logs what became of the records that sinks refused in a step with state.
+    pub fn note_refused(
+        &mut self,
+        stored: &[RefusedOutput],
+        skipped: &[RefusedOutput],
+        policy: &ErrorPolicy,
+    ) {
+        refused::log("dead-lettered", stored, &self.messages, policy);
+        refused::log("skipped", skipped, &self.messages, policy);
+        if policy.is_listener {
+            for (records, fate) in [(stored, Fate::DeadLettered), (skipped, Fate::Dropped)] {
+                let reports = records
+                    .iter()
+                    .filter_map(|it| it.report(&self.messages, fate));
+                self.reports.extend(reports);
+            }
+        }
+    }
+
+    /// `unstored` are the failed rows that have no dead letter, in ascending order.
+    fn report_failed(&mut self, unstored: &[usize]) {
+        for (row, failure) in &self.failures.0 {
+            self.reports.push(FailedMessage {
+                position: self.messages.positions[*row].clone(),
+                reason: failure.reason.clone(),
+                fate: match unstored.binary_search(row) {
+                    Err(_) => Fate::DeadLettered,
+                    Ok(_) if failure.is_retryable => Fate::Retryable,
+                    Ok(_) => Fate::Dropped,
+                },
+            });
+        }
     }
 
     /// For a batch of a connection that is gone, which nothing is delivered of.
@@ -284,6 +334,7 @@ impl Delivery {
         };
         let mut settlement = self.receipt.into_settlement(runs);
         settlement.changes = self.state.map(|it| it.changes);
+        settlement.failures = self.reports;
         Delivered {
             sequence: settlement.sequence(),
             settlement: Some(settlement),

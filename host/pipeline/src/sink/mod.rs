@@ -1,12 +1,13 @@
 //! Delivers a batch's output records, and works out the outcome of each of its messages.
 //!
-//! The `router` sends each output to its destinations. Each sink has a `task` that writes to it, and
-//! a `delivery` waits for all of one batch's writes. With exactly-once delivery the router writes
-//! nothing, and hands on each batch `staged` for a transaction.
+//! The `router` sends each output to its destinations. Each sink has a `task` that writes to it, or
+//! that makes several `requests` at once, and a `delivery` waits for all of one batch's writes. With
+//! exactly-once delivery the router writes nothing, and hands on each batch `staged` for a transaction.
 
 mod delivery;
 mod error_policy;
 mod refused;
+mod requests;
 mod router;
 mod staged;
 mod task;

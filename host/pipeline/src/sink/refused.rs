@@ -1,7 +1,7 @@
 //! The records that sinks refuse in a step with state. Their messages have been counted, so those do
 //! not fail: each record is a dead letter of its own.
 
-use weir_core::{Messages, records::Records};
+use weir_core::{FailedMessage, Fate, Messages, records::Records};
 use weir_manifest::Then;
 
 use super::{
@@ -31,6 +31,15 @@ impl RefusedOutput {
         encoder.encode_record(graph, self.leaf, &self.record, position, &self.reason)
     }
 
+    /// What to tell the sender of its message, if it has one.
+    pub fn report(&self, messages: &Messages, fate: Fate) -> Option<FailedMessage> {
+        Some(FailedMessage {
+            position: messages.positions[self.message?].clone(),
+            reason: self.reason.clone(),
+            fate,
+        })
+    }
+
     fn name(&self, messages: &Messages, policy: &ErrorPolicy) -> String {
         match self.message {
             Some(row) => format!("a record of {}", policy.name(messages, row)),
@@ -39,30 +48,26 @@ impl RefusedOutput {
     }
 }
 
-/// Stores or drops the records, as `policy` says. Returns why the step fails if neither is allowed.
-pub(super) async fn dispose(
+/// Writes the records as dead letters. Returns those that are stored, and those that are not.
+pub(super) async fn store(
     mut refused: Vec<RefusedOutput>,
     messages: &Messages,
     graph: &TransformGraph,
     policy: &ErrorPolicy,
-) -> Result<Option<String>, SinkGaveUp> {
+) -> Result<(Vec<RefusedOutput>, Vec<RefusedOutput>), SinkGaveUp> {
+    let mut stored = Vec::new();
     if let Some((sink, _)) = policy.dead_letters().filter(|_| !refused.is_empty()) {
         let letters = (refused.iter()).filter_map(|it| it.letter(messages, graph, policy));
         let unstored = sink.write(to_records(letters)).await.ok_or(SinkGaveUp)?;
-        let mut stored = std::mem::take(&mut refused);
+        stored = std::mem::take(&mut refused);
         for refusal in unstored.into_iter().rev() {
             let mut record = stored.remove(refusal.row);
             record.reason += &format!("; and as a dead letter, {}", refusal.reason);
             refused.push(record);
         }
         refused.reverse();
-        log("dead-lettered", &stored, messages, policy);
     }
-    let failure = step_failure(&refused, messages, policy);
-    if failure.is_none() {
-        log("skipped", &refused, messages, policy);
-    }
-    Ok(failure)
+    Ok((stored, refused))
 }
 
 /// Why the step fails, if it may not drop the records that are `unstored`.

@@ -195,10 +195,8 @@ impl StagedBatch {
             }
         }
         if delivery.abort.is_none() {
-            let messages = &delivery.messages;
             delivery.log("dead-lettered", &self.lettered, policy);
-            refused::log("dead-lettered", &self.lettered_records, messages, policy);
-            refused::log("skipped", &self.unstored_records, messages, policy);
+            delivery.note_refused(&self.lettered_records, &self.unstored_records, policy);
         }
         delivery.refused_records = self.lettered_records.len() + self.unstored_records.len();
         self.delivery.conclude(&failed, policy)

@@ -14,16 +14,16 @@ use weir_core::{
 };
 
 use crate::{
-    reconnect::{Reconnect, backoff},
+    reconnect::{Backoff, Reconnect, backoff},
     stats::StallDetector,
 };
 
 const FULL_QUEUE_WAIT: Duration = Duration::from_millis(250);
 
-struct WriteRequest {
-    records: Records,
+pub(super) struct WriteRequest {
+    pub records: Records,
     /// Gets the records that the sink refused, once all the others are stored.
-    reply: oneshot::Sender<Vec<RowFailure>>,
+    pub reply: oneshot::Sender<Vec<RowFailure>>,
 }
 
 pub(crate) struct SinkHandle(UnboundedSender<WriteRequest>);
@@ -39,11 +39,11 @@ impl SinkHandle {
 }
 
 pub(super) struct SinkTask {
-    sink: Box<dyn Sink>,
+    pub sink: Box<dyn Sink>,
     /// How logs and errors name the sink.
-    name: Arc<str>,
-    reconnect: Reconnect,
-    requests: UnboundedReceiver<WriteRequest>,
+    pub name: Arc<str>,
+    pub reconnect: Reconnect,
+    pub requests: UnboundedReceiver<WriteRequest>,
 }
 
 impl SinkTask {
@@ -63,13 +63,9 @@ impl SinkTask {
     /// for giving up.
     pub async fn run(
         mut self,
-        connected: oneshot::Sender<()>,
+        mut writer: Box<dyn SinkWriter>,
         stalls: &StallDetector,
     ) -> Result<Box<dyn SinkWriter>, ConnectorError> {
-        let wait = stalls.begin(self.name.clone(), Instant::now());
-        let mut writer = self.connect().await?;
-        drop(wait);
-        connected.send(()).ok();
         // Requests that queue up during one write share the next, and so its round trip or fsync.
         let mut group = Vec::new();
         while self.requests.recv_many(&mut group, usize::MAX).await > 0 {
@@ -78,9 +74,7 @@ impl SinkTask {
             let mut refused;
             (writer, refused) = self.write(writer, records).await?;
             self.reconnect.reset_backoff();
-            for failure in &mut refused {
-                failure.reason += &format!(" ({})", self.sink.description());
-            }
+            self.name_sink_in(&mut refused);
             reply(group.drain(..), refused);
         }
         Ok(writer)
@@ -114,16 +108,7 @@ impl SinkTask {
             };
             let wait = match cause {
                 Backpressure::QueueFull if subset.is_some() => FULL_QUEUE_WAIT,
-                Backpressure::QueueFull => {
-                    let name = &self.name;
-                    tracing::warn!("{name} turns messages away, as when a queue is full; waiting");
-                    FULL_QUEUE_WAIT
-                }
-                Backpressure::Overloaded(cause) => {
-                    let wait = waits.next().unwrap_or_default();
-                    tracing::warn!("{cause}; trying again in {wait:.1?}");
-                    wait
-                }
+                _ => self.announce_wait(cause, &mut waits),
             };
             records = records.take(&Vec::from_iter(rows.iter().map(|&row| row as u32)));
             subset = Some(rows.into_iter().map(original).collect());
@@ -131,7 +116,29 @@ impl SinkTask {
         }
     }
 
-    async fn connect(&mut self) -> Result<Box<dyn SinkWriter>, ConnectorError> {
+    /// Logs why the sink is held back, and returns for how long.
+    pub fn announce_wait(&self, cause: Backpressure, waits: &mut Backoff) -> Duration {
+        let (cause, at_least) = match cause {
+            Backpressure::QueueFull => {
+                let name = &self.name;
+                tracing::warn!("{name} turns messages away, as when a queue is full; waiting");
+                return FULL_QUEUE_WAIT;
+            }
+            Backpressure::Overloaded(cause) => (cause, Duration::ZERO),
+            Backpressure::RetryAfter(cause, wait) => (cause, wait),
+        };
+        let wait = waits.next().unwrap_or_default().max(at_least);
+        tracing::warn!("{cause}; trying again in {wait:.1?}");
+        wait
+    }
+
+    pub fn name_sink_in(&self, refused: &mut [RowFailure]) {
+        for failure in refused {
+            failure.reason += &format!(" ({})", self.sink.description());
+        }
+    }
+
+    pub async fn connect(&mut self) -> Result<Box<dyn SinkWriter>, ConnectorError> {
         loop {
             match self.sink.connect().await {
                 Ok(writer) => {

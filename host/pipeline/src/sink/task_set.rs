@@ -6,15 +6,18 @@ use futures::future::try_join_all;
 use tokio::{
     sync::oneshot,
     task::JoinSet,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tracing::Instrument;
-use weir_core::Sink;
+use weir_core::{ConnectorError, Sink, SinkWriter};
 
-use super::task::{SinkHandle, SinkTask};
+use super::{
+    requests::RequestScheduler,
+    task::{SinkHandle, SinkTask},
+};
 use crate::{
     lifecycle::{Event, Lifecycle, Phase, StopTimer},
-    stats::Stats,
+    stats::{StallDetector, Stats},
     timeouts::CLOSE_TIMEOUT,
 };
 
@@ -50,7 +53,7 @@ impl SinkTasks {
             };
             let mut writer = tokio::select! {
                 biased;
-                result = task.run(connected, &stats.stalls) => match result {
+                result = run(task, connected, &stats.stalls) => match result {
                     Ok(writer) => writer,
                     Err(error) => return lifecycle.send(Event::ConnectorFailed(error)),
                 },
@@ -75,5 +78,25 @@ impl SinkTasks {
 
     pub async fn join(self) {
         self.tasks.join_all().await;
+    }
+}
+
+/// Connects, and then writes until the task's handle is dropped. Returns the open connection.
+async fn run(
+    mut task: SinkTask,
+    connected: oneshot::Sender<()>,
+    stalls: &StallDetector,
+) -> Result<Box<dyn SinkWriter>, ConnectorError> {
+    let wait = stalls.begin(task.name.clone(), Instant::now());
+    let writer = task.connect().await?;
+    drop(wait);
+    connected.send(()).ok();
+    match task.sink.requests() {
+        Some(limits) => {
+            RequestScheduler::new(task, limits, writer)
+                .run(stalls)
+                .await
+        }
+        None => task.run(writer, stalls).await,
     }
 }

@@ -50,6 +50,14 @@ impl SourceTask<'_> {
         Ok(())
     }
 
+    /// Whether senders wait for the open batch although it could run now. Under load it goes on
+    /// filling until an earlier one has finished.
+    pub(super) fn keeps_senders_waiting(&self) -> bool {
+        self.descriptor.answers_senders()
+            && self.batcher.count() > 0
+            && self.commit.tracker().batches() < self.limits.concurrency
+    }
+
     pub(super) async fn end_batch(
         &mut self,
         reader: &mut dyn SourceReader,

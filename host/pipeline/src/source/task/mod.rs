@@ -4,7 +4,7 @@
 mod batching;
 mod room;
 
-use std::{sync::Arc, time::Duration};
+use std::{future::ready, sync::Arc, time::Duration};
 
 use tokio::{sync::mpsc::UnboundedSender, time::Instant};
 use weir_core::{
@@ -224,7 +224,7 @@ impl<'a> SourceTask<'a> {
         }
         // Only time spent ready to read counts as idle.
         let mut idle_since = None;
-        // The step is ending, and takes what has already reached its volatile source.
+        // The step is ending, and takes what its source can no longer turn away.
         let mut is_emptying = false;
         // A transient error that is returned once the in-flight batches are settled.
         let mut deferred_error = None;
@@ -271,7 +271,8 @@ impl<'a> SourceTask<'a> {
             tokio::select! {
                 biased;
                 () = lifecycle.reached(Phase::Draining), if must_stop => {
-                    if self.descriptor.volatile && self.has_run() && !is_emptying {
+                    let must_empty = self.descriptor.volatile || self.descriptor.is_listener;
+                    if must_empty && self.has_run() && !is_emptying {
                         is_emptying = true;
                         reader.stop_reading();
                     } else {
@@ -329,7 +330,7 @@ impl<'a> SourceTask<'a> {
                         self.end_batch(&mut *reader).await?;
                         self.commit.state.iter_mut().for_each(|it| it.source_ended());
                     }
-                    Ok(SourceEvent::End) if self.commit.transactions.is_some() => {
+                    Ok(SourceEvent::End) if self.commit.transactions.is_some() && !is_emptying => {
                         self.end_batch(&mut *reader).await?;
                         self.has_source_ended = true;
                     }
@@ -346,6 +347,8 @@ impl<'a> SourceTask<'a> {
                     }
                     Err(error) => return Err(error),
                 },
+                // This comes after `read`, so that the batch first takes all that has arrived.
+                () = ready(()), if self.keeps_senders_waiting() => self.end_batch(&mut *reader).await?,
                 () = until(idle_deadline) => match reader.backlog() {
                     Some(backlog) if !backlog.is_caught_up() => idle_since = None,
                     _ if self.commit.transactions.is_some() && self.batcher.count() > 0 => {
