@@ -17,6 +17,8 @@ mod common;
 mod elasticsearch;
 #[cfg(feature = "file")]
 mod file;
+#[cfg(feature = "http")]
+mod http;
 #[cfg(feature = "ibm-mq")]
 mod ibm_mq;
 #[cfg(feature = "jms")]

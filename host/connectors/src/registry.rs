@@ -20,6 +20,7 @@ connectors! {
     "rocketmq" => Rocketmq { source: rocketmq::RocketmqSourceConfig, sink: rocketmq::RocketmqSinkConfig, confined: true },
     "ibm-mq" => IbmMq { source: ibm_mq::IbmMqSourceConfig, sink: ibm_mq::IbmMqSinkConfig, confined: true },
     "socket" => Socket { source: socket::SocketSourceConfig, sink: socket::SocketSinkConfig, confined: true },
+    "http" => Http { source: http::HttpSourceConfig, sink: http::HttpSinkConfig, confined: true },
     "postgres" => Postgres { source: sql::PostgresSourceConfig, sink: sql::PostgresSinkConfig, confined: true },
     "mssql" => Mssql { source: sql::MssqlSourceConfig, confined: true },
     "oracle" => Oracle { source: sql::OracleSourceConfig, confined: true },

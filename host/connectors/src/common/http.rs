@@ -88,18 +88,31 @@ impl HttpServer {
         request.send().await.map_err(|error| self.classify(&error))
     }
 
-    pub async fn body(&self, mut response: Response) -> Result<Bytes, ConnectorError> {
-        let mut body = BytesMut::new();
-        while let Some(chunk) = response.chunk().await.map_err(|it| self.classify(&it))? {
-            if body.len() + chunk.len() > MAX_RESPONSE.0 {
-                return Err(ConnectorError::Permanent(format!(
+    pub async fn body(&self, response: Response) -> Result<Bytes, ConnectorError> {
+        self.body_within(MAX_RESPONSE, response)
+            .await?
+            .ok_or_else(|| {
+                ConnectorError::Permanent(format!(
                     "{} sent an answer of more than {MAX_RESPONSE}; ask for a smaller page",
                     self.server.remote.endpoint
-                )));
+                ))
+            })
+    }
+
+    /// `None` if the body is larger than `limit`.
+    pub async fn body_within(
+        &self,
+        limit: Size,
+        mut response: Response,
+    ) -> Result<Option<Bytes>, ConnectorError> {
+        let mut body = BytesMut::new();
+        while let Some(chunk) = response.chunk().await.map_err(|it| self.classify(&it))? {
+            if body.len() + chunk.len() > limit.0 {
+                return Ok(None);
             }
             body.extend_from_slice(&chunk);
         }
-        Ok(body.freeze())
+        Ok(Some(body.freeze()))
     }
 
     /// Sends the request, and returns the body if the status is a success.

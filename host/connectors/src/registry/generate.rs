@@ -22,6 +22,10 @@ macro_rules! connectors {
             #[cfg(all(feature = "default", not(feature = $kind)))]
             compile_error!(concat!("add \"", $kind, "\" to `default` in host/connectors/Cargo.toml"));
         )*
+        #[cfg(feature = "http")]
+        use crate::http::ReplyConfig;
+        #[cfg(not(feature = "http"))]
+        use self::left_out::LeftOut as ReplyConfig;
 
         /// Every connector of Weir.
         pub struct Connectors;
@@ -43,6 +47,7 @@ macro_rules! connectors {
         #[schemars(tag = "type")]
         pub enum Target {
             $($(#[serde(rename = $kind)] $variant(Box<$sink>),)?)*
+            Reply(Box<ReplyConfig>),
             /// Run a further child on the records.
             Child(Box<manifest::Child>),
             /// End the step.
@@ -70,6 +75,10 @@ macro_rules! connectors {
                         let sink = Registered::<dyn SinkConfig> { keys, is_confined: $is_confined };
                         Self::Sink(ConnectorConfig::new($kind, sink))
                     })?)*
+                    Target::Reply(keys) => {
+                        let sink = Registered::<dyn SinkConfig> { keys, is_confined: true };
+                        Self::Sink(ConnectorConfig::new("reply", sink))
+                    }
                     Target::Child(child) => Self::Child(child),
                     Target::Abort(abort) => Self::Abort(abort),
                     Target::Discard(discard) => Self::Discard(discard),
