@@ -38,8 +38,8 @@ pub struct HttpSourceConfig {
     /// Connections at once, up to 65,536. A request on a further one gets 503.
     #[serde(default = "count::<512>")]
     pub max_connections: Count,
-    /// The time that a sender has for a request's headers, and the longest silence in its body. It also
-    /// closes idle connections.
+    /// The time that a sender has for a request's headers, and its longest pause in sending a body or
+    /// reading an answer. It also closes idle connections.
     #[serde(default = "seconds::<10>")]
     pub read_timeout: Period,
     /// A request gets 429 if the step has had no room for it for this long.

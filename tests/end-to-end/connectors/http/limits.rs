@@ -134,3 +134,25 @@ fn a_request_whose_sender_has_left_is_not_delivered() {
     server.post("d", &[]).is(200, "");
     assert_eq!(service.bodies(), [b"a", b"d"]);
 }
+
+#[test]
+fn an_answer_that_nobody_reads_holds_neither_a_connection_nor_unlimited_memory() {
+    let echoing = |keys: &str| {
+        let keys = format!("max_request_size = '15MiB'\n{keys}");
+        Server::start(listener(&keys, &probe_to("type = 'reply'", "")))
+    };
+    let unread = |server: &Server| {
+        let stream = connect(server, &(head(15 << 20) + &"x".repeat(15 << 20)));
+        stream.peek(&mut [0]).unwrap();
+        stream
+    };
+    let server = echoing("max_connections = 1\nread_timeout = '1s'");
+    let stream = unread(&server);
+    weir_tests::eventually("there is room", || server.post("a", &[]).status == 200);
+    assert!(rest(stream).len() < 15 << 20);
+
+    // Five such answers fit in 78 MiB.
+    let server = echoing("read_timeout = '1h'");
+    let _streams = [(); 5].map(|()| unread(&server));
+    server.post(vec![b'x'; 4 << 20], &[]).is(429, "no room");
+}

@@ -298,6 +298,19 @@ fn a_408_a_429_a_5xx_or_no_answer_holds_the_step_back_and_fails_no_message() {
 }
 
 #[test]
+fn a_service_that_is_down_gets_one_request_after_each_wait() {
+    let service = answering((0..8).map(|_| Reply::new(503, "")));
+    let done = sender(&service.url(), "concurrency = 4", &ids(["a"; 9]))
+        .run()
+        .exits(0);
+    // The first four fail together.
+    assert_eq!(
+        done.says("emitted 9,").log.matches("trying again").count(),
+        5
+    );
+}
+
+#[test]
 fn retry_after_is_obeyed_in_seconds_or_as_a_date_by_all_requests() {
     let date =
         "date: Sun, 06 Nov 1994 08:49:37 GMT\r\nretry-after: Sun, 06 Nov 1994 08:49:39 GMT\r\n";

@@ -6,6 +6,7 @@ use http::{HeaderValue, Request, StatusCode, header::CONNECTION};
 use http_body_util::Full;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use socket2::SockRef;
 use tokio::{
     io::{AsyncWriteExt, copy, sink},
     net::{TcpListener, TcpStream},
@@ -148,6 +149,11 @@ impl Connection {
 
     async fn handshake(&self, stream: TcpStream) -> Option<Stream> {
         let stream = with_keepalive(stream).ok()?;
+        // The kernel then closes a connection whose peer has stopped reading its answer.
+        let silence = self.listener.read_timeout();
+        SockRef::from(&stream)
+            .set_tcp_user_timeout(Some(silence))
+            .ok();
         let Some(tls) = &self.listener.tls else {
             return Some(Box::new(stream));
         };

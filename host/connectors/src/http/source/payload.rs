@@ -82,8 +82,31 @@ impl Reservation {
         Ok(())
     }
 
+    /// Keeps the memory until `answer` is sent, and takes as much more as that needs and is free. So
+    /// answers that nobody reads keep further requests out.
+    pub fn hold(mut self, answer: Bytes) -> Bytes {
+        let lacking = answer.len().saturating_sub(self.0.num_permits());
+        let free = self.0.semaphore().available_permits();
+        self.grow(lacking.min(free)).ok();
+        Bytes::from_owner(HeldAnswer {
+            answer,
+            _memory: self,
+        })
+    }
+
     fn acquire(memory: &Arc<Semaphore>, bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
         (memory.clone().try_acquire_many_owned(bytes as u32)).map_err(|_| Refusal::busy())
+    }
+}
+
+struct HeldAnswer {
+    answer: Bytes,
+    _memory: Reservation,
+}
+
+impl AsRef<[u8]> for HeldAnswer {
+    fn as_ref(&self) -> &[u8] {
+        &self.answer
     }
 }
 
@@ -98,7 +121,7 @@ pub(super) struct Payload {
     pub body: Bytes,
     pub parts: Vec<Part>,
     pub is_lines: bool,
-    _memory: Reservation,
+    pub memory: Reservation,
 }
 
 /// A body that is not divided yet.
@@ -169,7 +192,7 @@ impl Buffer {
             body: self.bytes.into(),
             parts,
             is_lines,
-            _memory: self.memory,
+            memory: self.memory,
         })
     }
 

@@ -82,7 +82,12 @@ impl OpenRequest {
     fn answer(self) {
         let failed = (self.failures).answer(self.count(), self.request.payload.is_lines);
         let answer = failed.unwrap_or_else(|| answer::delivered(self.reply.take()));
-        self.request.answer.send(answer).ok();
+        let memory = self.request.payload.memory;
+        (self
+            .request
+            .answer
+            .send(answer.map(|body| memory.hold(body))))
+        .ok();
     }
 }
 
