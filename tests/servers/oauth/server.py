@@ -1,7 +1,7 @@
 """A token endpoint at /token, and a service at every other path, both checked by OAuthLib.
 
-The arguments are the life of a token in seconds, and how many requests a token is good for. It prints
-its port, and then a line for each request.
+The arguments are the life of a token in seconds, and how many requests a token is good for. It
+prints its port, and then a line for each request.
 """
 
 import sys
