@@ -6,6 +6,7 @@ mod brokers;
 mod chart;
 mod exactly_once;
 mod file;
+mod http;
 mod latency;
 mod measure;
 mod output;
@@ -33,6 +34,7 @@ const CASES: [(&str, fn()); 33] = [
     ("file-scripts", file::scripts),
     ("baseline", file::baseline),
     ("postgres", postgres::throughput),
+    ("http", http::sink),
     ("sizes", file::batch_sizes),
     ("latency", latency::under_light_load),
     ("kafka-latency", latency::through_kafka),

@@ -21,6 +21,8 @@ if [[ $job == test || $job == lint ]]; then
 fi
 if [[ $job == test ]]; then
     need 'command -v openssl' openssl
+    need 'command -v curl' curl
+    need "/usr/bin/python3 -c 'import oauthlib.oauth2'" python3-oauthlib
     need 'command -v chromium' chromium
     need 'command -v javac' default-jdk-headless
     need 'command -v mvn' maven

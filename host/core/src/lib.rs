@@ -39,10 +39,12 @@ pub use keyed::{
 };
 pub use messages::{Messages, Position};
 pub use position::{PositionSnapshot, PositionStore, StoredPosition};
-pub use sink::{Backpressure, Deferred, Layout, Sink, SinkWriter, SourceOverlap, WriteOutcome};
+pub use sink::{
+    Backpressure, Deferred, Layout, Requests, Sink, SinkWriter, SourceOverlap, WriteOutcome,
+};
 pub use source::{
-    Closed, DiscoveryError, Disposition, ReadOptions, Source, SourceBacklog, SourceEvent,
-    SourceReader,
+    Closed, DiscoveryError, Disposition, FailedMessage, Fate, ReadOptions, Source, SourceBacklog,
+    SourceEvent, SourceReader,
 };
 pub use sync::{blocking, lock};
 pub use table::{Compaction, TableEvent, TableInfo, TableReader, TableSource};

@@ -11,6 +11,8 @@ pub(crate) struct Failure {
     pub attempts: usize,
     /// The graph node of the child that failed it. For any other failure 0, the step's own child.
     pub node: usize,
+    /// The child asked to get it again, and its attempts ran out.
+    pub is_retryable: bool,
     /// For its dead letter, in a step with state.
     pub ticket: Option<Ticket>,
 }
@@ -26,7 +28,15 @@ impl Failure {
             reason,
             attempts,
             node,
+            is_retryable: false,
             ticket: None,
+        }
+    }
+
+    pub fn retryable_if(self, is_retryable: bool) -> Self {
+        Self {
+            is_retryable,
+            ..self
         }
     }
 }

@@ -6,6 +6,7 @@ mod elasticsearch;
 mod examples;
 mod failover;
 mod file;
+mod http;
 mod ibm_mq;
 mod jms;
 mod kafka;

@@ -5,5 +5,6 @@ pub mod issuer;
 pub mod mssql;
 pub mod rocketmq;
 pub mod scripted;
+pub mod service;
 pub mod token_gate;
 pub mod web;

@@ -3,6 +3,7 @@
 mod amqp;
 mod elasticsearch;
 mod file;
+mod http;
 mod ibm_mq;
 mod jms;
 mod kafka;
@@ -15,6 +16,7 @@ mod system;
 pub use amqp::Queues;
 pub use elasticsearch::Indices;
 pub use file::Files;
+pub use http::HttpPeers;
 pub use ibm_mq::{ExternalQueues, MockQueues};
 pub use jms::{JmsQueues, RabbitJmsQueues, strip_amqp_encoding};
 pub use kafka::Topics;

@@ -90,6 +90,12 @@ fn on_failure(step: &Step) -> String {
     let descriptor = step.descriptor();
     let on_failure = match step.manifest.errors.then {
         Then::Stop => "A failed message fails the step.",
+        Then::Reject | Then::Skip
+            if descriptor.answers_senders() && step.manifest.batch.ack == Ack::Completed =>
+        {
+            "A failed message is logged and refused, and its sender is told why."
+        }
+        Then::Reject if descriptor.answers_senders() => "A failed message is logged and dropped.",
         Then::Reject if descriptor.is_listener => {
             "A failed message is logged and lost, and ends its sender's connection."
         }

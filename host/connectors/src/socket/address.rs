@@ -62,7 +62,7 @@ impl Address {
         };
         let (listens, tls) = (name == "listen", config.tls.as_ref());
         let endpoint = || match listens {
-            true => admit_listener(context.listen, text, &key.join(name)),
+            true => confine::admit_listener(context.listen, text, &key.join(name)),
             false => confine::admit_address(context.connect, text, &key.join(name)),
         };
         let transport = match config.protocol {
@@ -135,22 +135,6 @@ impl Address {
                 }
             })
         })
-    }
-}
-
-/// Permission to connect is not enough. A tenant could take a shared broker's port while the broker
-/// restarts, and receive other tenants' logins.
-fn admit_listener(
-    listen: Option<&[Endpoint]>,
-    address: &str,
-    key: &Key,
-) -> Result<Endpoint, Problem> {
-    let endpoint = confine::admit_address(None, address, key)?;
-    match listen.is_none_or(|all| all.contains(&endpoint)) {
-        true => Ok(endpoint),
-        false => Err(key
-            .problem(format!("the tenant may not listen at `{address}`"))
-            .fix("spell it as the tenant's `listen` does, or have the operator add it there")),
     }
 }
 

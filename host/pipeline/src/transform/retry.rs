@@ -31,9 +31,10 @@ pub(crate) async fn run_with_retries(
 ) -> Result<NodeOutput, String> {
     let mut parts: Vec<Vec<Emitted>> = vec![Vec::new(); node.child.outputs().len()];
     let (mut failures, mut stop) = (Vec::new(), None);
-    let mut fail = |row: u32, what: String, attempts: usize| {
+    let mut fail = |row: u32, what: String, attempts: usize, retry: bool| {
         let reason = format!("child `{}` {what}", node.name);
-        failures.push((row as usize, Failure::of_child(index, reason, attempts)));
+        let failure = Failure::of_child(index, reason, attempts).retryable_if(retry);
+        failures.push((row as usize, failure));
     };
     let mut pending: Vec<u32> = (0..input.records.rows() as u32).collect();
     let mut waits = exponential_backoff(errors.backoff.0, MAX_BACKOFF);
@@ -47,7 +48,7 @@ pub(crate) async fn run_with_retries(
         .run(pending)
         .await?;
         for CrashingRow { row, failure, runs } in invoked.crashing {
-            fail(row, failure.to_string(), attempt - 1 + runs);
+            fail(row, failure.to_string(), attempt - 1 + runs, false);
         }
         let mut again = Vec::new();
         for outcome in invoked.outcomes {
@@ -56,11 +57,16 @@ pub(crate) async fn run_with_retries(
             for refusal in outcome.refused {
                 match attempt {
                     _ if refusal.retry && attempt < errors.attempts.0 => again.push(refusal),
-                    1 => fail(refusal.row, format!("refused it: {}", refusal.reason), 1),
+                    1 => fail(
+                        refusal.row,
+                        format!("refused it: {}", refusal.reason),
+                        1,
+                        refusal.retry,
+                    ),
                     _ => {
                         let what =
                             format!("refused it: {} (after {attempt} attempts)", refusal.reason);
-                        fail(refusal.row, what, attempt);
+                        fail(refusal.row, what, attempt, refusal.retry);
                     }
                 }
             }

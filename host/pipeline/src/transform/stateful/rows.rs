@@ -197,7 +197,8 @@ impl BatchRun<'_> {
                     what += &format!(" (after {} attempts)", tries.refusals);
                 }
                 let message = message.ok_or_else(|| stuck(&what))?;
-                (self.failures).add([(message, Failure::of_child(node, what, tries.refusals))]);
+                let failure = Failure::of_child(node, what, tries.refusals).retryable_if(retry);
+                self.failures.add([(message, failure)]);
                 Ok(half)
             }
             Halt::Crashed {
