@@ -46,7 +46,7 @@ pub struct Manifest<S = ConnectorConfig, T = Target> {
     #[serde(default)]
     pub errors: Errors,
     /// A sink for failed messages, each kept whole with the reason. It cannot be a `socket`,
-    /// `child`, `abort` or `discard`.
+    /// `http`, `reply`, `child`, `abort` or `discard`.
     pub dead_letter: Option<T>,
     pub replay: Option<Replay>,
     #[serde(default)]

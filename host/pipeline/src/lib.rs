@@ -33,7 +33,7 @@ mod timeouts;
 mod transaction;
 mod transform;
 
-pub use lifecycle::StepOutcome;
+pub use lifecycle::{SOURCE_ENDED, StepOutcome};
 pub use limits::BatchLimits;
 pub use lookup::{LookupBudget, LookupInfo, Lookups};
 pub use plan::StepFactory;

@@ -14,15 +14,12 @@ use weir_manifest::{
     Batch, Count, Delivery, Document, Errors, Manifest, Period, Problem, Severity, Stop, Target,
     Then,
 };
-use weir_pipeline::{Step, StepOutcome};
+use weir_pipeline::{SOURCE_ENDED, Step, StepOutcome};
 use weir_sandbox::{CompiledComponent, Recording};
 use weir_state::MemoryStore;
 
 use super::factory::TestFactory;
 use crate::runner::RunResult;
-
-/// The reason of a step that nothing has stopped early.
-const SOURCE_ENDED: &str = "the source ended";
 
 /// A step's manifest and its compiled children.
 pub struct StepUnderTest {

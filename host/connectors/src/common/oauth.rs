@@ -92,30 +92,41 @@ pub(crate) struct Token {
 /// Keeps a token for half its lifetime, which leaves the other half to outlast an outage.
 #[derive(Default)]
 pub(crate) struct TokenCache {
-    /// The token, and when it is due to be renewed.
-    current: Mutex<Option<(Secret, Instant)>>,
+    latest: Mutex<Option<Attempt>>,
     is_discarded: AtomicBool,
 }
 
+/// A token and when it is due to be renewed, or an error and when it came.
+type Attempt = (Result<Secret, ConnectorError>, Instant);
+
 impl TokenCache {
-    /// Awaits `fetch` only if a new token is due. Other callers wait for that one meanwhile.
+    /// Awaits `fetch` only if a new token is due. Other callers wait meanwhile, and share its result.
     pub async fn get(
         &self,
         fetch: impl Future<Output = Result<Token, ConnectorError>>,
     ) -> Result<Secret, ConnectorError> {
-        let (mut current, now) = (self.current.lock().await, Instant::now());
+        let called = Instant::now();
+        let mut latest = self.latest.lock().await;
         let is_discarded = self.is_discarded.swap(false, Relaxed);
-        current.take_if(|(_, due)| is_discarded || *due <= now);
-        if let Some((value, _)) = &*current {
-            return Ok(value.clone());
+        latest.take_if(|(_, until)| is_discarded || *until <= called);
+        if let Some((result, _)) = &*latest {
+            return result.clone();
         }
         let asked = Instant::now();
-        let Token { value, lifetime } = fetch.await?;
-        *current = Some((
-            value.clone(),
-            asked + (lifetime / 2).clamp(MIN_USE, MAX_USE),
-        ));
-        Ok(value)
+        let attempt = match fetch.await {
+            Ok(it) => (
+                Ok(it.value),
+                asked + (it.lifetime / 2).clamp(MIN_USE, MAX_USE),
+            ),
+            Err(error) => (Err(error), Instant::now()),
+        };
+        latest.insert(attempt).0.clone()
+    }
+
+    /// For when a server has refused a token, which another caller may have replaced since.
+    pub async fn discard_if(&self, is_refused: impl FnOnce(&Secret) -> bool) {
+        let mut latest = self.latest.lock().await;
+        latest.take_if(|(result, _)| result.as_ref().is_ok_and(is_refused));
     }
 
     /// For when a server has refused the token.

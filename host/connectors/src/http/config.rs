@@ -12,6 +12,7 @@ use weir_manifest::{
 };
 
 use super::replies::Replies;
+use crate::common::oauth::OAuth;
 
 /// An HTTP server. It answers each request once its messages are delivered.
 #[derive(Deserialize, JsonSchema)]
@@ -147,28 +148,6 @@ pub enum BatchFormat {
     Array,
     /// A line for each record.
     Jsonl,
-}
-
-/// Gets bearer tokens with OAuth 2 client credentials.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct OAuth {
-    /// The token endpoint.
-    pub token_url: Secret,
-    /// The client's name at that endpoint.
-    pub client_id: String,
-    /// The client's password.
-    pub client_secret: Secret,
-    /// The scopes to ask for.
-    pub scopes: Option<Names>,
-    /// Further parameters of the request for a token, such as `audience`.
-    #[serde(default)]
-    pub parameters: IndexMap<String, String>,
-    /// Sends the id and the secret as parameters, and not by basic authentication.
-    #[serde(default)]
-    pub credentials_in_body: bool,
-    /// For an `https` token endpoint. Default: the sink's `tls`.
-    pub tls: Option<Tls>,
 }
 
 /// Answer the HTTP request that each record came from.

@@ -39,6 +39,9 @@ pub(crate) enum Event {
     SourceClosed,
 }
 
+/// The reason of a step that has read all of its source.
+pub const SOURCE_ENDED: &str = "the source ended";
+
 /// How a step ended, with the reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StepOutcome {

@@ -4,7 +4,7 @@ mod machine;
 mod shared;
 mod stop_timer;
 
-pub use machine::StepOutcome;
 pub(crate) use machine::{Event, Phase};
+pub use machine::{SOURCE_ENDED, StepOutcome};
 pub(crate) use shared::Lifecycle;
 pub(crate) use stop_timer::StopTimer;

@@ -115,7 +115,7 @@ impl Delivery {
 
     /// Queues the records at `sink` at once, which keeps the batches in order.
     pub fn add(&mut self, leaf: usize, emitted: Emitted, sink: Option<&SinkHandle>) {
-        let counts_as_emitted = self.graph.is_first_leaf_of_its_output(leaf);
+        let counts_as_emitted = self.graph.counts_as_emitted(leaf);
         let Emitted { records, origins } = emitted;
         match &origins {
             Some(rows) => (rows.iter().filter(|&&row| row != NO_MESSAGE))

@@ -125,7 +125,7 @@ impl TransformGraph {
 
     /// An output that goes to several sinks is counted at the first. `where` and `select` make
     /// records of their own.
-    pub fn is_first_leaf_of_its_output(&self, leaf: usize) -> bool {
+    pub fn counts_as_emitted(&self, leaf: usize) -> bool {
         let output = |edge: &Edge| {
             edge.projection
                 .is_none()

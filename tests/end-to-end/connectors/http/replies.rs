@@ -142,3 +142,16 @@ fn a_reply_needs_a_request_that_is_still_waiting() {
     ))
     .says("use a file or a broker");
 }
+
+#[test]
+fn a_step_without_a_child_answers_with_what_it_selects() {
+    let rest = format!(
+        "[[downstream]]\n{REPLY}\nwhere = 'celsius > 0'\nselect = {{ half = '50 / (celsius - 1)' }}"
+    );
+    let server = Server::start(listener("", &rest));
+    let answer = server
+        .post([0, 26].map(reading).concat(), &LINES)
+        .is(200, "");
+    assert_eq!(answer.body, "{\"half\":2}\n");
+    server.post(reading(1), &[]).is(422, "divides by zero");
+}

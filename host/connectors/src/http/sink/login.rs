@@ -4,9 +4,12 @@ use http::HeaderValue;
 use weir_core::{ConnectorError, records::Value};
 use weir_manifest::{Key, Problem};
 
-use super::oauth::TokenSource;
 use crate::{
-    common::{BuildContext, net::Server},
+    common::{
+        BuildContext,
+        net::Server,
+        oauth::{TokenCache, TokenService},
+    },
     http::{config::HttpSinkConfig, headers::parse_value},
 };
 
@@ -16,7 +19,7 @@ pub(super) enum Login {
     /// The client adds it to each request.
     Basic,
     Bearer(HeaderValue),
-    OAuth(Box<TokenSource>),
+    OAuth(Box<(TokenService, TokenCache)>),
 }
 
 impl Login {
@@ -33,17 +36,15 @@ impl Login {
             (true, None, None, false) => server.user(key).map(|_| Self::Basic),
             (false, Some(token), None, false) => {
                 let token = Some(token.expose().trim()).filter(|it| !it.is_empty());
-                let header =
-                    token.and_then(|it| parse_value(Value::String(&format!("Bearer {it}"))).ok());
+                let header = token.and_then(bearer);
                 let problem = key
                     .join("token")
                     .problem("the token is empty, or not one line of text");
                 header.map(Self::Bearer).ok_or(problem)
             }
             (false, None, Some(oauth), false) => {
-                let tokens =
-                    TokenSource::plan(oauth, config.tls.as_ref(), &key.join("oauth"), context)?;
-                Ok(Self::OAuth(Box::new(tokens)))
+                let service = TokenService::plan(oauth, &key.join("oauth"), context)?;
+                Ok(Self::OAuth(Box::new((service, TokenCache::default()))))
             }
             _ => Err(key
                 .problem("this sink has two logins")
@@ -56,7 +57,17 @@ impl Login {
         match self {
             Self::Other | Self::Basic => Ok(None),
             Self::Bearer(header) => Ok(Some(header.clone())),
-            Self::OAuth(tokens) => tokens.header().await.map(Some),
+            Self::OAuth(tokens) => Ok(bearer(tokens.1.get(tokens.0.fetch()).await?.expose())),
+        }
+    }
+
+    /// Forgets the OAuth token of a header that was refused, unless it has been replaced already.
+    pub async fn discard(&self, refused: &HeaderValue) {
+        if let Self::OAuth(tokens) = self {
+            (tokens
+                .1
+                .discard_if(|it| bearer(it.expose()).as_ref() == Some(refused)))
+            .await;
         }
     }
 
@@ -69,4 +80,8 @@ impl Login {
             Self::OAuth(_) => "check `oauth`, and what its client is allowed",
         }
     }
+}
+
+fn bearer(token: &str) -> Option<HeaderValue> {
+    parse_value(Value::String(&format!("Bearer {token}"))).ok()
 }

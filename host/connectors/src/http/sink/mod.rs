@@ -1,11 +1,9 @@
 //! The client that sends records.
 //!
 //! The pipeline decides how many writes run at once, and when one is repeated. For each, the [`writer`]
-//! has a [`request`] made, with its [`url`], and sends it to the [`service`] with the [`login`], whose
-//! token may come from [`oauth`].
+//! has a [`request`] made, with its [`url`], and sends it to the [`service`] with the [`login`].
 
 mod login;
-mod oauth;
 mod request;
 mod service;
 mod url;

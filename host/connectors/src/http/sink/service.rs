@@ -93,10 +93,10 @@ impl Service {
         let login = self.login.header().await?;
         let answer = self.exchange(request, login.clone()).await?;
         // A token can be revoked before its time.
-        if let (StatusCode::UNAUTHORIZED, Login::OAuth(tokens), Some(refused)) =
+        if let (StatusCode::UNAUTHORIZED, Login::OAuth(_), Some(refused)) =
             (answer.0, &self.login, &login)
         {
-            tokens.discard(refused).await;
+            self.login.discard(refused).await;
             return self.exchange(request, self.login.header().await?).await;
         }
         Ok(answer)

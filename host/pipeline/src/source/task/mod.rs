@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     commit::{CommitEvent, CommitStage, Receipt},
-    lifecycle::{Event, Lifecycle, Phase},
+    lifecycle::{Event, Lifecycle, Phase, SOURCE_ENDED},
     limits::BatchLimits,
     lookup::Following,
     reconnect::{Reconnect, SOURCE},
@@ -413,7 +413,7 @@ impl<'a> SourceTask<'a> {
 
     async fn source_ended(&mut self, reader: &mut dyn SourceReader) -> Result<(), ConnectorError> {
         self.lifecycle
-            .send(Event::Exhausted("the source ended".to_owned()));
+            .send(Event::Exhausted(SOURCE_ENDED.to_owned()));
         self.end_reading(reader).await
     }
 
