@@ -1,11 +1,11 @@
 //! What a format implements to be read by `[decode]`.
 
-use std::{borrow::Cow, collections::BTreeSet};
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
 use weir_core::records::FieldType;
 use weir_manifest::{Key, Problem};
 
-use crate::{charset::Charset, limits::Limits};
+use crate::{charset::Charset, limits::Limits, schemas::SchemaText};
 
 /// Converts message bodies to JSON, from which `[fields]` then selects values.
 ///
@@ -40,6 +40,12 @@ pub(crate) trait Decoder: Send + Sync {
     fn may_omit_list(&self, _json: &str) -> bool {
         false
     }
+
+    /// For a format with a registry: the decoder of bodies that name `schema` in their prefix. An
+    /// error completes the sentence "the schema ...".
+    fn for_writer(&self, _schema: &SchemaText) -> Result<Arc<dyn Decoder>, String> {
+        Err("is of no use in this format".to_owned())
+    }
 }
 
 /// What the manifest asks of every body.
@@ -54,18 +60,46 @@ pub(crate) struct DecodeOptions {
     pub prefixed_names: BTreeSet<String>,
 }
 
+impl DecodeOptions {
+    /// The only top-level members that a document needs to have. `None` if it needs them all.
+    pub fn selected_members(&self) -> Option<&BTreeSet<String>> {
+        self.only_pointers_read.then_some(&self.members)
+    }
+}
+
 /// A decoded body.
 pub(crate) struct Document<'a> {
     pub json: Cow<'a, str>,
     /// The same JSON with scalars as the text that was written, such as `"0xff"` for 255. `None` if
     /// that makes no difference.
     pub verbatim: Option<String>,
+    /// If the body is a sequence of documents: where each ends in `json`.
+    pub ends: Option<Vec<usize>>,
 }
 
 impl<'a> Document<'a> {
     pub fn new(json: impl Into<Cow<'a, str>>) -> Self {
-        let (json, verbatim) = (json.into(), None);
-        Self { json, verbatim }
+        Self {
+            json: json.into(),
+            verbatim: None,
+            ends: None,
+        }
+    }
+
+    pub fn sequence(json: String, ends: Vec<usize>) -> Self {
+        Self {
+            ends: Some(ends),
+            ..Self::new(json)
+        }
+    }
+
+    /// The documents of a sequence, or else the only one.
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
+        let ends = self.ends.iter().flatten().copied();
+        let ends = ends.chain(self.ends.is_none().then_some(self.json.len()));
+        ends.scan(0, |start, end| {
+            Some(&self.json[std::mem::replace(start, end)..end])
+        })
     }
 }
 

@@ -5,21 +5,27 @@
 //! it first has the format's `Decoder` turn each body into JSON.
 //!
 //! To write, a [`body::Body`] gives the bytes of one record, and an [`Encoder`] those of a batch.
+//! For a binary format or a schema, both use [`encoding`]. [`schemas`] connects either way to a
+//! schema registry.
 
+mod avro;
 pub mod body;
 mod charset;
 pub mod csv;
 pub mod dead_letter;
 mod decoder;
 mod encoder;
+pub mod encoding;
 mod fields;
 pub mod framing;
 mod json;
+mod json_schema;
 mod limits;
 mod msgpack;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod protobuf;
+pub mod schemas;
 mod text;
 mod xml;
 mod yaml;

@@ -31,6 +31,16 @@ impl Limits {
         Ok(())
     }
 
+    pub fn bytes_left(&self) -> usize {
+        self.bytes_left
+    }
+
+    /// Lets a compressed body grow as one of `factor` times its size could.
+    pub fn multiply(&mut self, factor: usize) {
+        self.max_growth *= factor;
+        self.bytes_left = self.bytes_left.saturating_mul(factor);
+    }
+
     /// The outermost list, object or element is at depth 1.
     pub fn check_depth(&self, depth: usize) -> Result<(), String> {
         match depth <= self.max_depth {

@@ -40,6 +40,7 @@ impl Decoder for YamlDecoder {
         Ok((json != "null").then(|| Document {
             json: json.into(),
             verbatim,
+            ends: None,
         }))
     }
 

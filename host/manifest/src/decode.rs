@@ -1,17 +1,12 @@
 //! `[decode]`: the format of each message's body.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{any::Any, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Count, Key, Problem, Size,
+    Count, Key, Problem, ReaderSchema, RegistryConfig, SchemaFile, Secret, Shorthand, Size,
     defaults::{count, mebibytes},
     within,
 };
@@ -30,6 +25,7 @@ pub enum DecodeFormat {
     #[strum(to_string = "CSV")]
     Csv,
     Protobuf,
+    Avro,
 }
 
 /// Decodes each body into a JSON document, whose members `[fields]` can name.
@@ -61,9 +57,23 @@ pub struct Decode {
     pub escape: Option<char>,
     /// The file that `protoc --include_imports --descriptor_set_out` writes, of up to 16 MiB. It
     /// may come from proto2 or proto3, but not from editions.
-    pub descriptor_set: Option<PathBuf>,
-    /// The Protobuf message's full name, such as `plant.Reading`.
+    pub descriptor_set: Option<SchemaFile>,
+    /// The Protobuf message's full name, such as `plant.Reading`. A `descriptor_set` needs it.
+    /// Default: the schema's first message.
     pub message_type: Option<String>,
+    /// For Avro, Protobuf and JSON: a schema file, or a subject of `registry`. Default: each record
+    /// is read as it was written, or as `TOPIC-value` if the source is one Kafka topic and a field
+    /// lacks a `type`.
+    pub schema: Option<Shorthand<SchemaFile, ReaderSchema>>,
+    /// For Avro, Protobuf and JSON: the schema registry that has the schema whose id starts each
+    /// body, as a URL or a table.
+    pub registry: Option<Shorthand<Secret, RegistryConfig>>,
+    /// Fail a JSON body that breaks its JSON Schema. Default: on.
+    pub validate: Option<bool>,
+    /// A body is a sequence of MessagePack values, or of Protobuf messages that each follow their
+    /// length, as a file or S3 sink writes them. Each is a record.
+    #[serde(default)]
+    pub delimited: bool,
     /// The largest body, up to 1 GiB.
     #[serde(default = "mebibytes::<16>")]
     pub max_size: Size,
@@ -74,51 +84,36 @@ pub struct Decode {
     /// Protobuf defaults, CSV column names and the source's fields on each record all count.
     #[serde(default = "count::<64>")]
     pub max_growth: Count,
-    /// What `descriptor_set` held when the step was loaded.
+    /// The connection to `registry`, once the step is being planned. Only `weir-formats` knows its
+    /// type.
     #[serde(skip)]
-    pub descriptors: Option<Arc<[u8]>>,
+    pub link: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Decode {
-    pub const MAX_DESCRIPTOR_SET: Size = Size::mebibytes(16);
     pub const MAX_COLUMNS: usize = 16_384;
 
     fn default_from() -> String {
         "message".to_owned()
     }
 
-    pub(crate) fn load(
-        &mut self,
-        open: impl FnOnce(&Path) -> io::Result<File>,
-    ) -> Result<(), Problem> {
-        let Some(path) = &self.descriptor_set else {
-            return Ok(());
-        };
-        let (key, limit) = (
-            Key::new("decode").join("descriptor_set"),
-            Self::MAX_DESCRIPTOR_SET,
-        );
-        let problem = |why: String| key.problem(format!("`{}` {why}", path.display()));
-        let mut bytes = Vec::new();
-        (open(path).and_then(|it| it.take(limit.0 as u64 + 1).read_to_end(&mut bytes))).map_err(
-            |error| {
-                problem(format!("cannot be read: {error}"))
-                    .fix("the path is relative to the manifest")
-            },
-        )?;
-        if bytes.len() > limit.0 {
-            let fix = "make it from only the `.proto` file that has the message";
-            return Err(problem(format!("is larger than {limit}")).fix(fix));
-        }
-        self.descriptors = Some(bytes.into());
-        Ok(())
+    pub fn schema_file(&self) -> Option<&SchemaFile> {
+        self.schema.as_ref()?.file.as_ref()
     }
 
     pub(crate) fn validate(&self) -> Result<(), Problem> {
-        use DecodeFormat::{Csv, Msgpack, Protobuf, Xml};
+        use DecodeFormat::{Avro, Csv, Json, Msgpack, Protobuf, Xml};
         let (key, format) = (Key::new("decode"), self.format);
-        let is_text = !matches!(format, Msgpack | Protobuf);
-        let of_protobuf = [
+        let is_text = !matches!(format, Msgpack | Protobuf | Avro);
+        let has_schemas = matches!(format, Json | Protobuf | Avro);
+        let options = [
+            ("each", self.each.is_some(), format != Csv),
+            ("charset", self.charset.is_some(), is_text),
+            ("lists", !self.lists.is_empty(), format == Xml),
+            ("columns", self.columns.is_some(), format == Csv),
+            ("delimiter", self.delimiter.is_some(), format == Csv),
+            ("quote", self.quote.is_some(), format == Csv),
+            ("escape", self.escape.is_some(), format == Csv),
             (
                 "descriptor_set",
                 self.descriptor_set.is_some(),
@@ -129,25 +124,20 @@ impl Decode {
                 self.message_type.is_some(),
                 format == Protobuf,
             ),
+            ("schema", self.schema.is_some(), has_schemas),
+            ("registry", self.registry.is_some(), has_schemas),
+            ("validate", self.validate.is_some(), format == Json),
+            (
+                "delimited",
+                self.delimited,
+                matches!(format, Msgpack | Protobuf),
+            ),
         ];
-        let options = [
-            ("each", self.each.is_some(), format != Csv),
-            ("charset", self.charset.is_some(), is_text),
-            ("lists", !self.lists.is_empty(), format == Xml),
-            ("columns", self.columns.is_some(), format == Csv),
-            ("delimiter", self.delimiter.is_some(), format == Csv),
-            ("quote", self.quote.is_some(), format == Csv),
-            ("escape", self.escape.is_some(), format == Csv),
-        ];
-        let mut options = options.iter().chain(&of_protobuf);
-        if let Some((option, ..)) = options.find(|(_, set, applies)| *set && !applies) {
+        if let Some((option, ..)) = options.iter().find(|(_, set, applies)| *set && !applies) {
             let problem = format!("`{option}` does not apply to {format}");
             return Err(key.join(option).problem(problem).fix("remove it"));
         }
-        if let Some((option, ..)) = of_protobuf.iter().find(|(_, set, needed)| *needed && !set) {
-            let problem = key.problem(format!("`{option}` is missing"));
-            return Err(problem.fix("Protobuf needs `descriptor_set` and `message_type`"));
-        }
+        self.validate_schema(&key)?;
         if let Some(columns) = &self.columns
             && !(1..=Self::MAX_COLUMNS).contains(&columns.len())
         {
@@ -162,5 +152,40 @@ impl Decode {
         )?;
         within(&key, "max_depth", self.max_depth.0, 1..=200)?;
         within(&key, "max_growth", self.max_growth.0, 1..=10_000)
+    }
+
+    fn validate_schema(&self, key: &Key) -> Result<(), Problem> {
+        let refuse =
+            |name: &str, cause: &str, fix: &str| Err(key.join(name).problem(cause).fix(fix));
+        let (has_set, has_registry) = (self.descriptor_set.is_some(), self.registry.is_some());
+        if self.delimited && has_registry {
+            let cause = "a registry's wire format has one message in each body";
+            return refuse("delimited", cause, "remove `delimited` or `registry`");
+        }
+        match self.schema.as_deref() {
+            Some(_) if has_set => refuse(
+                "schema",
+                "there are two schemas",
+                "keep either `schema` or `descriptor_set`",
+            ),
+            Some(it) if it.file.is_some() == it.subject.is_some() => refuse(
+                "schema",
+                "this takes one schema",
+                "give it either a `file` or a `subject`",
+            ),
+            Some(it) if it.subject.is_some() && !has_registry => {
+                refuse("schema", "a subject is in a registry", "set `registry`")
+            }
+            Some(it) if it.subject.is_none() && it.version.is_some() => {
+                refuse("schema", "only a subject has versions", "remove `version`")
+            }
+            None if has_set && self.message_type.is_none() => Err(key
+                .problem("`message_type` is missing")
+                .fix("name the message of the descriptor set")),
+            None if self.format == DecodeFormat::Protobuf && !has_set && !has_registry => Err(key
+                .problem("`descriptor_set` is missing")
+                .fix("Protobuf needs `descriptor_set` and `message_type`, a `schema` or a `registry`")),
+            _ => Ok(()),
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrow_array::UInt32Array;
 use weir_core::{
-    OtherNames, RowFailure, SourceDescriptor,
+    ConnectorError, OtherNames, RowFailure, SourceDescriptor,
     records::{Column, Field, FieldType, Records},
 };
 use weir_manifest::{DecodeFormat, FieldRule, Key, Manifest, Problem};
@@ -19,7 +19,11 @@ use super::{
     parts::{Part, PartReader},
     rule::Rule,
 };
-use crate::{charset::Charset, json::PointerTree};
+use crate::{
+    charset::Charset,
+    json::PointerTree,
+    schemas::{HeldSchemas, WriterSchemas},
+};
 
 /// The fields that the step's child gets.
 pub fn input_fields(
@@ -129,6 +133,7 @@ impl FieldDecoder {
         };
         let (mut decoder, key) = (empty.clone(), Key::new("fields"));
         for (name, rule) in &manifest.fields {
+            decoder.check_has_type(name, rule, descriptor, &key.join(name))?;
             decoder.add(name, rule, descriptor, &key.join(name))?;
         }
         if manifest.fields.is_empty() {
@@ -144,6 +149,27 @@ impl FieldDecoder {
             }
         }
         Ok(decoder)
+    }
+
+    /// Refuses a member that should get its type from a schema, if none gives it.
+    fn check_has_type(
+        &mut self,
+        name: &str,
+        rule: &FieldRule,
+        descriptor: &SourceDescriptor,
+        key: &Key,
+    ) -> Result<(), Problem> {
+        let decoder = self.document_decoder.as_mut();
+        let Some(decoder) = decoder.filter(|it| it.expects_schema() && rule.kind.is_none()) else {
+            return Ok(());
+        };
+        let (indices, body) = (&self.descriptor_indices, Some(&*decoder.field.name));
+        match locate(name, rule, descriptor, indices, body, key)? {
+            (origin, _, Some(path)) if *origin == decoder.field && decoder.select(&path, None, key)?.is_none() => Err(key
+                .problem(format!("no schema gives the type of `{name}`"))
+                .fix("give it a `type`, or name a schema that has it in `decode.schema`; `weir test` reads only a file")),
+            _ => Ok(()),
+        }
     }
 
     fn with_declared(
@@ -387,7 +413,33 @@ impl FieldDecoder {
         &mut self.extractions[index]
     }
 
-    /// Decodes a batch, and also returns the messages that failed. A value that fails is null.
+    /// Holds the schemas that a batch needs from a registry. `None` if some must be fetched.
+    pub fn cached_schemas(&self, source: &Records) -> Option<HeldSchemas> {
+        match self.registered_bodies(source) {
+            Some((writers, bodies)) => writers.cached(bodies),
+            None => Some(HeldSchemas::default()),
+        }
+    }
+
+    /// Makes one attempt to fetch those schemas. Calls must not overlap.
+    pub async fn fetch_schemas(&self, source: &Records) -> Result<HeldSchemas, ConnectorError> {
+        match self.registered_bodies(source) {
+            Some((writers, bodies)) => writers.fetch(bodies).await,
+            None => Ok(HeldSchemas::default()),
+        }
+    }
+
+    fn registered_bodies<'a>(
+        &'a self,
+        source: &'a Records,
+    ) -> Option<(&'a WriterSchemas, &'a Column)> {
+        let writers = self.document_decoder.as_ref()?.writers.as_deref()?;
+        let column = self.extractions.iter().find(|it| it.is_decoded)?.column;
+        // A batch that only lets time pass has no columns.
+        Some((writers, source.columns().get(column)?))
+    }
+
+    /// Decodes a batch whose schemas are held, and also returns the messages that failed. A value that fails is null.
     pub fn decode(&self, source: &Records) -> (Decoded, Vec<RowFailure>) {
         let mut failures = Vec::new();
         let (documents, verbatim, message_of_row) = match self.documents(source, &mut failures) {

@@ -12,13 +12,16 @@ use weir_manifest::{Decode, DecodeFormat, Key, Problem, Size, suggest};
 
 use super::convert;
 use crate::{
+    avro::{self, AvroDecoder},
     charset::Charset,
     csv::CsvDecoder,
     decoder::{DecodeOptions, Decoder, Document, Unwrapper},
     json::{JsonDecoder, each_member, not_json, parse_pointer},
+    json_schema::JsonSchemaDecoder,
     limits::Limits,
     msgpack::MsgpackDecoder,
     protobuf::ProtobufDecoder,
+    schemas::{RecentSchema, RegistryLink, SchemaFormat, SchemaText, WriterSchemas},
     xml::XmlDecoder,
     yaml::YamlDecoder,
 };
@@ -29,6 +32,8 @@ pub(super) struct DocumentDecoder {
     pub field: Field,
     config: Decode,
     decoder: Arc<dyn Decoder>,
+    /// With a registry: the decoders of its schemas.
+    pub writers: Option<Arc<WriterSchemas>>,
     options: DecodeOptions,
     /// The path in `decode.each`.
     each: Option<Vec<String>>,
@@ -54,9 +59,9 @@ impl DocumentDecoder {
         };
         let is_binary = matches!(
             config.format,
-            DecodeFormat::Msgpack | DecodeFormat::Protobuf
+            DecodeFormat::Msgpack | DecodeFormat::Protobuf | DecodeFormat::Avro
         );
-        let needs_bytes = is_binary || config.charset.is_some();
+        let needs_bytes = is_binary || config.charset.is_some() || config.registry.is_some();
         if !convert::is_text(field.kind) || (needs_bytes && field.kind != FieldType::Binary) {
             let problem = format!(
                 "`{from}` is {}, and not the bytes of {}",
@@ -69,9 +74,23 @@ impl DocumentDecoder {
         let each = each
             .map(|it| parse_pointer(it, &key.join("each")))
             .transpose()?;
+        let (format, link) = (
+            SchemaFormat::for_reading(config.format),
+            RegistryLink::of(config),
+        );
+        let schema = match format.zip(config.schema_file()) {
+            Some((format, file)) => Some(SchemaText::of_file(format, file, &key.join("schema"))?),
+            None => link.and_then(|it| it.reader.clone()),
+        };
+        let (schema, path) = (schema.as_ref(), each.as_deref());
         let decoder: Arc<dyn Decoder> = match config.format {
+            DecodeFormat::Json if config.schema.is_some() || config.registry.is_some() => {
+                Arc::new(JsonSchemaDecoder::plan(config, schema, path, &key)?)
+            }
             DecodeFormat::Json => Arc::new(JsonDecoder),
-            DecodeFormat::Msgpack => Arc::new(MsgpackDecoder),
+            DecodeFormat::Msgpack => Arc::new(MsgpackDecoder {
+                is_delimited: config.delimited,
+            }),
             DecodeFormat::Xml => Arc::new(XmlDecoder {
                 lists: config.lists.clone(),
                 is_binary: field.kind == FieldType::Binary,
@@ -80,10 +99,12 @@ impl DocumentDecoder {
                 allows_several: each.as_ref().is_some_and(Vec::is_empty),
             }),
             DecodeFormat::Csv => Arc::new(CsvDecoder::plan(config, &key)?),
-            DecodeFormat::Protobuf => {
-                Arc::new(ProtobufDecoder::plan(config, each.as_deref(), &key)?)
-            }
+            DecodeFormat::Protobuf => Arc::new(ProtobufDecoder::plan(config, schema, path, &key)?),
+            DecodeFormat::Avro => Arc::new(AvroDecoder::plan(schema, path, &key)?),
         };
+        let writers = (link.zip(format)).map(|(link, format)| {
+            WriterSchemas::new(link.registry.clone(), format, decoder.clone())
+        });
         let charset = |label| Charset::named(label, &key.join("charset"));
         let options = DecodeOptions {
             charset: config.charset.as_deref().map(charset).transpose()?,
@@ -95,6 +116,7 @@ impl DocumentDecoder {
             field: field.clone(),
             config: config.clone(),
             decoder,
+            writers: writers.map(Arc::new),
             options,
             each,
         })
@@ -108,9 +130,17 @@ impl DocumentDecoder {
         wanted: Option<FieldType>,
         key: &Key,
     ) -> Result<Option<FieldType>, Problem> {
+        self.options.only_pointers_read &= !path.is_empty();
         self.options.members.extend(path.first().cloned());
         self.options.prefixed_names.extend(with_prefix(path));
         self.decoder.check_path(path, wanted, key)
+    }
+
+    /// Whether the format has schemas, so that a field without a `type` expects to get it from one.
+    pub fn expects_schema(&self) -> bool {
+        self.is(DecodeFormat::Avro)
+            || self.config.schema.is_some()
+            || self.config.registry.is_some()
     }
 
     /// Notes that a field takes each record as it is.
@@ -144,6 +174,7 @@ impl DocumentDecoder {
         failures: &mut Vec<RowFailure>,
     ) -> Documents {
         let splits = self.each.is_some() || self.is(DecodeFormat::Csv);
+        let (mut has_sequence, mut recent) = (false, RecentSchema::default());
         let mut column = ColumnBuilder::new(FieldType::Json, bodies.rows());
         let mut verbatim = ColumnBuilder::new(FieldType::Json, bodies.rows());
         let mut message_of_row = Vec::new();
@@ -164,20 +195,25 @@ impl DocumentDecoder {
             }
             let body = body.to_bytes();
             let mut limits = Limits::new(&self.config, body.len());
-            let decoded = self.document(&body, &mut limits).and_then(|document| {
-                let Some(Document {
-                    json,
-                    verbatim: as_written,
-                }) = document
-                else {
+            let document = self.document(&body, &mut recent, &mut limits);
+            let decoded = document.and_then(|document| {
+                let Some(document) = document else {
                     return Ok(());
                 };
-                if !splits {
+                let (json, as_written) = (&document.json, &document.verbatim);
+                if !splits && document.ends.is_none() {
                     return self
-                        .check_shape(&json)
-                        .map(|()| push(&json, as_written.as_deref()));
+                        .check_shape(json)
+                        .map(|()| push(json, as_written.as_deref()));
                 }
-                let records = self.records(&json, overhead(row), &mut limits)?;
+                has_sequence |= document.ends.is_some();
+                let (mut records, overhead) = (Vec::new(), overhead(row));
+                for part in document.parts() {
+                    match splits {
+                        true => records.extend(self.records(part, overhead, &mut limits)?),
+                        false => limits.spend(overhead).map(|()| records.push(part))?,
+                    }
+                }
                 records.iter().try_for_each(|it| self.check_shape(it))?;
                 let as_written = as_written.as_deref().unwrap_or("null");
                 let as_written = self.records(as_written, 0, &mut limits)?;
@@ -197,7 +233,7 @@ impl DocumentDecoder {
         Documents {
             column: column.finish(),
             verbatim: verbatim.finish(),
-            message_of_row: (splits || message_of_row.len() < bodies.rows())
+            message_of_row: (splits || has_sequence || message_of_row.len() < bodies.rows())
                 .then_some(message_of_row),
         }
     }
@@ -205,13 +241,22 @@ impl DocumentDecoder {
     fn document<'a>(
         &self,
         body: &'a [u8],
+        recent: &mut RecentSchema,
         limits: &mut Limits,
     ) -> Result<Option<Document<'a>>, String> {
         let max_size = self.config.max_size;
         if Size(body.len()) > max_size {
             return Err(format!("is larger than `decode.max_size` ({max_size})"));
         }
-        self.decoder.decode(body, &self.options, limits)
+        let is_container = self.is(DecodeFormat::Avro) && body.starts_with(avro::container::MAGIC);
+        let decoder = match &self.writers {
+            _ if self.config.registry.is_none() || is_container => &*self.decoder,
+            Some(writers) => writers.decoder(body, recent)?,
+            None => {
+                return Err("needs `decode.registry`, which this command does not ask".to_owned());
+            }
+        };
+        decoder.decode(body, &self.options, limits)
     }
 
     /// Splits a document into records: the items of the list at `each`.

@@ -12,7 +12,7 @@ mod decoder;
 mod documents;
 mod headers;
 mod locate;
-mod number;
+pub(crate) mod number;
 mod parts;
 mod rule;
 mod time;

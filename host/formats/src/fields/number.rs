@@ -25,7 +25,7 @@ pub(super) fn float(text: &str, separator: Option<DecimalSeparator>) -> Result<f
 
 /// What [`float`] gives for text that has no marks but a decimal point. `None` for any other text.
 #[inline]
-pub(super) fn plain_float(text: &str) -> Option<f64> {
+pub(crate) fn plain_float(text: &str) -> Option<f64> {
     let number: f64 = text.parse().ok()?;
     let is_ordinary = number != 0.0 && number.abs() < EXACT;
     (is_ordinary || is_representable(number, split_sign(text).1)).then_some(number)
@@ -70,7 +70,7 @@ pub(super) fn integer(text: &str, separator: Option<DecimalSeparator>) -> Result
 }
 
 /// The same number, digit for digit, in plain decimal notation.
-pub(super) fn decimal(
+pub(crate) fn decimal(
     text: &str,
     separator: Option<DecimalSeparator>,
 ) -> Result<Cow<'_, str>, String> {

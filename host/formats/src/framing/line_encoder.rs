@@ -23,7 +23,7 @@ impl Encoder for LineEncoder {
                 Body::Raw(at) if let json @ Value::Json(_) = records.value(*at, row) => {
                     json.write_json(out);
                 }
-                _ => self.body.write(records, row, out),
+                _ => (self.body.write(records, row, out)).map_err(io::Error::other)?,
             }
             let is_json = matches!(self.body, Body::Json(_) | Body::Record(_));
             if !is_json && memchr::memchr(b'\n', &out[start..]).is_some() {

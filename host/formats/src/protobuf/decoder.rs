@@ -1,20 +1,20 @@
 //! Decodes Protobuf as JSON.
 
+use std::sync::Arc;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost_reflect::{
-    DynamicMessage, Kind, MessageDescriptor, SerializeOptions, prost::encoding::decode_varint,
+    DynamicMessage, FileDescriptor, Kind, MessageDescriptor, SerializeOptions,
+    prost::decode_length_delimiter,
 };
 use weir_core::records::FieldType;
-use weir_manifest::{Decode, Key, Problem, suggest};
+use weir_manifest::{Decode, Key, Problem};
 
-use super::{
-    descriptors,
-    formatter::LimitingFormatter,
-    shape::{Shape, well_known},
-};
+use super::{descriptors, formatter::LimitingFormatter, indices, shape::Shape, source};
 use crate::{
     decoder::{DecodeOptions, Decoder, Document, Unwrapped, Unwrapper},
     limits::Limits,
+    schemas::{SchemaText, wire},
 };
 
 const AS_JSON: SerializeOptions = SerializeOptions::new()
@@ -23,9 +23,21 @@ const AS_JSON: SerializeOptions = SerializeOptions::new()
     .stringify_64_bit_integers(false);
 
 pub(crate) struct ProtobufDecoder {
-    message: MessageDescriptor,
-    /// The shape of one record, after `decode.each`.
-    record: Shape,
+    /// What bodies are read as, and the shape of one record after `decode.each`. `None` if only a
+    /// registry has the schemas.
+    reader: Option<(MessageDescriptor, Shape)>,
+    /// The full name of the message that every body must be.
+    message_type: Option<String>,
+    is_delimited: bool,
+    /// The reader is a subject, which a command that runs offline has not fetched.
+    is_reader_unknown: bool,
+}
+
+/// Reads the bodies that name one schema of a registry.
+struct RegisteredDecoder {
+    file: FileDescriptor,
+    reader: Option<MessageDescriptor>,
+    message_type: Option<String>,
 }
 
 impl Decoder for ProtobufDecoder {
@@ -35,7 +47,22 @@ impl Decoder for ProtobufDecoder {
         _: &DecodeOptions,
         limits: &mut Limits,
     ) -> Result<Option<Document<'a>>, String> {
-        Ok(Some(Document::new(self.to_json(body, limits)?)))
+        let (message, _) = self.reader.as_ref().ok_or("has no schema")?;
+        if self.is_delimited {
+            return sequence(message, body, limits).map(Some);
+        }
+        // A zero byte starts no message, so it starts a registry's prefix.
+        let (path, body) = match body {
+            [0, ..] => indices::read(wire::payload(body))
+                .ok_or_else(|| invalid(message, "it ends too soon"))?,
+            _ => (Vec::new(), body),
+        };
+        if let Some(other) =
+            indices::message_at(&message.parent_file(), &path).filter(|it| it != message)
+        {
+            return Err(another_message(message.full_name(), &other));
+        }
+        Ok(Some(Document::new(to_json(message, body, limits)?)))
     }
 
     fn check_path(
@@ -44,11 +71,18 @@ impl Decoder for ProtobufDecoder {
         wanted: Option<FieldType>,
         key: &Key,
     ) -> Result<Option<FieldType>, Problem> {
-        match self.record.clone().at(path, key)? {
-            Shape::Dynamic if wanted == Some(FieldType::Binary) => Err(key
+        let shape = self
+            .reader
+            .as_ref()
+            .map(|(_, record)| record.clone().at(path, key));
+        match shape.transpose()? {
+            Some(Shape::Dynamic) if wanted == Some(FieldType::Binary) => Err(key
                 .problem("the schema does not say whether this holds bytes or text")
                 .fix("take it as a `string`, which for bytes inside an `Any` is their base64")),
-            shape => Ok(Some(shape.kind())),
+            None if wanted == Some(FieldType::Binary) && !self.is_reader_unknown => Err(key
+                .problem("only a schema can say that this holds bytes")
+                .fix("name a file or a subject in `decode.schema`")),
+            shape => Ok(shape.map(Shape::kind)),
         }
     }
 
@@ -56,91 +90,146 @@ impl Decoder for ProtobufDecoder {
         (schema_type == Some(FieldType::Binary)).then_some(unwrap_base64)
     }
 
-    /// `decode.each` was checked against the schema, so a missing member is only an unset field.
+    /// Once `decode.each` is checked against a schema, a missing member is only an unset field.
     fn may_omit_list(&self, _: &str) -> bool {
-        true
+        self.reader.is_some()
+    }
+
+    fn for_writer(&self, schema: &SchemaText) -> Result<Arc<dyn Decoder>, String> {
+        Ok(Arc::new(RegisteredDecoder {
+            file: source::compile(schema)?,
+            reader: self.reader.as_ref().map(|it| it.0.clone()),
+            message_type: self.message_type.clone(),
+        }))
+    }
+}
+
+impl Decoder for RegisteredDecoder {
+    fn decode<'a>(
+        &self,
+        body: &'a [u8],
+        _: &DecodeOptions,
+        limits: &mut Limits,
+    ) -> Result<Option<Document<'a>>, String> {
+        let found = indices::read(wire::payload(body));
+        let found =
+            found.and_then(|(path, rest)| Some((indices::message_at(&self.file, &path)?, rest)));
+        let (written, body) = found.ok_or("names no message of its schema")?;
+        if let Some(wanted) = self
+            .message_type
+            .as_ref()
+            .filter(|it| *it != written.full_name())
+        {
+            return Err(another_message(wanted, &written));
+        }
+        let message = self.reader.as_ref().unwrap_or(&written);
+        Ok(Some(Document::new(to_json(message, body, limits)?)))
     }
 }
 
 impl ProtobufDecoder {
-    pub fn plan(config: &Decode, each: Option<&[String]>, key: &Key) -> Result<Self, Problem> {
-        let bytes = config.descriptors.as_deref().unwrap_or_default();
-        let pool = descriptors::pool(bytes, &key.join("descriptor_set"))?;
-        let name = config.message_type.as_deref().unwrap_or_default();
-        let message = pool
-            .get_message_by_name(name.trim_start_matches('.'))
-            .ok_or_else(|| {
-                let own = pool.all_messages();
-                let own = own.filter(|it| !it.is_map_entry() && well_known(it).is_none());
-                let own = own.map(|it| it.full_name().to_owned());
-                (key.join("message_type")
-                    .problem(format!("the descriptor set has no message `{name}`")))
-                .fix(suggest(name, own))
-            })?;
-        let whole = Shape::One(Kind::Message(message.clone()));
-        let record = match whole.at(each.unwrap_or_default(), &key.join("each"))? {
-            Shape::List(item) => Shape::One(item),
-            other => other,
+    /// `text` is the schema of `decode.schema`.
+    pub fn plan(
+        config: &Decode,
+        text: Option<&SchemaText>,
+        each: Option<&[String]>,
+        key: &Key,
+    ) -> Result<Self, Problem> {
+        let name = config
+            .message_type
+            .as_deref()
+            .map(|it| it.trim_start_matches('.'));
+        let message = match (&config.descriptor_set, text) {
+            (Some(set), _) => {
+                let pool = descriptors::pool(set.content(), &key.join("descriptor_set"))?;
+                let name = name.unwrap_or_default();
+                Some(source::find_in_pool(&pool, name).map_err(|fix| {
+                    let problem = format!("the descriptor set has no message `{name}`");
+                    key.join("message_type").problem(problem).fix(fix)
+                })?)
+            }
+            (None, Some(text)) => {
+                let found = source::compile(text).and_then(|it| source::find_message(&it, name));
+                Some(
+                    found.map_err(|cause| {
+                        key.join("schema").problem(format!("the schema {cause}"))
+                    })?,
+                )
+            }
+            (None, None) => None,
         };
-        Ok(Self { message, record })
-    }
-
-    fn to_json(&self, body: &[u8], limits: &mut Limits) -> Result<String, String> {
-        let invalid = |why: &str| format!("is not a valid `{}` ({why})", self.message.full_name());
-        let (indices, body) =
-            strip_registry_prefix(body).ok_or_else(|| invalid("it ends too soon"))?;
-        if let Some(other) = self.message_at(&indices).filter(|it| *it != self.message) {
-            let other = other.full_name();
-            return Err(invalid(&format!(
-                "its schema registry prefix says `{other}`"
-            )));
-        }
-        let message = DynamicMessage::decode(self.message.clone(), body).map_err(|error| {
-            invalid(
-                error
-                    .to_string()
-                    .trim_start_matches("failed to decode Protobuf message: "),
+        let with_shape = |message: MessageDescriptor| {
+            let whole = Shape::One(Kind::Message(message.clone()));
+            Ok(
+                match whole.at(each.unwrap_or_default(), &key.join("each"))? {
+                    Shape::List(item) => (message, Shape::One(item)),
+                    other => (message, other),
+                },
             )
-        })?;
-        let (mut json, mut limit_error) = (Vec::new(), None);
-        let formatter = LimitingFormatter::new(limits, &mut limit_error);
-        let mut writer = serde_json::Serializer::with_formatter(&mut json, formatter);
-        let written = message.serialize_with_options(&mut writer, &AS_JSON);
-        // The library's own error message would quote the body.
-        let unknown = || {
-            invalid("a time is out of range, or the type of an `Any` is not in the descriptor set")
         };
-        written.map_err(|_| limit_error.unwrap_or_else(unknown))?;
-        String::from_utf8(json).map_err(|_| invalid("its text is not UTF-8"))
+        Ok(Self {
+            message_type: (message.as_ref().map(|it| it.full_name()).or(name)).map(str::to_owned),
+            reader: message.map(with_shape).transpose()?,
+            is_delimited: config.delimited,
+            is_reader_unknown: config.schema.is_some() && text.is_none(),
+        })
     }
+}
 
-    /// The message type at these indices in the file that defines `message_type`.
-    fn message_at(&self, indices: &[usize]) -> Option<MessageDescriptor> {
-        let (&first, inner) = indices.split_first()?;
-        let outer = self.message.parent_file().messages().nth(first)?;
-        (inner.iter()).try_fold(outer, |outer, &index| outer.child_messages().nth(index))
+fn invalid(message: &MessageDescriptor, why: &str) -> String {
+    format!("is not a valid `{}` ({why})", message.full_name())
+}
+
+fn another_message(wanted: &str, found: &MessageDescriptor) -> String {
+    let found = found.full_name();
+    format!("is not a valid `{wanted}` (its schema registry prefix says `{found}`)")
+}
+
+/// Reads messages that each follow their length.
+fn sequence(
+    message: &MessageDescriptor,
+    mut rest: &[u8],
+    limits: &mut Limits,
+) -> Result<Document<'static>, String> {
+    let (mut json, mut ends) = (String::new(), Vec::new());
+    while !rest.is_empty() {
+        let length = decode_length_delimiter(&mut rest).ok();
+        let one = length.and_then(|it| rest.split_off(..it));
+        json += &to_json(
+            message,
+            one.ok_or_else(|| invalid(message, "it ends too soon"))?,
+            limits,
+        )?;
+        ends.push(json.len());
     }
+    Ok(Document::sequence(json, ends))
+}
+
+fn to_json(
+    descriptor: &MessageDescriptor,
+    body: &[u8],
+    limits: &mut Limits,
+) -> Result<String, String> {
+    let invalid = |why: &str| invalid(descriptor, why);
+    let message = DynamicMessage::decode(descriptor.clone(), body).map_err(|error| {
+        invalid(
+            error
+                .to_string()
+                .trim_start_matches("failed to decode Protobuf message: "),
+        )
+    })?;
+    let (mut json, mut limit_error) = (Vec::new(), None);
+    let formatter = LimitingFormatter::new(limits, &mut limit_error);
+    let mut writer = serde_json::Serializer::with_formatter(&mut json, formatter);
+    let written = message.serialize_with_options(&mut writer, &AS_JSON);
+    // The library's own error message would quote the body.
+    let unknown =
+        || invalid("a time is out of range, or the type of an `Any` is not in the descriptor set");
+    written.map_err(|_| limit_error.unwrap_or_else(unknown))?;
+    String::from_utf8(json).map_err(|_| invalid("its text is not UTF-8"))
 }
 
 fn unwrap_base64(json: &str) -> Result<Unwrapped, String> {
     let bytes = BASE64_STANDARD.decode(json.trim_matches('"'));
     Ok(bytes.map_or(Unwrapped::Unchanged, Unwrapped::Bytes))
-}
-
-/// Removes a schema registry's prefix, if there is one. That is a zero byte, which starts no
-/// message, the schema's id, and the indices of the message type in its file. Returns the indices
-/// and the message, or `None` if the prefix is truncated.
-fn strip_registry_prefix(body: &[u8]) -> Option<(Vec<usize>, &[u8])> {
-    if body.first() != Some(&0) {
-        return Some((Vec::new(), body));
-    }
-    let mut rest = body.get(5..)?;
-    // The numbers are zigzag encoded, and never negative.
-    let mut number = || usize::try_from(decode_varint(&mut rest).ok()? / 2).ok();
-    let indices = match number()? {
-        // An empty list is short for the first message.
-        0 => vec![0],
-        count => (0..count).map(|_| number()).collect::<Option<_>>()?,
-    };
-    Some((indices, rest))
 }

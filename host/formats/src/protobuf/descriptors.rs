@@ -13,32 +13,37 @@ use weir_manifest::{Key, Problem};
 /// The library follows every path through `import public`, even round a cycle.
 const MAX_REEXPORTS: usize = 1000;
 
+const UNKNOWN_SYNTAX: &str = "is neither proto2 nor proto3";
+
 /// The pool includes the well-known types.
 pub(super) fn pool(bytes: &[u8], key: &Key) -> Result<DescriptorPool, Problem> {
-    let damaged = |cause: String| {
-        key.problem(format!("this is not a whole descriptor set ({cause})"))
-            .fix("make one with `protoc --include_imports --descriptor_set_out=FILE NAME.proto`")
-    };
-    let set = FileDescriptorSet::decode(bytes).map_err(|it| damaged(it.to_string()))?;
+    build(bytes).map_err(|cause| match cause.ends_with(UNKNOWN_SYNTAX) {
+        true => (key.problem(cause))
+            .fix("editions cannot be read; make the set from a copy with `syntax = \"proto2\"`"),
+        false => (key.problem(format!("this is not a whole descriptor set ({cause})")))
+            .fix("make one with `protoc --include_imports --descriptor_set_out=FILE NAME.proto`"),
+    })
+}
+
+pub(super) fn build(bytes: &[u8]) -> Result<DescriptorPool, String> {
+    let set = FileDescriptorSet::decode(bytes).map_err(|it| it.to_string())?;
     let is_known = |file: &&FileDescriptorProto| {
         matches!(file.syntax.as_deref(), None | Some("proto2" | "proto3"))
     };
     if let Some(file) = set.file.iter().find(|it| !is_known(it)) {
-        let problem = format!("`{}` is neither proto2 nor proto3", file.name());
-        let fix = "editions cannot be read; make the set from a copy with `syntax = \"proto2\"`";
-        return Err(key.problem(problem).fix(fix));
+        return Err(format!("`{}` {UNKNOWN_SYNTAX}", file.name()));
     }
-    check_reexports(&set).map_err(damaged)?;
+    check_reexports(&set)?;
     let build = || {
         let mut pool = DescriptorPool::global();
         let built = pool.decode_file_descriptor_set(bytes);
         built.map(|()| pool).map_err(|it| it.to_string())
     };
     let built = catch_unwind(build).unwrap_or_else(|_| Err("it is damaged".to_owned()));
-    let pool = built.map_err(damaged)?;
+    let pool = built?;
     let invalid = (pool.all_messages()).find(|it| it.is_map_entry() && !is_valid_map_entry(it));
     match invalid {
-        Some(entry) => Err(damaged(format!("`{}` is no map", entry.full_name()))),
+        Some(entry) => Err(format!("`{}` is no map", entry.full_name())),
         None => Ok(pool),
     }
 }

@@ -14,9 +14,12 @@ use crate::{
 };
 
 /// The extension type of a timestamp.
-const TIMESTAMP: i8 = -1;
+pub(super) const TIMESTAMP: i8 = -1;
 
-pub(crate) struct MsgpackDecoder;
+pub(crate) struct MsgpackDecoder {
+    /// A body has any number of values.
+    pub is_delimited: bool,
+}
 
 impl Decoder for MsgpackDecoder {
     fn decode<'a>(
@@ -25,26 +28,30 @@ impl Decoder for MsgpackDecoder {
         _: &DecodeOptions,
         limits: &mut Limits,
     ) -> Result<Option<Document<'a>>, String> {
-        Ok(Some(Document::new(to_json(body, limits)?)))
+        let mut converter = Converter {
+            rest: body,
+            json: String::new(),
+            limits,
+        };
+        let mut ends = Vec::new();
+        while !converter.rest.is_empty() || (ends.is_empty() && !self.is_delimited) {
+            if !(ends.is_empty() || self.is_delimited) {
+                return Err(invalid("more follows its first value"));
+            }
+            converter.value(1)?;
+            ends.push(converter.json.len());
+        }
+        let json = converter.json;
+        limits.spend(json.len())?;
+        Ok(Some(match self.is_delimited {
+            true => Document::sequence(json, ends),
+            false => Document::new(json),
+        }))
     }
 
     fn unwrapper(&self, _: bool, _: Option<FieldType>) -> Option<Unwrapper> {
         Some(unwrap_bytes)
     }
-}
-
-fn to_json(body: &[u8], limits: &mut Limits) -> Result<String, String> {
-    let mut converter = Converter {
-        rest: body,
-        json: String::new(),
-        limits,
-    };
-    converter.value(1)?;
-    if !converter.rest.is_empty() {
-        return Err(invalid("more follows its first value"));
-    }
-    let json = converter.json;
-    limits.spend(json.len()).map(|()| json)
 }
 
 fn invalid(why: &str) -> String {
