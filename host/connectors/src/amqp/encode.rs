@@ -8,7 +8,7 @@ use lapin::{
 };
 use weir_core::{
     Layout,
-    records::{FieldType, Records, Value},
+    records::{Records, Value},
 };
 use weir_formats::body::Body;
 use weir_manifest::{Constant, Key, Manifest, Problem};
@@ -45,7 +45,7 @@ pub(super) struct MessageEncoder {
     defaults: BasicProperties,
     /// A later entry overrides an earlier one.
     properties: Vec<(Property, ValueSource)>,
-    body: Body,
+    pub body: Body,
 }
 
 impl MessageEncoder {
@@ -98,9 +98,8 @@ impl MessageEncoder {
             TRANSIENT
         };
         let mut defaults = BasicProperties::default().with_delivery_mode(mode);
-        let is_raw = matches!(body, Body::Raw(at) if layout.fields[at].kind != FieldType::Json);
-        if !is_raw {
-            defaults = defaults.with_content_type("application/json".into());
+        if let Some(content_type) = body.content_type(layout) {
+            defaults = defaults.with_content_type(content_type.into());
         }
         Ok(Self {
             routing_key: routing_key(config, topology, kept("routing_key"), layout, key)?,
@@ -133,7 +132,7 @@ impl MessageEncoder {
         Ok(OutgoingMessage {
             routing_key,
             properties,
-            body: self.body.bytes(records, row),
+            body: self.body.bytes(records, row)?,
         })
     }
 

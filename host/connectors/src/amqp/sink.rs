@@ -104,6 +104,7 @@ impl Sink for AmqpSink {
     /// Each sink has its own connection, because a memory alarm blocks every frame on a connection
     /// that publishes.
     async fn connect(&mut self) -> Result<Box<dyn SinkWriter>, ConnectorError> {
+        self.0.encoder.body.prepare().await?;
         let settings = &self.0;
         let open = |connection: BrokerConnection| async move {
             settings.topology.prepare(&connection).await?;

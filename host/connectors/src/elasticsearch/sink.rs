@@ -131,7 +131,7 @@ impl SinkPlan {
         });
         let version = version.transpose()?;
         let mut lines = action_line(action, &index, id.as_deref(), routing.as_deref(), version);
-        let body = self.body.bytes(records, row);
+        let body = self.body.bytes(records, row)?;
         let text = str::from_utf8(&body).unwrap_or_default();
         (self.encode)(text, &mut lines)?;
         lines.push(b'\n');

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_formats::{TextFormat, TextOptions};
-use weir_manifest::{FieldName, Shorthand, Size, defaults::enabled};
+use weir_manifest::{FieldName, SchemaFile, Shorthand, Size, WriterSchema, defaults::enabled};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -17,6 +16,12 @@ pub enum FileFormat {
     Jsonl,
     /// A header, then one record a row.
     Csv,
+    /// An Avro container file.
+    Avro,
+    /// Protobuf messages, each after its length.
+    Protobuf,
+    /// One MessagePack value after the other.
+    Msgpack,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -69,30 +74,15 @@ impl FileSourceConfig {
 pub struct FileSinkConfig {
     /// The file to append to; `-` is standard output.
     pub path: PathBuf,
-    /// Default: `csv` for a path that ends in `.csv`, else `lines`.
+    /// Default: `csv` or `avro` for a path that ends in `.csv` or `.avro`, else `lines`.
     pub format: Option<FileFormat>,
-    /// The field that `lines` writes. Default: `message`, or else the whole record as JSON.
+    /// The field to write. Default: the whole record, or for `lines` a `message`.
     pub body: Option<Shorthand<String, FieldName>>,
+    /// The Avro or Protobuf schema, as a file or a table.
+    pub schema: Option<Shorthand<SchemaFile, WriterSchema>>,
     /// What separates CSV cells. Default: a comma.
     pub delimiter: Option<char>,
     /// Put `'` before CSV text that a spreadsheet would run as a formula.
     #[serde(default = "enabled")]
     pub escape_formulas: bool,
-}
-
-impl FileSinkConfig {
-    pub(super) fn text_options(&self) -> TextOptions<'_> {
-        let extension = self.path.extension().unwrap_or_default();
-        TextOptions {
-            format: match self.format {
-                Some(FileFormat::Csv) => TextFormat::Csv,
-                Some(FileFormat::Jsonl) => TextFormat::Jsonl,
-                None if extension.eq_ignore_ascii_case("csv") => TextFormat::Csv,
-                Some(FileFormat::Lines) | None => TextFormat::Lines,
-            },
-            body: self.body.as_deref(),
-            delimiter: self.delimiter,
-            escape_formulas: self.escape_formulas,
-        }
-    }
 }

@@ -10,13 +10,9 @@ use async_trait::async_trait;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::task::AbortOnDropHandle;
 use weir_core::{ConnectorError, Sink, SinkWriter, WriteOutcome, blocking, lock, records::Records};
-use weir_formats::{Encoder, TextEncoder};
+use weir_formats::Encoder;
 
-use super::{
-    appender::{Appender, CsvHeader},
-    location::Location,
-    stream::Stream,
-};
+use super::{appender::Appender, encoder::FileEncoder, location::Location, stream::Stream};
 use crate::common::spawn;
 
 /// How often a named pipe is checked for a reader. A blocking open could not be cancelled.
@@ -24,7 +20,7 @@ const READER_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct FileSink {
     pub location: Location,
-    pub encoder: Arc<TextEncoder>,
+    pub encoder: Arc<FileEncoder>,
     /// It holds dead letters.
     pub is_private: bool,
     /// A stream gets its header only on the first connection.
@@ -32,7 +28,7 @@ pub(super) struct FileSink {
 }
 
 impl FileSink {
-    pub fn new(location: Location, encoder: TextEncoder) -> Self {
+    pub fn new(location: Location, encoder: FileEncoder) -> Self {
         Self {
             location,
             encoder: Arc::new(encoder),
@@ -102,7 +98,7 @@ async fn append(
 
 struct FileWriter {
     destination: Arc<Mutex<Destination>>,
-    encoder: Arc<TextEncoder>,
+    encoder: Arc<FileEncoder>,
     _reopen_task: Option<AbortOnDropHandle<()>>,
 }
 
@@ -131,7 +127,7 @@ impl Destination {
     /// `None` for a named pipe that has no reader yet.
     fn open(
         location: &Location,
-        encoder: &TextEncoder,
+        encoder: &FileEncoder,
         is_private: bool,
     ) -> io::Result<Option<Self>> {
         Ok(match location {
@@ -139,12 +135,9 @@ impl Destination {
             Location::Path(folder, path) if folder.metadata(path).is_ok_and(|it| !it.is_file()) => {
                 Stream::open(folder, path)?.map(Self::Stream)
             }
-            Location::Path(folder, path) => {
-                let header = CsvHeader::of(encoder)?;
-                Some(Self::Regular(Appender::new(
-                    folder, path, header, is_private,
-                )))
-            }
+            Location::Path(folder, path) => Some(Self::Regular(Appender::of(
+                folder, path, encoder, is_private,
+            )?)),
         })
     }
 

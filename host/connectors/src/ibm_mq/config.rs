@@ -6,7 +6,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_manifest::{
-    BodyFormat, FieldName, Secret, Setting, Shorthand, Size,
+    BodyFormat, FieldName, RegistryConfig, SchemaFile, Secret, Setting, Shorthand, Size,
+    WriterSchema,
     defaults::{enabled, mebibytes},
 };
 
@@ -71,6 +72,10 @@ connector_keys! {
         pub body: Option<Shorthand<String, FieldName>>,
         /// Default: `raw` when there is a body field, else `json`.
         pub format: Option<BodyFormat>,
+        /// The body's schema, as a file or a table.
+        pub schema: Option<Shorthand<SchemaFile, WriterSchema>>,
+        /// The schema registry whose id starts each Avro, Protobuf or JSON body, as a URL or a table.
+        pub registry: Option<Shorthand<Secret, RegistryConfig>>,
     }
 }
 

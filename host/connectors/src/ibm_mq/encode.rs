@@ -17,6 +17,7 @@ use super::{
 };
 use crate::common::{
     BuildContext,
+    encoding::body_keys,
     outgoing::kept_metadata,
     setting::{Headers, OptionalSetting, SettingsPlanner, integer_in, text},
 };
@@ -37,7 +38,7 @@ pub(super) struct MessageEncoder {
     properties: Headers,
     /// The column of [`properties::types_field`], if the source is IBM MQ too.
     types_column: Option<usize>,
-    body: Body,
+    pub body: Body,
     is_binary: bool,
     max_size: Size,
 }
@@ -49,9 +50,7 @@ impl MessageEncoder {
         layout: &Layout,
         context: BuildContext<'_>,
     ) -> Result<Self, Problem> {
-        let body = |columns: &[usize]| {
-            Body::plan(config.body.as_deref(), config.format, columns, layout, key)
-        };
+        let body = |columns: &[usize]| body_keys!(config).plan(columns, layout, key, context);
         Self::with_body(config, key, layout, context, body)
     }
 

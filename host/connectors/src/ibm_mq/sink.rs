@@ -90,6 +90,7 @@ impl Sink for IbmMqSink {
     }
 
     async fn connect(&mut self) -> Result<Box<dyn SinkWriter>, ConnectorError> {
+        self.encoder.body.prepare().await?;
         let connection = self.manager.connect(mq::MQOO_OUTPUT).await?;
         Ok(Box::new(QueueWriter {
             manager: self.manager.clone(),

@@ -68,7 +68,7 @@ pub(super) struct MessageEncoder {
     properties: Headers,
     /// The column of [`native`], if the source is JMS too.
     pub types: Option<usize>,
-    body: Body,
+    pub body: Body,
     is_binary: bool,
     persistent: bool,
     time_to_live: Option<Duration>,

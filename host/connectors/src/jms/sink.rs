@@ -32,6 +32,7 @@ impl Sink for JmsSink {
     }
 
     async fn connect(&mut self) -> Result<Box<dyn SinkWriter>, ConnectorError> {
+        self.0.encoder.body.prepare().await?;
         let open = |destination| {
             protocol::open_writer(Arc::new(ProducerSettings {
                 destination,

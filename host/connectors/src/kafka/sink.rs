@@ -56,7 +56,7 @@ impl KafkaSink {
         (cluster.config.remove("queue.buffering.max.ms")).set("linger.ms", LINGER_MILLIS);
         // A flush ends once every record is confirmed or reported, so successes need no report.
         cluster.config.set("delivery.report.only.error", "true");
-        let encoder = RecordEncoder::plan(config, layout, key, plan_body)?;
+        let encoder = RecordEncoder::plan(config, layout, key, context, plan_body)?;
         Ok(Self(Arc::new(ProducerSettings {
             cluster,
             encoder,
@@ -76,6 +76,7 @@ impl Sink for KafkaSink {
     }
 
     async fn connect(&mut self) -> Result<Box<dyn SinkWriter>, ConnectorError> {
+        self.0.encoder.prepare().await?;
         let (settings, cancelled) = (self.0.clone(), CancellationToken::new());
         let _cancel_on_drop = cancelled.clone().drop_guard();
         let writer = blocking(move || Ok(TopicWriter::open(settings, &cancelled))).await??;

@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_manifest::{
-    BodyFormat, Count, FieldName, Names, Period, Secret, Setting, Shorthand, Size, Start, Tls,
+    BodyFormat, Count, FieldName, Names, Period, RegistryConfig, SchemaFile, Secret, Setting,
+    Shorthand, Size, Start, Tls, WriterSchema,
     defaults::{count, mebibytes, seconds},
 };
 
@@ -85,6 +86,10 @@ connector_keys! {
         pub body: Option<Shorthand<String, FieldName>>,
         /// How the body is encoded. Default: `raw` when there is a body field, else `json`.
         pub format: Option<BodyFormat>,
+        /// The body's schema, as a file or a table.
+        pub schema: Option<Shorthand<SchemaFile, WriterSchema>>,
+        /// The schema registry whose id starts each Avro, Protobuf or JSON body, as a URL or a table.
+        pub registry: Option<Shorthand<Secret, RegistryConfig>>,
     }
 }
 

@@ -16,6 +16,7 @@ impl Sink for RocketmqSink {
     }
 
     async fn connect(&mut self) -> Result<Box<dyn SinkWriter>, ConnectorError> {
+        self.0.body.prepare().await?;
         Ok(Box::new(TopicWriter::connect(self.0.clone()).await?))
     }
 }

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_manifest::{
-    Count, FieldName, Period, Secret, Shorthand, Size, Tls,
+    Count, FieldName, Period, SchemaFile, Secret, Shorthand, Size, Tls, WriterSchema,
     defaults::{enabled, mebibytes},
 };
 
@@ -75,10 +75,12 @@ connector_keys! {
         #[serde(default)]
         pub format: SinkFormat,
         /// How to compress each object. Parquet uses Snappy unless this is `none`, and allows no
-        /// other value. Default for other formats: `none`.
+        /// other value. Avro compresses its blocks instead, with deflate for `gzip`. Default for other formats: `none`.
         pub compression: Option<Compression>,
-        /// The field that `lines` writes. Default: `message`, or else the whole record as JSON.
+        /// The field to write. Default: the whole record, or for `lines` a `message`.
         pub body: Option<Shorthand<String, FieldName>>,
+        /// The Avro or Protobuf schema, as a file or a table.
+        pub schema: Option<Shorthand<SchemaFile, WriterSchema>>,
         /// What separates CSV cells. Default: a comma.
         pub delimiter: Option<char>,
         /// Put `'` before CSV text that a spreadsheet would run as a formula.
@@ -125,6 +127,12 @@ pub enum SinkFormat {
     Csv,
     /// A column for each field.
     Parquet,
+    /// An Avro container file.
+    Avro,
+    /// Protobuf messages, each after its length.
+    Protobuf,
+    /// One MessagePack value after the other.
+    Msgpack,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -10,8 +10,9 @@ use weir_core::{
 use weir_formats::{
     Encoder, LineEncoder, ParquetEncoder, ParquetOptions, TextEncoder, TextFormat, TextOptions,
     body::Body,
+    encoding::{Codec, StreamEncoder},
 };
-use weir_manifest::{Key, Problem};
+use weir_manifest::{BodyFormat, Key, Problem};
 
 use super::{
     compression::compress,
@@ -43,6 +44,9 @@ pub(super) fn object_key(prefix: &str, time: Timestamp, extension: &str) -> Stri
 fn file_type(config: &S3SinkConfig, is_plain_text: bool) -> (String, &'static str) {
     let (extension, content_type) = match config.format {
         SinkFormat::Parquet => (".parquet", "application/vnd.apache.parquet"),
+        SinkFormat::Avro => return (".avro".to_owned(), "application/avro"),
+        SinkFormat::Protobuf => (".binpb", "application/x-protobuf"),
+        SinkFormat::Msgpack => (".msgpack", "application/vnd.msgpack"),
         SinkFormat::Csv => (".csv", "text/csv"),
         _ if is_plain_text => (".txt", "text/plain"),
         _ => (".jsonl", JSON_LINES),
@@ -75,12 +79,18 @@ impl ObjectEncoder {
                 );
                 (Box::new(text), is_plain_text)
             }
-            None => (Box::new(plan_parquet(config, key, layout)?), false),
+            None => match binary_format(config) {
+                Some(format) => (Box::new(plan_stream(format, config, key, layout)?), false),
+                None => (Box::new(plan_parquet(config, key, layout)?), false),
+            },
         };
         let (extension, content_type) = file_type(config, is_plain_text);
+        let compression = config
+            .compression
+            .filter(|_| config.format != SinkFormat::Avro);
         Ok(Self {
             encoder,
-            compression: config.compression.unwrap_or(Compression::None),
+            compression: compression.unwrap_or(Compression::None),
             extension,
             content_type,
             max_bytes: MAX_OBJECT_BYTES,
@@ -119,29 +129,58 @@ fn is_compressed(config: &S3SinkConfig) -> bool {
     config.compression.is_some_and(|it| it != Compression::None)
 }
 
-/// `None` for Parquet.
+fn binary_format(config: &S3SinkConfig) -> Option<BodyFormat> {
+    match config.format {
+        SinkFormat::Avro => Some(BodyFormat::Avro),
+        SinkFormat::Protobuf => Some(BodyFormat::Protobuf),
+        SinkFormat::Msgpack => Some(BodyFormat::Msgpack),
+        _ => None,
+    }
+}
+
+/// `None` for a format that is not text.
 fn text_options<'a>(
     config: &'a S3SinkConfig,
     key: &Key,
 ) -> Result<Option<TextOptions<'a>>, Problem> {
-    let format = match config.format {
-        SinkFormat::Lines => TextFormat::Lines,
-        SinkFormat::Jsonl => TextFormat::Jsonl,
-        SinkFormat::Csv => TextFormat::Csv,
-        SinkFormat::Parquet => return Ok(None),
-    };
-    if config.scale.is_some() {
+    if config.scale.is_some() && config.format != SinkFormat::Parquet {
         return Err(key
             .join("scale")
             .problem("only Parquet's decimals have a scale")
             .fix("remove it, or set `format = \"parquet\"`"));
     }
+    if config.schema.is_some() && binary_format(config).is_none() {
+        let problem = key.join("schema").problem("this format takes no schema");
+        return Err(problem.fix("remove it, or set `format` to `avro` or `protobuf`"));
+    }
+    let format = match config.format {
+        SinkFormat::Lines => TextFormat::Lines,
+        SinkFormat::Jsonl => TextFormat::Jsonl,
+        SinkFormat::Csv => TextFormat::Csv,
+        _ => return Ok(None),
+    };
     Ok(Some(TextOptions {
         format,
         body: config.body.as_deref(),
         delimiter: config.delimiter,
         escape_formulas: config.escape_formulas,
     }))
+}
+
+fn plan_stream(
+    format: BodyFormat,
+    config: &S3SinkConfig,
+    key: &Key,
+    layout: &Layout,
+) -> Result<StreamEncoder, Problem> {
+    weir_formats::csv::check_key_applies("delimiter", config.delimiter.is_some(), false, key)?;
+    let codec = match config.compression {
+        None | Some(Compression::None) => Codec::Null,
+        Some(Compression::Gzip) => Codec::Deflate,
+        Some(Compression::Zstd) => Codec::Zstandard,
+    };
+    let (body, schema) = (config.body.as_deref(), config.schema.as_deref());
+    StreamEncoder::plan(format, body, schema, codec, layout, key)
 }
 
 fn plan_parquet(

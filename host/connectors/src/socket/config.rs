@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_manifest::{
-    BodyFormat, Count, FieldName, Period, Shorthand, Size, Tls,
+    BodyFormat, Count, FieldName, Period, RegistryConfig, SchemaFile, Secret, Shorthand, Size, Tls,
+    WriterSchema,
     defaults::{count, mebibytes},
 };
 
@@ -53,6 +54,10 @@ connector_keys! {
         pub body: Option<Shorthand<String, FieldName>>,
         /// Default: `raw` when there is a body field, else `json`.
         pub format: Option<BodyFormat>,
+        /// The body's schema, as a file or a table.
+        pub schema: Option<Shorthand<SchemaFile, WriterSchema>>,
+        /// The schema registry whose id starts each Avro, Protobuf or JSON body, as a URL or a table.
+        pub registry: Option<Shorthand<Secret, RegistryConfig>>,
     }
 }
 

@@ -17,7 +17,10 @@ use tokio_util::task::AbortOnDropHandle;
 use weir_core::{
     ConnectorError, Layout, RowFailure, Sink, SinkWriter, WriteOutcome, records::Records,
 };
-use weir_formats::{body::Body, framing::Framing};
+use weir_formats::{
+    body::Body,
+    framing::{FrameBoundary, Framing},
+};
 use weir_manifest::{Key, Problem};
 
 use super::{
@@ -26,7 +29,9 @@ use super::{
     framing::plan_framing,
     listener::Listener,
 };
-use crate::common::{BuildContext, net::Stream, outgoing::unsendable, spawn, tls};
+use crate::common::{
+    BuildContext, encoding::body_keys, net::Stream, outgoing::unsendable, spawn, tls,
+};
 
 const MAX_DATAGRAM: usize = 65_507;
 
@@ -79,10 +84,23 @@ impl SocketSink {
             let cause = "a UDP listener has no peer to send to";
             return Err(key.join("listen").problem(cause).fix("use `connect`"));
         }
+        let framing = plan_framing(&config.shared(), key)?;
+        let body = body_keys!(config).plan(&[], layout, key, context)?;
+        let is_delimited = matches!(
+            framing.boundary,
+            FrameBoundary::Lines | FrameBoundary::Delimiter(_)
+        );
+        if is_delimited && matches!(&body, Body::Encoded(it) if it.is_binary()) {
+            let cause = "a body in this format may hold any byte, and so any delimiter";
+            return Err(key
+                .join("format")
+                .problem(cause)
+                .fix("set `framing = \"length\"`"));
+        }
         let shared = Arc::new(Shared {
             address,
-            framing: plan_framing(&config.shared(), key)?,
-            body: Body::plan(config.body.as_deref(), config.format, &[], layout, key)?,
+            framing,
+            body,
             loss: OnceLock::new(),
         });
         let listener = None;
@@ -98,6 +116,7 @@ impl Sink for SocketSink {
 
     async fn connect(&mut self) -> Result<Box<dyn SinkWriter>, ConnectorError> {
         let shared = self.shared.clone();
+        shared.body.prepare().await?;
         let wait = match shared.address.is_tls_client() {
             true => TLS_CLOSE_WAIT,
             false => CLOSE_WAIT,
@@ -210,7 +229,7 @@ impl SocketWriter {
         let (mut out, mut refused) = (Vec::new(), Vec::new());
         for row in 0..records.rows() {
             let body = self.shared.body.bytes(records, row);
-            let mut framed = self.shared.framing.write(&body, &mut out);
+            let mut framed = body.and_then(|it| self.shared.framing.write(&it, &mut out));
             if let (Connection::Datagrams(socket), Ok(())) = (&self.connection, &framed) {
                 match std::mem::take(&mut out) {
                     datagram if datagram.len() <= MAX_DATAGRAM => {

@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use tokio::{runtime::Handle, task::JoinSet};
+use tokio::{runtime::Handle, sync::Mutex, task::JoinSet, time::Instant};
 use tracing::Instrument;
 use weir_core::Messages;
+use weir_formats::schemas::HeldSchemas;
 
 use super::{
     active_graph::ActiveGraph,
@@ -12,11 +13,16 @@ use super::{
     graph::{GraphOutput, TransformGraph},
     stateful,
 };
-use crate::{commit::Receipt, failure::Failures, state::Turn, stats::Stats};
+use crate::{commit::Receipt, failure::Failures, reconnect::Reconnect, state::Turn, stats::Stats};
+
+/// How logs and errors name the registry of `[decode]`.
+const REGISTRY: &str = "the schema registry";
 
 pub(crate) struct TransformStage {
     graph: Arc<ActiveGraph>,
     stats: Arc<Stats>,
+    /// One batch at a time asks the registry, and the others then find its schemas.
+    registry: Arc<Mutex<Reconnect>>,
     workers: Handle,
     limiter: ConcurrencyLimiter,
     running: JoinSet<TransformEvent>,
@@ -57,6 +63,7 @@ impl TransformStage {
         Self {
             graph,
             stats,
+            registry: Arc::new(Reconnect::new(REGISTRY.to_owned(), None).into()),
             workers,
             limiter: ConcurrencyLimiter::new(concurrency),
             running: JoinSet::new(),
@@ -72,18 +79,21 @@ impl TransformStage {
 
     pub fn start(&mut self, messages: Messages, receipt: Receipt, turn: Option<Turn>) {
         let (graph, stats) = (self.graph.clone(), self.stats.clone());
+        let registry = self.registry.clone();
         let permit = self.limiter.acquire(receipt.sequence());
         let work = async move {
             let Some(permit) = permit.await else {
                 return TransformEvent::Cancelled(receipt.sequence());
             };
             let graph = graph.current();
-            let output = match graph.stateful.as_deref().zip(turn) {
-                Some((config, turn)) => {
+            let schemas = fetch_schemas(&graph, &messages, &registry, &stats).await;
+            let output = match (&schemas, graph.stateful.as_deref().zip(turn)) {
+                (Err(cause), _) => Err(cause.clone()),
+                (Ok(_), Some((config, turn))) => {
                     let processing = stateful::process(&graph, config, &messages, turn, &stats);
                     stats.timed(Box::pin(processing)).await
                 }
-                None => {
+                (Ok(_), None) => {
                     stats
                         .timed(graph.process(&messages, Failures::default(), &stats))
                         .await
@@ -131,5 +141,30 @@ impl TransformStage {
     /// Batches that have not started will end as [`TransformEvent::Cancelled`].
     pub fn cancel_waiting(&self) {
         self.limiter.close();
+    }
+}
+
+/// Waits until the schemas that a batch names are at hand, however long the registry is down. An
+/// error fails the step, and leaves the batch in the source.
+async fn fetch_schemas(
+    graph: &TransformGraph,
+    messages: &Messages,
+    registry: &Mutex<Reconnect>,
+    stats: &Stats,
+) -> Result<HeldSchemas, String> {
+    if let Some(schemas) = graph.decoder.cached_schemas(&messages.records) {
+        return Ok(schemas);
+    }
+    let _wait = stats.stalls.begin(REGISTRY.into(), Instant::now());
+    let mut reconnect = registry.lock().await;
+    loop {
+        match graph.decoder.fetch_schemas(&messages.records).await {
+            Ok(schemas) => {
+                reconnect.connected();
+                reconnect.reset_backoff();
+                return Ok(schemas);
+            }
+            Err(error) => (reconnect.connect_failed(error).await).map_err(|it| it.to_string())?,
+        }
     }
 }

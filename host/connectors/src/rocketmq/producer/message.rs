@@ -37,7 +37,7 @@ pub(crate) struct ProducerSettings {
     keys: OptionalSetting<String>,
     order_by: OptionalSetting<String>,
     properties: Headers,
-    body: Body,
+    pub body: Body,
     pub retries: usize,
     compress_above: Size,
     level: Compression,
