@@ -1,6 +1,6 @@
 //! Checks JSON against a JSON Schema.
 
-use std::error::Error;
+use std::{error::Error, thread};
 
 use boon::{CompileError, Compiler, Draft, ErrorKind, SchemaIndex, Schemas, UrlLoader};
 use serde_json::Value as Json;
@@ -10,7 +10,30 @@ use crate::{json::not_json, schemas::SchemaText};
 /// Where the schema seems to be, for its relative references.
 const LOCATION: &str = "weir:///schema";
 
+/// The keywords by which a schema applies another to the same value.
+const IN_PLACE: [&str; 10] = [
+    "$ref",
+    "$dynamicRef",
+    "$recursiveRef",
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "not",
+    "if",
+    "dependencies",
+    "dependentSchemas",
+];
+const MAX_IN_PLACE: usize = 5000;
+
+/// The library recurses without a limit. These are the levels that any thread has room for, the
+/// most that a thread of its own is given, and the stack that one level may take.
+const SHALLOW_LEVELS: usize = 64;
+const MAX_LEVELS: usize = 65_536;
+const LEVEL_BYTES: usize = 16 << 10;
+
 pub(super) struct Validator {
+    /// The schemas that have one of [`IN_PLACE`]. Each may be entered once for each nested value.
+    in_place: usize,
     schemas: Schemas,
     main: SchemaIndex,
 }
@@ -39,7 +62,13 @@ impl Validator {
             .documents
             .iter()
             .map(|it| Ok((it.name.clone(), it.json()?)));
-        let documents = documents.collect::<Result<_, String>>()?;
+        let documents = documents.collect::<Result<Vec<_>, String>>()?;
+        let in_place = documents.iter().map(|it| count_in_place(&it.1)).sum();
+        if in_place > MAX_IN_PLACE {
+            return Err(format!(
+                "has more than {MAX_IN_PLACE} of `$ref`, `anyOf` and the like"
+            ));
+        }
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
         // Confluent's default.
         compiler.set_default_draft(Draft::V7);
@@ -51,13 +80,34 @@ impl Validator {
         };
         (compiler.add_resource(LOCATION, text.main().json()?)).map_err(unusable)?;
         let main = compiler.compile(LOCATION, &mut schemas).map_err(unusable)?;
-        Ok(Self { schemas, main })
+        Ok(Self {
+            in_place,
+            schemas,
+            main,
+        })
     }
 
     /// An error completes a sentence about the document, and quotes only the schema.
     pub fn check(&self, json: &[u8]) -> Result<(), String> {
         let document = serde_json::from_slice(json).map_err(|it| not_json(&it))?;
-        let Err(whole) = self.schemas.validate(&document, self.main) else {
+        match depth(&document) * (self.in_place + 1) {
+            ..=SHALLOW_LEVELS => self.validate(&document),
+            levels @ ..=MAX_LEVELS => thread::scope(|scope| {
+                let builder =
+                    thread::Builder::new().stack_size((levels + SHALLOW_LEVELS) * LEVEL_BYTES);
+                let spawned = builder.spawn_scoped(scope, || self.validate(&document));
+                // A lack of threads is no fault of the message, so it fails the step.
+                spawned
+                    .expect("a thread can be started")
+                    .join()
+                    .expect("validation does not panic")
+            }),
+            _ => Err("is nested too deeply for a JSON Schema with so many references".to_owned()),
+        }
+    }
+
+    fn validate(&self, document: &Json) -> Result<(), String> {
+        let Err(whole) = self.schemas.validate(document, self.main) else {
             return Ok(());
         };
         let mut error = &whole;
@@ -78,4 +128,47 @@ impl Validator {
             (_, None) => format!("breaks its JSON Schema at `{place}`"),
         })
     }
+}
+
+fn children(json: &Json) -> impl Iterator<Item = &Json> {
+    let members = json.as_object().into_iter().flat_map(|it| it.values());
+    members.chain(json.as_array().into_iter().flatten())
+}
+
+fn count_in_place(json: &Json) -> usize {
+    let own = IN_PLACE.iter().any(|it| json.get(it).is_some());
+    usize::from(own) + children(json).map(count_in_place).sum::<usize>()
+}
+
+fn depth(json: &Json) -> usize {
+    1 + children(json).map(depth).max().unwrap_or(0)
+}
+
+#[test]
+fn a_long_chain_of_references_does_not_overflow_the_stack() {
+    use serde_json::{Map, json};
+
+    let chain = |length: usize| {
+        let link = |at: usize| json!({"$ref": format!("#/definitions/{at}")});
+        let links = (0..length).map(|at| (at.to_string(), link(at + 1)));
+        let last = (
+            length.to_string(),
+            json!({"type": "array", "items": link(0)}),
+        );
+        let schema =
+            json!({"allOf": [link(0)], "definitions": Map::from_iter(links.chain([last]))});
+        Validator::new(&SchemaText::single(
+            crate::schemas::SchemaFormat::Json,
+            &schema.to_string(),
+        )?)
+    };
+    let nested = |depth: usize, inner: &str| "[".repeat(depth) + inner + &"]".repeat(depth);
+    let validator = chain(600).unwrap();
+    assert_eq!(validator.check(nested(10, "").as_bytes()), Ok(()));
+    assert!((validator.check(nested(10, "1").as_bytes())).is_err_and(|it| it.contains("600/type")));
+    assert!(
+        (validator.check(nested(120, "").as_bytes())).is_err_and(|it| it.contains("too deeply"))
+    );
+    assert!(chain(MAX_IN_PLACE).is_err_and(|it| it.contains("more than 5000")));
+    assert_eq!(chain(3).unwrap().check(nested(9, "").as_bytes()), Ok(()));
 }

@@ -92,7 +92,11 @@ impl SchemaText {
                 .fix("save it as UTF-8, or name a descriptor set in `descriptor_set`")
         })?;
         // A registry would take other line breaks for another schema.
-        Self::single(format, text.replace("\r\n", "\n").trim()).map_err(|it| problem(&it))
+        Self::single(
+            format,
+            text.replace("\r\n", "\n").replace('\r', "\n").trim(),
+        )
+        .map_err(|it| problem(&it))
     }
 
     pub fn main(&self) -> &SchemaDocument {
