@@ -14,6 +14,7 @@ export WEIR_TEST_TRINO ?= $(CACHE)/trino-$(TRINO_VERSION)
 export WEIR_TEST_KAFKA ?= $(CACHE)/kafka
 export WEIR_TEST_ROCKETMQ ?= $(CACHE)/rocketmq
 export WEIR_TEST_ARTEMIS ?= $(CACHE)/artemis
+export WEIR_TEST_FORMATS ?= $(CACHE)/python-formats
 export WEIR_BENCH_PEERS ?= $(CACHE)/peers
 NODE := $(CACHE)/node
 export PATH := $(NODE)/bin:$(PATH)
@@ -45,7 +46,7 @@ HOST = $(shell rustc --print host-tuple)
 
 .PHONY: demo install test test-only test-full bench chaos fuzz lint lint-rust lint-python lint-js reference dist children \
 	demo-tools build-tools test-tools lint-tools js-tools peers \
-	rabbitmq rabbitmq-3 kafka rocketmq artemis postgres minio opensearch trino
+	rabbitmq rabbitmq-3 kafka rocketmq artemis postgres minio opensearch trino formats
 .NOTPARALLEL:
 
 demo: demo-tools
@@ -56,7 +57,7 @@ demo: demo-tools
 install: build-tools
 	cargo install --locked --path host/cli
 
-test: test-tools children js-tools rabbitmq kafka postgres minio
+test: test-tools children js-tools rabbitmq kafka postgres minio formats
 	PYTHONPATH=guests/python python3 -B -m unittest discover --start-directory tests/sdks/python/unit
 	$(JS_CHECKS) test
 	cargo test --locked $(GUESTS) --workspace
@@ -64,7 +65,7 @@ test: test-tools children js-tools rabbitmq kafka postgres minio
 	npm --silent --prefix tests/page ci --ignore-scripts --no-audit --no-fund
 	WEIR="$(or $(CARGO_TARGET_DIR),target)/debug/weir" npm --silent --prefix tests/page test
 
-test-only: test-tools children rabbitmq kafka postgres minio
+test-only: test-tools children rabbitmq kafka postgres minio formats
 	cargo test --locked --workspace --test end-to-end -- $(ONLY)
 
 test-full: test opensearch trino rocketmq artemis rabbitmq-3
@@ -155,6 +156,9 @@ rocketmq:
 
 artemis:
 	@$(MAVEN) "$(WEIR_TEST_ARTEMIS)" tests/servers/artemis/pom.xml
+
+formats:
+	@tests/setup/python.sh "$(WEIR_TEST_FORMATS)" tests/formats/requirements.txt
 
 peers:
 	@test -x "$(WEIR_BENCH_PEERS)/bin/pip" || python3 -m venv "$(WEIR_BENCH_PEERS)"

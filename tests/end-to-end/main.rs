@@ -11,6 +11,7 @@ mod decoding;
 mod docs;
 mod exactly_once;
 mod expressions;
+mod formats;
 mod grants;
 mod keyed_children;
 mod languages;

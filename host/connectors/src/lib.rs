@@ -30,6 +30,7 @@ mod registry;
 mod rocketmq;
 #[cfg(feature = "s3")]
 mod s3;
+mod schema_registry;
 #[cfg(feature = "socket")]
 mod socket;
 #[cfg(any(
@@ -42,3 +43,4 @@ mod sql;
 
 pub use common::{BuildContext, reads_stdin, writes_files};
 pub use registry::Connectors;
+pub use schema_registry::LinkPlan;

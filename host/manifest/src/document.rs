@@ -141,6 +141,7 @@ fn offline_value(key: &Key) -> Option<&'static str> {
     let path: Vec<&str> = key.0.iter().map(String::as_str).collect();
     match path[..] {
         ["child", "allow", "env", ..] => Some("unset"),
+        ["decode", "registry", ..] | ["lookup", "decode", "registry", ..] => Some("0"),
         ["child" | "decode" | "fields", ..] | ["lookup", "decode" | "fields" | "on", ..] => None,
         // It reads as text, a count, a time and a size.
         _ => Some("0"),

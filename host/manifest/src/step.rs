@@ -1,10 +1,6 @@
 //! The sections of a step manifest that do not belong to one connector.
 
-use std::{
-    fs::File,
-    io,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -12,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Child, ConnectorConfig, Count, Decode, Dedupe, Downstream, FieldRule, FieldType, Key, Lookup,
-    Period, Problem, Rate, Shorthand, Size, Target,
+    Period, Rate, Shorthand, Size, Target,
 };
 
 /// One Weir step: a source, a child transformation, and where its results go.
@@ -93,19 +89,6 @@ impl Manifest {
         targets.chain(&self.dead_letter).filter_map(Target::sink)
     }
 
-    /// Reads each `decode.descriptor_set`, without which the step's fields cannot be planned.
-    pub fn load_descriptor_sets(
-        &mut self,
-        open: impl Fn(&Path) -> io::Result<File>,
-    ) -> Result<(), Problem> {
-        self.decode.iter_mut().try_for_each(|it| it.load(&open))?;
-        for (index, lookup) in self.lookup.iter_mut().enumerate() {
-            let loaded = lookup.decode.iter_mut().try_for_each(|it| it.load(&open));
-            loaded.map_err(|it| it.under(&Lookup::key(index)))?;
-        }
-        Ok(())
-    }
-
     /// The step's `[decode]` and those of its lookups, each with its key.
     pub fn decodes(&self) -> impl Iterator<Item = (Key, &Decode)> {
         let own = self.decode.iter().map(|it| (Key::new("decode"), it));
@@ -115,14 +98,10 @@ impl Manifest {
         }))
     }
 
-    pub fn descriptor_sets(&self) -> impl Iterator<Item = &Path> {
-        (self.decodes()).filter_map(|(_, it)| it.descriptor_set.as_deref())
-    }
-
     /// The files that are read when the step is loaded, and that travel with it.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         let components = self.children().map(|it| &*it.component);
-        components.chain(self.descriptor_sets())
+        components.chain(self.schema_paths())
     }
 
     pub fn is_exactly_once(&self) -> bool {

@@ -400,6 +400,12 @@ pub enum BodyFormat {
     Raw,
     /// The whole record as a JSON object or, with `body`, that field as a JSON value.
     Json,
+    /// The same as Avro.
+    Avro,
+    /// The same as a Protobuf message.
+    Protobuf,
+    /// The same as MessagePack.
+    Msgpack,
 }
 
 /// A list, or one text with commas between the names.

@@ -6,6 +6,7 @@
 
 mod loading;
 mod logging;
+mod registries;
 mod state;
 mod swapping;
 mod wiring;

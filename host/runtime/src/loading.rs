@@ -46,9 +46,9 @@ pub fn load_manifests(paths: &[PathBuf]) -> (Vec<(Document, Manifest)>, Vec<Stri
 fn load(file: &Path, earlier: &[(Document, Manifest)]) -> Result<(Document, Manifest), String> {
     let mut document = Document::read(file).map_err(|error| unreadable_report(file, error))?;
     let parsed = document.parse::<Connectors>(&|name| env::var(name).ok());
-    let checked = parsed.and_then(|mut manifest| {
+    let checked = parsed.and_then(|manifest| {
         let folder = Folder::unconfined(document.folder());
-        manifest.load_descriptor_sets(|path| folder.open_file(path))?;
+        manifest.load_schemas(|path| folder.open_file(path))?;
         check_conflicts(&document, manifest, earlier)
     });
     let manifest = checked.map_err(|problem| document.report(Severity::Error, &problem))?;

@@ -14,7 +14,10 @@ use weir_sandbox::{
     ChildEnvironment, CompiledComponent, OfflineRun, ReplayStore, Sandbox, StartOptions, WasmChild,
 };
 
-use crate::swapping::{ChildSet, StartedChild};
+use crate::{
+    registries::with_registries,
+    swapping::{ChildSet, StartedChild},
+};
 
 /// Where the children's compiled code comes from.
 pub enum Components<'a> {
@@ -78,16 +81,16 @@ impl<'a> Wiring<'a> {
     /// See [`Step::plan`].
     pub async fn plan(mut self) -> Result<PlannedStep, Problem> {
         self.load_declaration().await?;
-        let BuildContext { manifest, step, .. } = self.context;
-        let step = Step::plan(manifest.clone(), step, &self).await?;
+        let manifest = with_registries(self.context, self.waits_for_source).await?;
+        let step = Step::plan(manifest, self.context.step, &self).await?;
         Ok(self.finish(step))
     }
 
     /// See [`Step::plan_redrive`].
     pub async fn plan_redrive(mut self) -> Result<PlannedStep, Problem> {
         self.load_declaration().await?;
-        let BuildContext { manifest, step, .. } = self.context;
-        let step = Step::plan_redrive(manifest.clone(), step, &self).await?;
+        let manifest = with_registries(self.context, self.waits_for_source).await?;
+        let step = Step::plan_redrive(manifest, self.context.step, &self).await?;
         Ok(self.finish(step))
     }
 
@@ -103,7 +106,8 @@ impl<'a> Wiring<'a> {
         current: &ChildSet,
     ) -> Result<Option<Vec<StartedChild>>, Problem> {
         self.load_declaration().await?;
-        if !current.has_input_for(self.context.manifest, self.declared_fields()) {
+        let manifest = with_registries(self.context, self.waits_for_source).await?;
+        if !current.has_input_for(&manifest, self.declared_fields()) {
             return Ok(None);
         }
         self.start_on_inputs_of(current).await.map(Some)
@@ -121,7 +125,8 @@ impl<'a> Wiring<'a> {
         for (config, live) in self.context.manifest.children().zip(live.iter()) {
             live.admit_shadow(config)?;
         }
-        let has_input = live.has_input_for(self.context.manifest, self.declared_fields());
+        let manifest = with_registries(self.context, self.waits_for_source).await?;
+        let has_input = live.has_input_for(&manifest, self.declared_fields());
         let started = self.start_on_inputs_of(live).await;
         started.map_err(|problem| match has_input || problem.fix.is_some() {
             true => problem,

@@ -108,6 +108,13 @@ fn through_a_socket() {
 }
 
 #[test]
+fn through_http() {
+    let address = format!("127.0.0.1:{}", free_port());
+    let sink = format!("type = 'http'\nurl = 'http://{address}/'");
+    round_trips(&sink, &format!("type = 'http'\nlisten = '{address}'"), &[]);
+}
+
+#[test]
 fn through_s3_whose_containers_apaches_library_reads() {
     let bucket = Bucket::default();
     for (prefix, writing, reading) in [

@@ -57,7 +57,7 @@ pub(crate) fn decode(messages: &[&[u8]]) -> (Records, BTreeMap<usize, Vec<String
 }
 
 pub(crate) fn encode(records: &Records, row: usize) -> Vec<u8> {
-    STEP.1.bytes(records, row).into()
+    STEP.1.bytes(records, row).unwrap().into()
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -4,6 +4,7 @@ pub mod ibm_mq;
 pub mod issuer;
 pub mod mssql;
 pub mod rocketmq;
+pub mod schema_registry;
 pub mod scripted;
 pub mod service;
 pub mod token_gate;

@@ -99,6 +99,10 @@ fn decoding(decode: &Decode) -> String {
     let records = match &decode.each {
         Some(each) => format!("a record for each item at \"{each}\""),
         None if decode.format == DecodeFormat::Csv => "a record for each row".to_owned(),
+        None if decode.delimited => "a record for each value".to_owned(),
+        None if decode.format == DecodeFormat::Avro => {
+            "one record a message, or those of a container file".to_owned()
+        }
         None => "one record a message".to_owned(),
     };
     format!(

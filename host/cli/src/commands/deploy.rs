@@ -14,7 +14,7 @@ use reqwest::{
     Method,
     multipart::{Form, Part},
 };
-use weir_manifest::{Decode, Document};
+use weir_manifest::{Document, SchemaFile};
 use weir_sandbox::ComponentFile;
 use weir_server::status::{ShadowReport, StepStatus};
 
@@ -114,13 +114,23 @@ fn build_form(path: &Path) -> anyhow::Result<(String, Form)> {
         .map(|it| ("component", it, ComponentFile::MAX_SIZE));
     let lookups = manifest["lookup"].as_array().into_iter().flatten();
     let decodes = lookups.chain([&manifest]).map(|it| &it["decode"]);
-    let descriptors: BTreeSet<&str> = decodes
-        .filter_map(|it| it["descriptor_set"].as_str())
-        .collect();
-    let descriptors = descriptors
-        .into_iter()
-        .map(|it| ("descriptor_set", it, Decode::MAX_DESCRIPTOR_SET));
-    for (part, named, limit) in components.chain(descriptors) {
+    let sections = decodes.chain(manifest["downstream"].as_array().into_iter().flatten());
+    let schemas = sections.flat_map(|it| {
+        let of_schemas = [&it["schema"], &it["key_schema"]]
+            .into_iter()
+            .flat_map(|it| {
+                [
+                    ("schema", it),
+                    ("schema", &it["file"]),
+                    ("descriptor_set", &it["descriptor_set"]),
+                ]
+            });
+        of_schemas.chain([("descriptor_set", &it["descriptor_set"])])
+    });
+    let schemas = schemas.filter_map(|(part, it)| Some((part, it.as_str()?)));
+    let schemas = BTreeSet::from_iter(schemas).into_iter();
+    let schemas = schemas.map(|(part, it)| (part, it, SchemaFile::MAX_SIZE));
+    for (part, named, limit) in components.chain(schemas) {
         let file = document.folder().join(named);
         match file.metadata().map(|it| it.len() as usize) {
             Err(error) if error.kind() == ErrorKind::NotFound => {

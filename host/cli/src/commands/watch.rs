@@ -134,7 +134,7 @@ impl<'a> Watcher<'a> {
         // A changed descriptor set needs a new plan, as a changed manifest does.
         let descriptors = manifests
             .iter()
-            .flat_map(|it| files_named_by(it, |it| it.descriptor_sets().collect()));
+            .flat_map(|it| files_named_by(it, |it| it.schema_paths().collect()));
         let descriptors: Vec<_> = descriptors.collect();
         Self {
             planned: manifests

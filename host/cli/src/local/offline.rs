@@ -198,9 +198,9 @@ impl OfflineStep {
         let mut document = Document::read(&find_one_manifest(path)?)
             .map_err(|error| UsageError(unreadable_report(path, error)))?;
         let parsed = parse(&mut document, &|name| env::var(name).ok());
-        let mut manifest = parsed.map_err(|problem| report(&document, &problem))?;
+        let manifest = parsed.map_err(|problem| report(&document, &problem))?;
         let folder = Folder::unconfined(document.folder());
-        (manifest.load_descriptor_sets(|path| folder.open_file(path)))
+        (manifest.load_schemas(|path| folder.open_file(path)))
             .map_err(|it| report(&document, &it))?;
         Ok(Self { document, manifest })
     }

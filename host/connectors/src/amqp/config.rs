@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_manifest::{
-    BodyFormat, Constant, Count, FieldName, Names, Period, Secret, Setting, Shorthand, Size, Start,
-    Tls,
+    BodyFormat, Constant, Count, FieldName, Names, Period, RegistryConfig, SchemaFile, Secret,
+    Setting, Shorthand, Size, Start, Tls, WriterSchema,
     defaults::{enabled, mebibytes},
 };
 
@@ -70,6 +70,10 @@ connector_keys! {
         pub body: Option<Shorthand<String, FieldName>>,
         /// Default: `raw` when there is a body field, else `json`.
         pub format: Option<BodyFormat>,
+        /// The body's schema, as a file or a table.
+        pub schema: Option<Shorthand<SchemaFile, WriterSchema>>,
+        /// The schema registry whose id starts each Avro, Protobuf or JSON body, as a URL or a table.
+        pub registry: Option<Shorthand<Secret, RegistryConfig>>,
         /// Have the broker keep the messages on disk.
         #[serde(default = "enabled")]
         pub persistent: bool,

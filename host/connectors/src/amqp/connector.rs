@@ -1,8 +1,7 @@
 //! Builds the AMQP source and sink from their keys.
 
 use weir_core::{Layout, Sink, Source, SourceDescriptor};
-use weir_formats::body::Body;
-use weir_manifest::{Key, Problem};
+use weir_manifest::{Key, Problem, WriterSchema};
 
 use super::{
     config::{AmqpSinkConfig, AmqpSourceConfig},
@@ -10,7 +9,7 @@ use super::{
     sink::AmqpSink,
     source::AmqpSource,
 };
-use crate::common::{BuildContext, SinkConfig, SourceConfig};
+use crate::common::{BuildContext, SinkConfig, SourceConfig, encoding::body_keys};
 
 impl SourceConfig for AmqpSourceConfig {
     fn build(&self, key: &Key, context: BuildContext<'_>) -> Result<Box<dyn Source>, Problem> {
@@ -29,10 +28,12 @@ impl SinkConfig for AmqpSinkConfig {
         layout: &Layout,
         context: BuildContext<'_>,
     ) -> Result<Box<dyn Sink>, Problem> {
-        let body = |metadata: &[usize]| {
-            Body::plan(self.body.as_deref(), self.format, metadata, layout, key)
-        };
+        let body = |metadata: &[usize]| body_keys!(self).plan(metadata, layout, key, context);
         Ok(Box::new(AmqpSink::plan(self, key, layout, context, body)?))
+    }
+
+    fn schemas(&self) -> Vec<(&'static str, Option<&WriterSchema>)> {
+        vec![("schema", self.schema.as_deref())]
     }
 
     fn dead_letter_sink(

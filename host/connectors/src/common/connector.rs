@@ -5,7 +5,7 @@ use std::any::Any;
 use weir_core::{
     Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource, TransactionalSinks,
 };
-use weir_manifest::{Key, Problem};
+use weir_manifest::{Key, Problem, WriterSchema};
 
 use super::context::BuildContext;
 
@@ -96,6 +96,11 @@ pub(crate) trait SinkConfig: Any + Send + Sync {
         _context: BuildContext<'_>,
     ) -> Option<SourceOverlap> {
         None
+    }
+
+    /// Its schemas, each with the name of its key. Their files are loaded with the manifest.
+    fn schemas(&self) -> Vec<(&'static str, Option<&WriterSchema>)> {
+        Vec::new()
     }
 
     /// Whether it writes to the local disk, and so counts towards a tenant's `disk` budget.

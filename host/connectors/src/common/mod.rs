@@ -18,6 +18,7 @@
 //! | poll a table, a bucket or an index, and store the position | [`poll`] |
 //! | drain a subscription whose messages are lost when it ends | [`volatile`] |
 //! | take a sink's setting or headers from a constant or a field | [`setting`] |
+//! | write a body in its `format`, with a `schema` or a `registry` | [`encoding`] |
 //! | tell a broker's metadata from data, or refuse a record | [`outgoing`] |
 //! | redrive from a table, a bucket or an index | [`dead_letter_store`] |
 //! | redrive from a queue that cannot say how many it holds | [`until_quiet`] |
@@ -32,6 +33,7 @@ mod context;
 #[cfg(any(feature = "elasticsearch", feature = "postgres", feature = "s3"))]
 pub(crate) mod dead_letter_store;
 pub(crate) mod decimal;
+pub(crate) mod encoding;
 pub(crate) mod failover;
 pub(crate) mod http;
 pub(crate) mod inbox;

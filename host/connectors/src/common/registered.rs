@@ -36,6 +36,23 @@ impl<T: ?Sized + 'static> Registered<T> {
     }
 }
 
+impl Registered<dyn SinkConfig> {
+    pub fn into_config(self, kind: &'static str) -> ConnectorConfig {
+        let mut files = Vec::new();
+        for (name, schema) in self.keys.schemas() {
+            files.extend(
+                schema
+                    .iter()
+                    .flat_map(|it| it.files())
+                    .map(|it| (name, it.clone())),
+            );
+        }
+        let mut config = ConnectorConfig::new(kind, self);
+        config.schema_files = files;
+        config
+    }
+}
+
 fn source_config(manifest: &Manifest) -> &dyn SourceConfig {
     &*Registered::<dyn SourceConfig>::of(&manifest.source).keys
 }

@@ -5,6 +5,7 @@ use std::{
     io::{self, BufRead, BufReader, ErrorKind, Read, Seek, Write},
     os::unix::fs::MetadataExt as _,
     path::{Path, PathBuf},
+    sync::Arc,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -13,9 +14,11 @@ use weir_core::{Folder, MetadataExt, OpenOptions};
 use weir_formats::{
     Encoder, TextEncoder,
     csv::{Dialect, Parser, Quoting, leading_line_breaks},
+    encoding::StreamEncoder,
 };
 
 use super::{
+    encoder::FileEncoder,
     file_io::{age, blank_out, has_bytes_at, write_counting},
     journal::{Entry, Journal},
 };
@@ -44,6 +47,8 @@ pub(super) struct Appender {
     folder: Folder,
     path: PathBuf,
     header: Option<CsvHeader>,
+    /// For a binary format, which has no lines.
+    stream: Option<Arc<StreamEncoder>>,
     /// A new file is readable only by its owner.
     is_private: bool,
     journal: Journal,
@@ -58,9 +63,26 @@ impl Appender {
             folder: folder.clone(),
             path: path.to_owned(),
             header,
+            stream: None,
             is_private,
             file: None,
         }
+    }
+
+    pub fn of(
+        folder: &Folder,
+        path: &Path,
+        encoder: &FileEncoder,
+        is_private: bool,
+    ) -> io::Result<Self> {
+        let (header, stream) = match encoder {
+            FileEncoder::Text(text) => (CsvHeader::of(text)?, None),
+            FileEncoder::Binary(stream) => (None, Some(stream.clone())),
+        };
+        Ok(Self {
+            stream,
+            ..Self::new(folder, path, header, is_private)
+        })
     }
 
     /// Returns once `records` are synced to the file that is now at the path. With no records, it
@@ -114,7 +136,9 @@ impl Appender {
     }
 
     fn recover(&self, file: &File) -> io::Result<()> {
-        if !self.journal.recover(file)? && !is_line_start(file, file.metadata()?.len())? {
+        if self.stream.is_some() {
+            self.journal.take_back(file)?;
+        } else if !self.journal.recover(file)? && !is_line_start(file, file.metadata()?.len())? {
             return Err(unfinished("which may be half a record"));
         }
         self.journal.remove();
@@ -127,13 +151,27 @@ impl Appender {
             Some(header) if !header.is_in(file)? => &header.line[..],
             _ => &[],
         };
-        let with_header = (!header.is_empty()).then(|| [header, records].concat());
+        let with_header = match &self.stream {
+            Some(stream) => Some(stream.continuing(file, records)?),
+            None => (!header.is_empty()).then(|| [header, records].concat()),
+        };
         let bytes = with_header.as_deref().unwrap_or(records);
         if bytes.is_empty() {
             return Ok(true);
         }
-        let length = self.end_line(file)?;
+        let length = match self.stream {
+            Some(_) => file.metadata()?.len(),
+            None => self.end_line(file)?,
+        };
         let entry = self.journal.begin(length, bytes)?;
+        // Only the journal can show where a binary file's last whole record ends.
+        if self.stream.is_some() {
+            let cause = "a binary file needs a journal beside it; make its folder writable";
+            entry
+                .as_ref()
+                .ok_or_else(|| io::Error::other(cause))?
+                .sync()?;
+        }
         // Check as late as possible: records that go to a file that was just moved are duplicated.
         if !self.is_at_path(file)? {
             return Ok(false);
@@ -145,8 +183,8 @@ impl Appender {
         let is_in_place = match &self.header {
             Some(_) if !header.is_empty() => start == length && start <= MAX_LEADING_BYTES,
             Some(header) => header.is_in(file).unwrap_or(false) && start > 0,
-            None => true,
-        } && is_line_start(file, start)?;
+            None => self.stream.is_none() || start == length,
+        } && (self.stream.is_some() || is_line_start(file, start)?);
         if written.is_err() || !is_in_place {
             let rolled_back = roll_back(file, start, &bytes[..count]);
             if let (Err(_), Some(entry)) = (&rolled_back, entry) {
@@ -155,7 +193,7 @@ impl Appender {
             return written.and(rolled_back).map(|()| false);
         }
         let was_at_path = self.is_at_path(file)?;
-        entry.as_ref().map_or(Ok(()), Entry::mark_written)?;
+        (entry.as_ref().filter(|_| self.stream.is_none())).map_or(Ok(()), Entry::mark_written)?;
         file.sync_data()?;
         let tail = &bytes[bytes.len().saturating_sub(READ_BACK_BYTES)..];
         let is_kept = self.is_at_path(file)? || (was_at_path && self.is_rotated(file)?);
@@ -229,7 +267,7 @@ fn roll_back(file: &File, start: u64, bytes: &[u8]) -> io::Result<()> {
 }
 
 impl CsvHeader {
-    pub fn of(encoder: &TextEncoder) -> io::Result<Option<Self>> {
+    fn of(encoder: &TextEncoder) -> io::Result<Option<Self>> {
         Ok(match encoder {
             TextEncoder::Csv(csv) => Some(Self {
                 line: csv.header()?,

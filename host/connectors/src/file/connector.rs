@@ -4,12 +4,12 @@ use weir_core::{
     Layout, MetadataExt, Sink, Source, SourceDescriptor, SourceOverlap, TableSource,
     TransactionalSinks,
 };
-use weir_formats::TextEncoder;
-use weir_manifest::{Key, Problem};
+use weir_manifest::{Key, Problem, WriterSchema};
 
 use super::{
     config::{FileSinkConfig, FileSourceConfig},
     dead_letter,
+    encoder::FileEncoder,
     location::{Location, is_standard},
     sink::FileSink,
     source, table,
@@ -45,8 +45,12 @@ impl SinkConfig for FileSinkConfig {
         context: BuildContext<'_>,
     ) -> Result<Box<dyn Sink>, Problem> {
         let location = Location::new(&self.path, key, context)?;
-        let encoder = TextEncoder::plan(self.text_options(), layout, key)?;
+        let encoder = FileEncoder::plan(self, layout, key)?;
         Ok(Box::new(FileSink::new(location, encoder)))
+    }
+
+    fn schemas(&self) -> Vec<(&'static str, Option<&WriterSchema>)> {
+        vec![("schema", self.schema.as_deref())]
     }
 
     fn dead_letter_sink(
@@ -55,7 +59,7 @@ impl SinkConfig for FileSinkConfig {
         context: BuildContext<'_>,
     ) -> Result<Box<dyn Sink>, Problem> {
         let location = Location::new(&self.path, key, context)?;
-        let encoder = TextEncoder::for_dead_letters(self.text_options(), key)?;
+        let encoder = FileEncoder::for_dead_letters(self, key)?;
         Ok(Box::new(FileSink::new(location, encoder).private()))
     }
 

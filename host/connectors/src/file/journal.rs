@@ -9,6 +9,7 @@ use std::{
     fs::File,
     io::{self, ErrorKind, Read, Seek, SeekFrom, Write},
     ops::Range,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
@@ -71,14 +72,12 @@ impl Journal {
     /// Repairs `file` after an interrupted write. Returns false if the journal does not show what
     /// that write left behind.
     pub fn recover(&self, file: &File) -> io::Result<bool> {
-        let mut text = Vec::new();
-        let opened = (self.folder).nonblocking(&self.path, OpenOptions::new().read(true));
-        match opened.and_then(|mut it| it.read_to_end(&mut text)) {
+        let text = match self.read() {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(true),
             Err(_) => return Ok(false),
-            Ok(_) => {}
-        }
-        // The journal is never synced, so it may be empty after a power cut.
+            Ok(text) => text,
+        };
+        // The journal of a text file is never synced, so it may be empty after a power cut.
         let Some((offset, bytes)) = parse(&text) else {
             return Ok(false);
         };
@@ -106,6 +105,34 @@ impl Journal {
         blank_out(file, torn)?;
         tracing::warn!("an earlier run had written half a record, which is now empty lines");
         Ok(true)
+    }
+
+    /// Cuts an interrupted write off the end of a binary `file`. Its records are written again,
+    /// since they were never acknowledged.
+    pub fn take_back(&self, file: &File) -> io::Result<()> {
+        let text = self.read().unwrap_or_default();
+        let Some((offset, bytes)) = parse(&text) else {
+            return Ok(());
+        };
+        let written = file.metadata()?.len().saturating_sub(offset) as usize;
+        if !(1..=bytes.len()).contains(&written) {
+            return Ok(());
+        }
+        let mut found = vec![0; written];
+        file.read_exact_at(&mut found, offset)?;
+        // A power cut may leave zeros in place of what was not synced.
+        let is_own = found.iter().zip(bytes).all(|(a, b)| a == b || *a == 0);
+        if is_own && found != bytes {
+            file.set_len(offset)?;
+            tracing::info!("took back the records that an earlier run had written half of");
+        }
+        Ok(())
+    }
+
+    fn read(&self) -> io::Result<Vec<u8>> {
+        let (mut text, options) = (Vec::new(), OpenOptions::new().read(true).clone());
+        (self.folder.nonblocking(&self.path, &options)?).read_to_end(&mut text)?;
+        Ok(text)
     }
 
     pub fn remove(&self) {
@@ -138,6 +165,13 @@ impl Entry<'_> {
     /// Leaves the journal for the next writer to recover from.
     pub fn keep(mut self) {
         self.is_kept = true;
+    }
+
+    /// Makes the journal outlast a power cut.
+    pub fn sync(&self) -> io::Result<()> {
+        let Journal { folder, path, .. } = self.journal;
+        Folder::sync(&folder.dir(path.parent().unwrap_or(path))?);
+        self.file.sync_data()
     }
 
     /// Drops the copy. From now on, a difference in the file is an edit and not a torn write.

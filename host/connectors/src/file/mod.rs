@@ -12,6 +12,7 @@ mod appender;
 mod config;
 mod connector;
 mod dead_letter;
+mod encoder;
 mod fields;
 mod file_io;
 mod format;

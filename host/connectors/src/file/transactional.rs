@@ -15,12 +15,13 @@ use serde_json::{Value as Json, json};
 use weir_core::{
     ConnectorError, Folder, OutputFiles, Sink, SinkRefusal, Written, records::Records,
 };
-use weir_formats::{Encoder, TextEncoder};
+use weir_formats::Encoder;
 use weir_manifest::{Key, Problem};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    appender::{Appender, CsvHeader, is_line_start, unfinished},
+    appender::{Appender, is_line_start, unfinished},
+    encoder::FileEncoder,
     location::Location,
     sink::{FileSink, classify},
 };
@@ -42,7 +43,7 @@ pub(super) struct TransactionalFiles {
 struct OutputFile {
     folder: Folder,
     path: PathBuf,
-    encoder: Arc<TextEncoder>,
+    encoder: Arc<FileEncoder>,
     /// A redrive takes letters out of it, so it may change between commits.
     has_dead_letters: bool,
     end: FileEnd,
@@ -171,13 +172,20 @@ impl OutputFiles for TransactionalFiles {
 
 impl OutputFile {
     fn appender(&self) -> io::Result<Appender> {
-        let header = CsvHeader::of(&self.encoder)?;
-        Ok(Appender::new(
+        Appender::of(
             &self.folder,
             &self.path,
-            header,
+            &self.encoder,
             self.has_dead_letters,
-        ))
+        )
+    }
+
+    fn end_of(&self, file: &File) -> Result<FileEnd, ConnectorError> {
+        let end = match *self.encoder {
+            FileEncoder::Text(_) => FileEnd::of(file),
+            FileEncoder::Binary(_) => file.metadata().and_then(|it| FileEnd::at(file, it.len())),
+        };
+        end.map_err(classify)
     }
 
     fn open(&self) -> Result<File, ConnectorError> {
@@ -196,17 +204,20 @@ impl OutputFile {
         }
         // This creates the file, and writes or checks its header.
         (self.appender().and_then(|mut it| it.append(&[]))).map_err(classify)?;
-        self.end = FileEnd::of(&self.open()?).map_err(classify)?;
+        self.end = self.end_of(&self.open()?)?;
         Ok(())
     }
 
     fn prepare(&mut self) -> Result<(), ConnectorError> {
         let file = self.open()?;
-        let found = FileEnd::of(&file).map_err(classify)?;
+        let found = self.end_of(&file)?;
         if !self.has_dead_letters
             && (found.length, found.digest) != (self.end.length, self.end.digest)
         {
             return Err(self.changed());
+        }
+        if let FileEncoder::Binary(stream) = &*self.encoder {
+            self.pending = stream.continuing(&file, &self.pending).map_err(classify)?;
         }
         let appending = blocks(found.length, &self.pending).map(digest).collect();
         (self.end, self.prepared) = (FileEnd { appending, ..found }, Some(file));

@@ -5,8 +5,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_manifest::{
-    BodyFormat, Count, FieldName, Key, Names, Period, Problem, Secret, Setting, Shorthand, Size,
-    Tls,
+    BodyFormat, Count, FieldName, Key, Names, Period, Problem, RegistryConfig, SchemaFile, Secret,
+    Setting, Shorthand, Size, Tls, WriterSchema,
     defaults::{count, mebibytes, seconds},
     within,
 };
@@ -115,6 +115,10 @@ pub struct HttpSinkConfig {
     pub body: Option<Shorthand<String, FieldName>>,
     /// Default: `raw` with `body`, else `json`.
     pub format: Option<BodyFormat>,
+    /// The body's schema, as a file or a table.
+    pub schema: Option<Shorthand<SchemaFile, WriterSchema>>,
+    /// The schema registry whose id starts each Avro, Protobuf or JSON body, as a URL or a table.
+    pub registry: Option<Shorthand<Secret, RegistryConfig>>,
     /// Sends one request for each batch, in this form. Default: one for each record.
     pub batch: Option<BatchFormat>,
     /// Requests at once, up to 1,024. With more than one, records arrive out of order.

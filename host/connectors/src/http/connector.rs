@@ -1,7 +1,7 @@
 //! Makes the HTTP source, the HTTP sink and the reply from their manifest keys.
 
 use weir_core::{Layout, Sink, Source, SourceDescriptor, SourceOverlap};
-use weir_manifest::{Endpoint, Key, Problem};
+use weir_manifest::{Endpoint, Key, Problem, WriterSchema};
 
 use super::{
     config::{HttpSinkConfig, HttpSourceConfig, ReplyConfig},
@@ -29,6 +29,10 @@ impl SinkConfig for HttpSinkConfig {
         context: BuildContext<'_>,
     ) -> Result<Box<dyn Sink>, Problem> {
         Ok(Box::new(HttpSink::plan(self, key, layout, context)?))
+    }
+
+    fn schemas(&self) -> Vec<(&'static str, Option<&WriterSchema>)> {
+        vec![("schema", self.schema.as_deref())]
     }
 
     fn dead_letter_sink(&self, key: &Key, _: BuildContext<'_>) -> Result<Box<dyn Sink>, Problem> {

@@ -40,6 +40,7 @@ pub(super) fn content_type(body: &Body, layout: &Layout) -> &'static str {
             FieldType::Json | FieldType::Pairs => JSON,
             _ => "text/plain; charset=utf-8",
         },
+        Body::Encoded(encoded) => encoded.content_type().unwrap_or("application/octet-stream"),
         Body::DeadLetter | Body::Json(_) | Body::Record(_) => JSON,
     }
 }

@@ -90,7 +90,7 @@ impl Plan {
             status: self.status.get(records, row)?.unwrap_or(StatusCode::OK),
             headers: self.headers.of(records, row)?,
             content_type: self.content_type,
-            body: self.body.bytes(records, row).into_owned(),
+            body: self.body.bytes(records, row)?.into_owned(),
             is_lines: false,
         };
         replies.add(id, record)

@@ -1,7 +1,7 @@
 //! Makes the IBM MQ source and sink from their manifest keys.
 
 use weir_core::{Layout, Sink, Source, SourceDescriptor};
-use weir_manifest::{Key, Problem};
+use weir_manifest::{Key, Problem, WriterSchema};
 
 use super::{
     config::{IbmMqSinkConfig, IbmMqSourceConfig},
@@ -35,6 +35,10 @@ impl SinkConfig for IbmMqSinkConfig {
         let encoder = MessageEncoder::plan(self, key, layout, context)?;
         let manager = QueueManager::plan(self.shared(), key, context)?;
         Ok(Box::new(IbmMqSink::new(manager, encoder)))
+    }
+
+    fn schemas(&self) -> Vec<(&'static str, Option<&WriterSchema>)> {
+        vec![("schema", self.schema.as_deref())]
     }
 
     fn dead_letter_sink(

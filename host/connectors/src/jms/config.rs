@@ -2,7 +2,8 @@
 
 use indexmap::IndexMap;
 use weir_manifest::{
-    BodyFormat, FieldName, Names, Period, Secret, Setting, Shorthand, Size, Tls,
+    BodyFormat, FieldName, Names, Period, RegistryConfig, SchemaFile, Secret, Setting, Shorthand,
+    Size, Tls, WriterSchema,
     defaults::{enabled, mebibytes},
 };
 
@@ -72,5 +73,9 @@ connector_keys! {
         pub body: Option<Shorthand<String, FieldName>>,
         /// Default: `raw` when there is a body field, else `json`.
         pub format: Option<BodyFormat>,
+        /// The body's schema, as a file or a table.
+        pub schema: Option<Shorthand<SchemaFile, WriterSchema>>,
+        /// The schema registry whose id starts each Avro, Protobuf or JSON body, as a URL or a table.
+        pub registry: Option<Shorthand<Secret, RegistryConfig>>,
     }
 }

@@ -1,8 +1,7 @@
 //! Builds the JMS source and sink from their keys.
 
 use weir_core::{Layout, Sink, Source, SourceDescriptor};
-use weir_formats::body::Body;
-use weir_manifest::{Key, Problem};
+use weir_manifest::{Key, Problem, WriterSchema};
 
 use super::{
     config::{JmsSinkConfig, JmsSourceConfig},
@@ -13,7 +12,7 @@ use super::{
     sink::JmsSink,
     source::JmsSource,
 };
-use crate::common::{BuildContext, SinkConfig, SourceConfig};
+use crate::common::{BuildContext, SinkConfig, SourceConfig, encoding::body_keys};
 
 impl SourceConfig for JmsSourceConfig {
     fn build(&self, key: &Key, context: BuildContext<'_>) -> Result<Box<dyn Source>, Problem> {
@@ -33,11 +32,13 @@ impl SinkConfig for JmsSinkConfig {
         context: BuildContext<'_>,
     ) -> Result<Box<dyn Sink>, Problem> {
         let destination = Destination::plan(&self.shared(), key, context)?;
-        let body = |metadata: &[usize]| {
-            Body::plan(self.body.as_deref(), self.format, metadata, layout, key)
-        };
+        let body = |metadata: &[usize]| body_keys!(self).plan(metadata, layout, key, context);
         let encoder = MessageEncoder::plan(self, layout, key, context, body)?;
         Ok(Box::new(JmsSink::new(destination, encoder)))
+    }
+
+    fn schemas(&self) -> Vec<(&'static str, Option<&WriterSchema>)> {
+        vec![("schema", self.schema.as_deref())]
     }
 
     fn dead_letter_sink(

@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_manifest::{
-    BodyFormat, Constant, FieldName, Names, Secret, Setting, Shorthand, Size, Tls,
+    BodyFormat, Constant, FieldName, Names, RegistryConfig, SchemaFile, Secret, Setting, Shorthand,
+    Size, Tls, WriterSchema,
 };
 
 use super::start::Start;
@@ -67,6 +68,14 @@ connector_keys! {
         pub body: Option<Shorthand<String, FieldName>>,
         /// How the body is encoded. Default: `raw` when there is a body field, else `json`.
         pub format: Option<BodyFormat>,
+        /// The body's schema, as a file or a table.
+        pub schema: Option<Shorthand<SchemaFile, WriterSchema>>,
+        /// The schema registry whose id starts each body or key whose format is Avro, Protobuf or JSON, as a URL or a table.
+        pub registry: Option<Shorthand<Secret, RegistryConfig>>,
+        /// How the key is encoded. Default: `raw`.
+        pub key_format: Option<BodyFormat>,
+        /// The key's schema. Without a `key`, the key is a record of the fields that this names.
+        pub key_schema: Option<Shorthand<SchemaFile, WriterSchema>>,
         /// How batches are compressed. The source reads every codec. Default: `none`.
         #[serde(default)]
         pub compression: Compression,

@@ -4,13 +4,14 @@ use weir_core::{
     Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource, TransactionalSinks,
 };
 use weir_formats::body::Body;
-use weir_manifest::{Key, Problem, Setting};
+use weir_manifest::{Key, Problem, Setting, WriterSchema};
 
 use super::{
     client::topic::topic_name,
     config::{KafkaSinkConfig, KafkaSourceConfig},
     consumer::TopicSelection,
     dead_letter, fields,
+    producer::plan_body,
     sink::KafkaSink,
     source::{ConsumerOptions, KafkaSource},
     table::TopicTable,
@@ -53,10 +54,15 @@ impl SinkConfig for KafkaSinkConfig {
         layout: &Layout,
         context: BuildContext<'_>,
     ) -> Result<Box<dyn Sink>, Problem> {
-        let body = |metadata: &[usize]| {
-            Body::plan(self.body.as_deref(), self.format, metadata, layout, key)
-        };
+        let body = |metadata: &[usize]| plan_body(self, metadata, layout, key, context);
         Ok(Box::new(KafkaSink::plan(self, key, layout, context, body)?))
+    }
+
+    fn schemas(&self) -> Vec<(&'static str, Option<&WriterSchema>)> {
+        vec![
+            ("schema", self.schema.as_deref()),
+            ("key_schema", self.key_schema.as_deref()),
+        ]
     }
 
     fn dead_letter_sink(

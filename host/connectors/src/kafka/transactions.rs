@@ -123,6 +123,9 @@ impl TransactionalServer for SinkCluster {
         _: Option<ChangelogAccess>,
     ) -> Result<Arc<dyn Transactions>, ConnectorError> {
         let Self { cluster, sinks, id } = self.clone();
+        for sink in &sinks {
+            sink.encoder.prepare().await?;
+        }
         let open =
             move |stop: &_| TransactionalProducer::open(cluster, (&id.0, id.1), &sinks, stop);
         Ok(Arc::new(ClusterTransactions {

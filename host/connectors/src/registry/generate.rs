@@ -73,7 +73,7 @@ macro_rules! connectors {
                     $($(Target::$variant(keys) => {
                         let keys: Box<$sink> = keys;
                         let sink = Registered::<dyn SinkConfig> { keys, is_confined: $is_confined };
-                        Self::Sink(ConnectorConfig::new($kind, sink))
+                        Self::Sink(sink.into_config($kind))
                     })?)*
                     Target::Reply(keys) => {
                         let sink = Registered::<dyn SinkConfig> { keys, is_confined: true };

@@ -2,7 +2,7 @@
 
 use weir_core::{Layout, Sink, Source, SourceDescriptor};
 use weir_formats::body::Body;
-use weir_manifest::{Key, Problem};
+use weir_manifest::{Key, Problem, WriterSchema};
 
 use super::{
     config::{RocketmqSinkConfig, RocketmqSourceConfig},
@@ -11,7 +11,7 @@ use super::{
     sink::RocketmqSink,
     source::RocketmqSource,
 };
-use crate::common::{BuildContext, SinkConfig, SourceConfig};
+use crate::common::{BuildContext, SinkConfig, SourceConfig, encoding::body_keys};
 
 impl SourceConfig for RocketmqSourceConfig {
     fn build(&self, key: &Key, context: BuildContext<'_>) -> Result<Box<dyn Source>, Problem> {
@@ -30,11 +30,13 @@ impl SinkConfig for RocketmqSinkConfig {
         layout: &Layout,
         context: BuildContext<'_>,
     ) -> Result<Box<dyn Sink>, Problem> {
-        let body = |metadata: &[usize]| {
-            Body::plan(self.body.as_deref(), self.format, metadata, layout, key)
-        };
+        let body = |metadata: &[usize]| body_keys!(self).plan(metadata, layout, key, context);
         let settings = ProducerSettings::plan(self, key, layout, context, body)?;
         Ok(Box::new(RocketmqSink(settings.into())))
+    }
+
+    fn schemas(&self) -> Vec<(&'static str, Option<&WriterSchema>)> {
+        vec![("schema", self.schema.as_deref())]
     }
 
     fn dead_letter_sink(

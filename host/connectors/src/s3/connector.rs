@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use weir_core::{Layout, Sink, Source, SourceDescriptor, SourceOverlap};
-use weir_manifest::{Key, Problem};
+use weir_manifest::{Key, Problem, WriterSchema};
 
 use super::{
     bucket::Bucket,
@@ -36,6 +36,10 @@ impl SinkConfig for S3SinkConfig {
         let bucket = Bucket::plan(&self.shared(), key, context)?;
         let encoder = ObjectEncoder::plan(self, key, layout)?;
         Ok(Box::new(S3Sink::new(bucket, encoder)))
+    }
+
+    fn schemas(&self) -> Vec<(&'static str, Option<&WriterSchema>)> {
+        vec![("schema", self.schema.as_deref())]
     }
 
     fn dead_letter_sink(

@@ -1,7 +1,7 @@
 //! Makes the socket source and sink from their manifest keys.
 
 use weir_core::{Layout, Sink, Source, SourceDescriptor};
-use weir_manifest::{Key, Problem};
+use weir_manifest::{Key, Problem, WriterSchema};
 
 use super::{
     config::{SocketSinkConfig, SocketSourceConfig},
@@ -29,6 +29,10 @@ impl SinkConfig for SocketSinkConfig {
         context: BuildContext<'_>,
     ) -> Result<Box<dyn Sink>, Problem> {
         Ok(Box::new(SocketSink::plan(self, key, layout, context)?))
+    }
+
+    fn schemas(&self) -> Vec<(&'static str, Option<&WriterSchema>)> {
+        vec![("schema", self.schema.as_deref())]
     }
 
     fn dead_letter_sink(&self, key: &Key, _: BuildContext<'_>) -> Result<Box<dyn Sink>, Problem> {

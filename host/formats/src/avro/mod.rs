@@ -5,8 +5,8 @@
 //! JSON. `writer` goes the other way. Both use `binary` and `logical`, and `container` is the file
 //! format around them.
 //!
-//! The `apache-avro` crate is not used, because it decodes to a tree, without a limit on its depth
-//! or on the items of a list.
+//! The `apache-avro` crate is not used, because it decodes to a tree, and its limits are those of the
+//! whole process, whereas each step has its own.
 
 mod binary;
 pub(crate) mod container;

@@ -125,6 +125,7 @@ impl Follower {
         loop {
             match reader.next().await? {
                 TableEvent::Rows(messages) => {
+                    let _schemas = layout.decoder.fetch_schemas(&messages.records).await?;
                     loader = self.apply(loader, messages).await?;
                     let counted = match &mut growth {
                         Some(growth) => growth.set(loader.size.saturating_sub(self.share.bytes())),

@@ -22,7 +22,8 @@ async fn run(set: Vec<u8>) -> Result<StepOutcome, String> {
     let mut manifest = Document::new("step.toml", text)
         .parse::<crate::registry::Fakes>(&|_| None)
         .unwrap();
-    manifest.decode.as_mut().unwrap().descriptors = Some(set.into());
+    manifest.decode.as_mut().unwrap().descriptor_set =
+        Some(weir_manifest::SchemaFile::with_content("set", set));
     let harness = Harness::new([fixture("report.pb")]);
     let step = harness.plan_manifest(manifest).await;
     let step = step.map_err(|it| it.to_string())?;

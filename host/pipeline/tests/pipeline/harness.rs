@@ -168,9 +168,9 @@ impl Harness {
     /// `sections` is a manifest without its source and child.
     pub async fn plan(&self, sections: &str) -> Result<Step, Problem> {
         let text = format!("[source]\ntype = 'file'\n[child]\ncomponent = 'own'\n{sections}");
-        let mut manifest =
+        let manifest =
             Document::new("step.toml", text).parse::<crate::registry::Fakes>(&|_| None)?;
-        manifest.load_descriptor_sets(|path| Folder::unconfined(FIXTURES).open_file(path))?;
+        manifest.load_schemas(|path| Folder::unconfined(FIXTURES).open_file(path))?;
         self.plan_manifest(manifest).await
     }
 

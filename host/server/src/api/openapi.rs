@@ -69,7 +69,7 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
         let form = json!({
             "type": "object",
             "required": ["manifest"],
-            "properties": { "manifest": file, "descriptor_set": file, "component": { "type": "array", "items": file, "description": about } },
+            "properties": { "manifest": file, "descriptor_set": file, "schema": file, "component": { "type": "array", "items": file, "description": about } },
         });
         operation["requestBody"] =
             json!({ "required": true, "content": { "multipart/form-data": { "schema": form } } });

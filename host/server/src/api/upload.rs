@@ -13,7 +13,7 @@ use axum::{
 use futures::{Stream, TryStreamExt};
 use tempfile::TempDir;
 use tokio::{fs::File, io::AsyncWriteExt, sync::OwnedSemaphorePermit, time::timeout};
-use weir_manifest::{Decode, Size};
+use weir_manifest::{SchemaFile, Size};
 use weir_sandbox::ComponentFile;
 
 use super::access::TenantScope;
@@ -76,21 +76,21 @@ async fn read(mut form: Multipart, scope: &TenantScope, folder: &Path) -> Result
             (Some("manifest"), _) if manifest.is_none() => {
                 save(part, manifest.insert(folder.join("manifest")), MAX_MANIFEST).await?;
             }
-            (Some(kind @ ("component" | "descriptor_set")), Some(path))
+            (Some(kind @ ("component" | "descriptor_set" | "schema")), Some(path))
                 if files.len() <= MAX_COMPONENTS && path.as_os_str().len() <= MAX_PATH_BYTES =>
             {
                 let file = folder.join(files.len().to_string());
                 let limit = if kind == "component" {
                     ComponentFile::MAX_SIZE
                 } else {
-                    Decode::MAX_DESCRIPTOR_SET
+                    SchemaFile::MAX_SIZE
                 };
                 save(part, &file, limit.min(disk)).await?;
                 files.push((path, file));
             }
             _ => {
                 return Err(ApiError::bad_request(format!(
-                    "the form takes one `manifest`, and up to {MAX_COMPONENTS} `component`s and `descriptor_set`s with their paths as file names"
+                    "the form takes one `manifest`, and up to {MAX_COMPONENTS} `component`s, `descriptor_set`s and `schema`s with their paths as file names"
                 )));
             }
         }

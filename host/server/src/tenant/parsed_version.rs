@@ -44,10 +44,8 @@ impl ParsedVersion {
                     .folder
                     .admit(&it.dir, &Key::new("replay").join("dir"))
             })?;
-            for (key, decode) in manifest.decodes() {
-                if let Some(path) = &decode.descriptor_set {
-                    tenant.folder.admit(path, &key.join("descriptor_set"))?;
-                }
+            for (key, file) in manifest.schema_files() {
+                tenant.folder.admit(&file.path, &key)?;
             }
             for (key, child) in manifest.children_mut() {
                 tenant
@@ -73,8 +71,7 @@ impl ParsedVersion {
             Some((_, upload)) => File::open(upload),
             None => tenant.folder.open_file(path),
         };
-        (self.manifest.load_descriptor_sets(open))
-            .map_err(|it| VersionError::new(&self.document, &it))?;
+        (self.manifest.load_schemas(open)).map_err(|it| VersionError::new(&self.document, &it))?;
         let mut compiled = Vec::new();
         let children = self.manifest.children_mut();
         let children: Vec<_> = children

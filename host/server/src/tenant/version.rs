@@ -44,17 +44,17 @@ impl Version {
         };
         self.document.text() == other.document.text()
             && digests(self) == digests(other)
-            && self.descriptors() == other.descriptors()
+            && self.schemas() == other.schemas()
     }
 
-    fn descriptors(&self) -> Vec<Option<&[u8]>> {
-        let decodes = self.manifest.decodes();
-        decodes.map(|(_, it)| it.descriptors.as_deref()).collect()
+    fn schemas(&self) -> Vec<&[u8]> {
+        let files = self.manifest.schema_files().into_iter();
+        files.map(|(_, it)| it.content()).collect()
     }
 
     /// Whether the versions differ only in their components and in the keys of `SWAPPED_IN_PLACE`.
     pub fn can_swap_in_place(&self, other: &Self) -> bool {
-        self.descriptors() == other.descriptors()
+        self.schemas() == other.schemas()
             && self
                 .fixed_keys()
                 .is_some_and(|fixed_keys| Some(fixed_keys) == other.fixed_keys())

@@ -18,6 +18,7 @@ use weir_formats::body::Body;
 use weir_manifest::{BodyFormat, Key, Problem, RECORD_ID, Size};
 
 use super::url::UrlTemplate;
+use crate::common::{BuildContext, encoding::body_keys};
 use crate::http::{
     config::{BatchFormat, HttpSinkConfig, check_request_size, parse_method},
     headers::{JSON, JSON_LINES, RecordHeaders, content_type, parse_name, parse_value},
@@ -46,7 +47,7 @@ pub(super) struct RequestTemplate {
     /// The header, and the column of the key.
     idempotency: Option<(HeaderName, usize)>,
     /// `None` for a method without a body.
-    body: Option<Body>,
+    pub body: Option<Body>,
     content_type: &'static str,
     pub batch: Option<BatchFormat>,
     max_size: Size,
@@ -58,6 +59,7 @@ impl RequestTemplate {
         url: UrlTemplate,
         key: &Key,
         layout: &Layout,
+        context: BuildContext<'_>,
     ) -> Result<Self, Problem> {
         check_request_size(key, config.max_request_size)?;
         let method = parse_method(
@@ -91,10 +93,13 @@ impl RequestTemplate {
                     .is_some_and(|(_, column)| *column == it)
         });
         let metadata = Vec::from_iter(headers.kept().into_iter().chain(id));
-        let format = config
-            .format
-            .or(config.body.is_none().then_some(BodyFormat::Json));
-        let body = Body::plan(config.body.as_deref(), format, &metadata, layout, key)?;
+        let mut keys = body_keys!(config);
+        keys.format = (keys.format).or(keys.body.is_none().then_some(BodyFormat::Json));
+        let body = keys.plan(&metadata, layout, key, context)?;
+        if config.batch.is_some() && matches!(&body, Body::Encoded(it) if it.is_binary()) {
+            let problem = key.join("batch").problem("a batch joins records as text");
+            return Err(problem.fix("remove `batch`, or write plain JSON"));
+        }
         Ok(Self {
             method,
             url,
@@ -119,6 +124,7 @@ impl RequestTemplate {
     pub fn item<'a>(&self, records: &'a Records, row: usize) -> Result<Item<'a>, String> {
         let body = (self.body.as_ref())
             .map(|it| it.bytes(records, row))
+            .transpose()?
             .unwrap_or_default();
         let is_json =
             || str::from_utf8(&body).is_ok_and(|it| serde_json::from_str::<IgnoredAny>(it).is_ok());

@@ -53,7 +53,7 @@ impl HttpSink {
         let (server, url_key) = (plan_server(config, key, context)?, key.join("url"));
         let (_, rest) = split_origin(config.url.expose(), &url_key)?;
         let url = UrlTemplate::plan(&server.server.url, rest, layout, &url_key)?;
-        let template = Arc::new(RequestTemplate::plan(config, url, key, layout)?);
+        let template = Arc::new(RequestTemplate::plan(config, url, key, layout, context)?);
         // The path is the secret of many a webhook. Yet a redrive finds a record's sink by this text.
         let origin = server.server.url.origin().ascii_serialization();
         let mut description = format!("{} to {origin}", template.method);
@@ -88,6 +88,9 @@ impl Sink for HttpSink {
     }
 
     async fn connect(&mut self) -> Result<Box<dyn SinkWriter>, ConnectorError> {
+        if let Some(body) = &self.writer.template.body {
+            body.prepare().await?;
+        }
         if !self.has_connected {
             self.writer.service.probe().await?;
             self.has_connected = true;

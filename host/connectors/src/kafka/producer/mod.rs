@@ -9,7 +9,7 @@ mod transaction;
 mod writer;
 
 pub(super) use self::{
-    record::RecordEncoder,
+    record::{RecordEncoder, plan_body},
     reports::WANTS_OFFSET,
     settings::ProducerSettings,
     transaction::{Commit, TransactionalProducer},
