@@ -25,7 +25,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const CASES: [(&str, fn()); 33] = [
+const CASES: [(&str, fn()); 34] = [
     ("kafka", brokers::kafka),
     ("kafka-scripts", brokers::kafka_scripts),
     ("amqp", brokers::amqp),

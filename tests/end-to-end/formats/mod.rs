@@ -4,6 +4,7 @@ mod avro;
 mod confluent;
 mod files;
 mod registry;
+mod selected;
 mod sinks;
 mod tenants;
 

@@ -9,7 +9,7 @@ use weir_core::{
     records::{Field, FieldType},
 };
 use weir_formats::framing::MESSAGE;
-use weir_manifest::Problem;
+use weir_manifest::{DecodeFormat, Problem};
 use weir_sandbox::Recording;
 
 use super::rows::{self, Row};
@@ -32,6 +32,24 @@ impl StepGiven {
             "`tables` needs a list of rows for each `[[lookup]]`, and the step has {}",
             step.tables.len()
         );
+        if let Some(decode) = &step.manifest.decode {
+            ensure!(
+                decode.registry.is_none(),
+                "a case with `messages` asks no registry; test a copy of the step that has only `decode.schema`"
+            );
+            let is_json = matches!(decode.format, DecodeFormat::Json | DecodeFormat::Yaml);
+            ensure!(
+                is_json
+                    || self
+                        .messages
+                        .iter()
+                        .flatten()
+                        .all(|it| it.contains_key(&decode.from)),
+                "each message needs its {} in `{}`, as text or as {{\"base64\": \"...\"}}",
+                decode.format,
+                decode.from
+            );
+        }
         let source = match &self.fields {
             Some(fields) => Ok(columns(
                 fields.iter().map(|it| Field::new(it.0, *it.1)).collect(),

@@ -1,13 +1,16 @@
 //! Makes an Avro schema for a sink that is given none.
 
 use serde_json::{Value as Json, json};
-use weir_core::records::FieldType;
+use weir_core::records::{Field, FieldType};
 
 use crate::encoding::Input;
 
 /// Every field of a record is optional, so that fields can be added and removed later.
 pub(crate) fn derive_schema(input: &Input) -> Result<String, String> {
     if let Some((field, _)) = input.single() {
+        if *field == Field::new("message", FieldType::Json) {
+            return Err("no schema can be made for a whole decoded record; name one in `schema`, or list its members in `[fields]`".to_owned());
+        }
         return Ok(type_of(field.kind).to_string());
     }
     let fields = input.columns.iter().map(|(field, _)| match is_name(&field.name) {

@@ -182,6 +182,10 @@ impl<'a> Writer<'a> {
                 true => Ok(()),
                 false => Err("is null, which the schema does not allow".into()),
             },
+            // In the JSON of Protobuf such text is base64, and in other JSON it is itself.
+            kind if depth > 0 && matches!(datum, Datum::Text(_)) && matches!(kind.scalar(), Some((Primitive::Bytes | Primitive::Fixed(_), None))) => {
+                Err("is text inside JSON, where bytes are `{\"base64\":...}`; take it as a `binary` field".into())
+            }
             Type::Record(record) => self.record(record, datum, check_depth(depth)?, out),
             Type::Array(items) => {
                 let (depth, list) = (check_depth(depth)?, datum.items()?);
@@ -226,7 +230,13 @@ impl<'a> Writer<'a> {
         };
         if let Some(index) = only {
             write_length(index, out);
-            return self.value(branches[index], datum, depth, out);
+            let written = self.value(branches[index], datum, depth, out);
+            // As an empty cell is for a number.
+            if written.is_err() && datum.is_empty_text() {
+                out.truncate(start);
+                return self.union(id, branches, &Datum::Null, depth, out);
+            }
+            return written;
         }
         let mut ranked = Vec::from_iter(branches.iter().enumerate());
         ranked.sort_by_key(|&(_, &branch)| distance(datum, &schema.types[branch]));

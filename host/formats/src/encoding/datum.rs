@@ -136,6 +136,10 @@ impl<'a> Datum<'a> {
         }
     }
 
+    pub fn is_empty_text(&self) -> bool {
+        matches!(self, Self::Text(text) if text.is_empty())
+    }
+
     pub fn boolean(&self) -> Result<bool, Misfit> {
         let flag = match self {
             Self::Boolean(flag) => Some(*flag),

@@ -96,6 +96,11 @@ impl Input {
         if self.is_selection() {
             return Ok(());
         }
+        if name == "message" {
+            return Err(format!(
+                "`{owner}` has no field `message`; to write the JSON that it holds, set `body = \"message\"`"
+            ));
+        }
         Err(format!(
             "`{owner}` has no field `{name}`; add it there, list it in `schema.omit`, or name the one \
              field to write in `body`; {}",

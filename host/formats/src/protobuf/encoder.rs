@@ -125,6 +125,10 @@ fn set_field(
     let kind = field.kind();
     let value = match (datum, &kind) {
         (Datum::Null, _) => return Ok(()),
+        // As an empty cell is for a number.
+        (_, kind) if datum.is_empty_text() && !matches!(kind, Kind::String | Kind::Bytes) => {
+            return Ok(());
+        }
         (_, Kind::Message(entry)) if field.is_map() => to_map(entry, datum, check_depth(depth)?)?,
         _ if field.is_list() => {
             let (depth, items) = (check_depth(depth)?, datum.items()?);

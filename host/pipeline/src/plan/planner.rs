@@ -231,6 +231,13 @@ fn fit_error_policy(manifest: &mut Manifest, source: &SourceDescriptor) -> Resul
         let problem = Key::new("errors").join("then").problem(obstacle);
         return Err(problem.fix("use \"stop\" or \"skip\""));
     }
+    let may_drop = manifest.dead_letter.is_none() && errors.then != Then::Skip;
+    if source.answers_senders() && manifest.dedupe.is_some() && may_drop {
+        let problem = "a message whose record a sink refuses would be lost, as its repeat counts as a duplicate";
+        return Err(Key::new("dedupe")
+            .problem(problem)
+            .fix("add a `[dead_letter]`"));
+    }
     // One sender must not be able to fail the step, which would lose the others' messages.
     if source.is_listener {
         errors.max_crashes = Count(0);

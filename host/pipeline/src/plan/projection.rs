@@ -82,6 +82,7 @@ impl<'a> Names<'a> {
         let projection = EdgeProjection {
             projection,
             own: self.layout.own,
+            named: self.layout.fields.len(),
             members: self.members,
             fixed_time,
             has_run: Default::default(),
@@ -119,10 +120,7 @@ impl<'a> Names<'a> {
     }
 
     fn member(&mut self, name: &str, has_parts: bool) -> Result<Input, Problem> {
-        let (key, format) = (
-            Key::default(),
-            self.manifest.decode.as_ref().map(|it| it.format),
-        );
+        let key = Key::default();
         let has_members = self.has_members();
         let is_of_source = self.source.fields.iter().any(|it| it.name == name);
         let keep = "add it to `keep`";
@@ -148,13 +146,19 @@ impl<'a> Names<'a> {
             let problem = format!("a `[[downstream]]` reads at most {MAX_MEMBERS} members");
             return Err(key.problem(problem).fix("read fewer"));
         }
-        // These formats say in each message what type a value has, and JSON keeps that.
-        let is_self_describing = format.is_none_or(|it| {
-            matches!(
-                it,
-                DecodeFormat::Json | DecodeFormat::Msgpack | DecodeFormat::Yaml
-            )
-        });
+        // Unless the manifest has a schema or all is text, each message has its own types, and JSON
+        // keeps those.
+        let is_self_describing = self
+            .manifest
+            .decode
+            .as_ref()
+            .is_none_or(|it| match it.format {
+                DecodeFormat::Json | DecodeFormat::Msgpack | DecodeFormat::Yaml => true,
+                DecodeFormat::Avro | DecodeFormat::Protobuf => {
+                    it.schema.is_none() && it.descriptor_set.is_none()
+                }
+                DecodeFormat::Csv | DecodeFormat::Xml => false,
+            });
         let kind = (is_self_describing || has_parts).then_some(FieldType::Json);
         let (decoded, field) = self.decoder.column_for(name, kind, self.source, &key)?;
         self.members.push((name.to_owned(), decoded));

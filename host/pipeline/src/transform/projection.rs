@@ -12,6 +12,8 @@ pub(crate) struct EdgeProjection {
     pub projection: Projection,
     /// How many of the columns are the output's own. `select` replaces those.
     pub own: usize,
+    /// How many are those or in `keep`. A sink's native columns follow, and no expression sees them.
+    pub named: usize,
     /// The members of the body that expressions read, each with its decoded column.
     pub members: Vec<(String, usize)>,
     /// What `now()` gives, in place of the clock.
@@ -31,8 +33,9 @@ impl EdgeProjection {
             self.warn_of_missing(&members);
         }
         let now = (self.fixed_time).unwrap_or_else(|| jiff::Timestamp::now().as_microsecond());
-        let projected =
-            (self.projection).apply(&input.records.clone().with_columns(members), now)?;
+        let named = input.records.columns()[..self.named].to_vec();
+        let named = Records::new(input.records.rows(), named).with_columns(members);
+        let projected = self.projection.apply(&named, now)?;
         let (rows, selected) = (projected.rows, projected.records);
         let replaced = if selected.columns().is_empty() {
             0

@@ -137,7 +137,7 @@ fn a_record_that_a_sink_refuses_is_reported_to_its_sender_also_in_a_step_with_st
     let dedupe = "[dedupe]\nkey = 'message'\nwithin = '1h'";
     for (more, status) in [
         ("", 422),
-        (dedupe, 422),
+        (&format!("{dedupe}\n[errors]\nthen = 'skip'"), 422),
         (&format!("{dedupe}\n{DEAD_LETTERS}"), 202),
     ] {
         let step = listener("", &probe_to(&sink, more));
@@ -145,11 +145,44 @@ fn a_record_that_a_sink_refuses_is_reported_to_its_sender_also_in_a_step_with_st
         server.post("bad", &[]).is(status, "400 Bad Request");
         server.post("good", &[]).is(200, "");
     }
+    let losing = listener("", &probe_to(&sink, dedupe));
+    losing
+        .command("check step.toml")
+        .exits(2)
+        .says("add a `[dead_letter]`");
+}
+
+#[test]
+fn a_dead_letter_has_a_senders_keys_only_if_the_step_reads_them() {
+    for (keep, is_stored) in [("", false), ("keep = ['headers']", true)] {
+        let sink = format!("type = 'discard'\n{keep}");
+        let server = Server::start(listener(
+            "",
+            &probe_to(&sink, &format!("{POISON}\n{DEAD_LETTERS}")),
+        ));
+        server.post("poison", &["-H", "X-Api-Key: k3y"]).is(202, "");
+        assert_eq!(server.step.read("dead").contains("k3y"), is_stored);
+    }
+}
+
+#[test]
+fn a_relay_sends_the_message_as_it_came_and_a_redirect_for_one_record_fails_only_that() {
+    let service =
+        ScriptedServer::start(|it| Reply::new(if it.body == "moved" { 301 } else { 200 }, ""));
+    let sink = format!(
+        "[[downstream]]\ntype = 'http'\nurl = '{}/{{method}}'\nkeep = ['method']",
+        service.url()
+    );
+    let server = Server::start(listener("", &sink));
+    server.post("moved", &[]).is(422, "301");
+    server.post("{\"a\": 1}", &[]).is(200, "");
+    assert_eq!(service.requests("")[1].body, "{\"a\": 1}");
 }
 
 #[test]
 fn with_dedupe_a_repeated_request_is_delivered_exactly_once_through_a_kill() {
-    let more = format!("{POISON}\n[dedupe]\nkey = 'message_id'\nwithin = '1h'");
+    let more =
+        format!("{POISON}\n[dedupe]\nkey = 'message_id'\nwithin = '1h'\n[errors]\nthen = 'skip'");
     let step = listener("", &probe_to("type = 'file'\npath = 'out'", &more));
     step.edit(
         "step.toml",

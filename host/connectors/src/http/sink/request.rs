@@ -94,7 +94,11 @@ impl RequestTemplate {
         });
         let metadata = Vec::from_iter(headers.kept().into_iter().chain(id));
         let mut keys = body_keys!(config);
-        keys.format = (keys.format).or(keys.body.is_none().then_some(BodyFormat::Json));
+        // A step without a child that only passes messages on must not wrap them in an object.
+        let is_relay = context.manifest.child.is_none()
+            && (layout.own, layout.column("message")) == (1, Some(0));
+        let is_record = keys.body.is_none() && !is_relay;
+        keys.format = (keys.format).or(is_record.then_some(BodyFormat::Json));
         let body = keys.plan(&metadata, layout, key, context)?;
         if config.batch.is_some() && matches!(&body, Body::Encoded(it) if it.is_binary()) {
             let problem = key.join("batch").problem("a batch joins records as text");
@@ -136,6 +140,9 @@ impl RequestTemplate {
             }
             (Some(BatchFormat::Jsonl), _) if body.contains(&b'\n') => {
                 return Err("its body has a line break".to_owned());
+            }
+            (Some(BatchFormat::Jsonl), _) if body.trim_ascii().is_empty() => {
+                return Err("its body is blank".to_owned());
             }
             (Some(_), _) => {}
         }

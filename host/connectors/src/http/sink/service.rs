@@ -65,6 +65,8 @@ pub(super) struct Service {
     pub server: HttpServer,
     pub login: Login,
     pub timeout: Duration,
+    /// Each record chooses its URL, so a redirect may be for that record alone.
+    pub has_fields: bool,
 }
 
 impl Service {
@@ -144,7 +146,9 @@ impl Service {
                 Some(wait) => Backpressure::RetryAfter(answered, wait),
                 None => Backpressure::Overloaded(answered),
             })),
-            400..500 => Ok(Verdict::Refused(format!("the service answered {status}"))),
+            code if code >= 400 || self.has_fields => {
+                Ok(Verdict::Refused(format!("the service answered {status}")))
+            }
             _ => Err(ConnectorError::Permanent(format!(
                 "{answered}, and no redirect is followed; set `url` to where the service is"
             ))),

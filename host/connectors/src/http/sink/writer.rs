@@ -53,6 +53,7 @@ impl HttpSink {
         let (server, url_key) = (plan_server(config, key, context)?, key.join("url"));
         let (_, rest) = split_origin(config.url.expose(), &url_key)?;
         let url = UrlTemplate::plan(&server.server.url, rest, layout, &url_key)?;
+        let has_fields = url.has_fields();
         let template = Arc::new(RequestTemplate::plan(config, url, key, layout, context)?);
         // The path is the secret of many a webhook. Yet a redrive finds a record's sink by this text.
         let origin = server.server.url.origin().ascii_serialization();
@@ -64,6 +65,7 @@ impl HttpSink {
             login: Login::plan(config, &server.server, template.sets_login(), key, context)?,
             server,
             timeout: config.timeout.0,
+            has_fields,
         });
         Ok(Self {
             description,

@@ -11,8 +11,13 @@ use weir_core::{ConnectorError, ReadOptions, Source, SourceDescriptor, SourceRea
 use weir_manifest::{Endpoint, Key, Problem, within};
 
 use super::{
-    access::is_loopback, fields::source_fields, handler::Handler, listener::Listener, queue::Queue,
-    reader::HttpReader, rules::Rules,
+    access::is_loopback,
+    fields::{dead_letter_fields, source_fields},
+    handler::Handler,
+    listener::Listener,
+    queue::Queue,
+    reader::HttpReader,
+    rules::Rules,
 };
 use crate::{
     common::{BuildContext, confine, tls},
@@ -52,7 +57,7 @@ impl HttpSource {
         Ok(Self {
             descriptor: SourceDescriptor {
                 description: format!("HTTP listener at {endpoint}"),
-                dead_letter_fields: fields.fields.clone(),
+                dead_letter_fields: dead_letter_fields(&fields.fields, context),
                 position_unit: "message",
                 unsettled_note: "gets no 2xx answer, so its sender must send it again",
                 can_reject: true,

@@ -3,10 +3,16 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use weir_core::{Identity, OtherNames, Position, SourceDescriptor};
+use weir_core::{
+    Identity, OtherNames, Position, SourceDescriptor,
+    records::{Field, FieldType},
+};
 
 use crate::{
-    common::message::{Accessor, Header, Message},
+    common::{
+        BuildContext,
+        message::{Accessor, Header, Message},
+    },
     http::{config::RequestFormat, replies::REQUEST_FIELD},
 };
 
@@ -22,6 +28,14 @@ pub(in crate::http) fn source_fields(format: Option<RequestFormat>) -> SourceDes
         },
         ..SourceDescriptor::of_messages(fields)
     }
+}
+
+/// Senders put keys in headers and queries, so those are stored only if the step reads them.
+pub(super) fn dead_letter_fields(all: &[Field], context: BuildContext<'_>) -> Vec<Field> {
+    let kept = context.manifest.downstream.iter().flat_map(|it| &it.keep);
+    let used = Vec::from_iter(context.input_origins().chain(kept.map(String::as_str)));
+    let is_stored = |it: &&Field| it.kind != FieldType::Pairs || used.contains(&&*it.name);
+    all.iter().filter(is_stored).cloned().collect()
 }
 
 /// What all messages of one request share.
