@@ -195,7 +195,7 @@ fn schema_and_completions_describe_the_product() {
         .stdout
         .parse()
         .unwrap();
-    assert_eq!(schema["required"], json!(["source", "child", "downstream"]));
+    assert_eq!(schema["required"], json!(["source", "downstream"]));
     for shell in ["bash", "zsh", "fish"] {
         let script = project("")
             .weir(&["completions", shell])
