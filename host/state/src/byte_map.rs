@@ -149,14 +149,16 @@ impl ByteMap {
         if self.garbage < MIN_GARBAGE.max(self.entries.len() / 5) {
             return;
         }
-        let mut live = Vec::from_iter(self.index.iter_mut().map(|at| (*at, at)));
-        live.sort_unstable_by_key(|it| it.0);
-        let mut written = 0;
-        for (read, at) in live {
-            let (start, length) = (read as usize, value_at(&self.entries, read).1);
-            self.entries.copy_within(start..start + length, written);
-            *at = written as u32;
-            written += length;
+        let (mut read, mut written) = (0, 0);
+        while read < self.entries.len() {
+            let length = value_at(&self.entries, read as u32).1;
+            let hash = self.hasher.hash_one(key_at(&self.entries, read as u32));
+            if let Some(at) = self.index.find_mut(hash, |&at| at as usize == read) {
+                *at = written as u32;
+                self.entries.copy_within(read..read + length, written);
+                written += length;
+            }
+            read += length;
         }
         self.entries.truncate(written);
         self.entries.shrink_to(2 * written);

@@ -188,7 +188,7 @@ impl Store for DiskStore {
                     return Err(TOO_LARGE.to_owned());
                 }
                 (count, bytes) = (count + 1, bytes + key.len() + length);
-                own.push(((leading_words(key), &key[..]), value));
+                own.push((&key[..], value));
             }
         }
         if count == 0 {
@@ -199,7 +199,7 @@ impl Store for DiskStore {
             changes.dedup_by_key(|it| it.0);
         }
         let sorted = shards.into_iter().flat_map(|(shard, changes)| {
-            changes.into_iter().map(move |((_, key), value)| Change {
+            changes.into_iter().map(move |(key, value)| Change {
                 key: tree_key(shard, key),
                 value: value.clone(),
             })
@@ -220,13 +220,6 @@ impl Store for DiskStore {
     fn clear(&self, shard: ShardId) -> Result<(), String> {
         self.with_writer(|writer| writer.clear(shard))
     }
-}
-
-/// These sort as their keys do, and tell most keys apart without a visit to them.
-fn leading_words(key: &[u8]) -> [u64; 3] {
-    let (mut padded, length) = ([[0; 8]; 3], key.len().min(24));
-    padded.as_flattened_mut()[..length].copy_from_slice(&key[..length]);
-    padded.map(u64::from_be_bytes)
 }
 
 fn tree_key(shard: ShardId, key: &[u8]) -> Bytes {
