@@ -136,11 +136,14 @@ impl Shard {
     /// Starts batch number `batch`. The store has every change up to batch `committed`.
     pub(crate) fn begin(&mut self, batch: u64, committed: u64) {
         self.batch = batch;
-        let count = self.deleted.partition_point(|it| it.0 <= committed);
-        let keys = Vec::from_iter(self.deleted.drain(..count).map(|it| it.1));
-        for keys in keys.chunks(PREFETCHED_KEYS) {
-            self.cache.prefetch(keys.iter());
-            (keys.iter()).for_each(|key| self.cache.forget_deleted(key, committed));
+        let mut left = self.deleted.partition_point(|it| it.0 <= committed);
+        while left > 0 {
+            let count = left.min(PREFETCHED_KEYS);
+            (self.cache).prefetch(self.deleted.range(..count).map(|it| &it.1));
+            for (_, key) in self.deleted.drain(..count) {
+                self.cache.forget_deleted(&key, committed);
+            }
+            left -= count;
         }
     }
 
