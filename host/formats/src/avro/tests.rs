@@ -347,9 +347,9 @@ fn small_input_cannot_take_much_time_or_memory() {
 fn damaged_data_and_schemas_give_an_error_or_valid_json() {
     let schema: Json = EVERYTHING.parse().unwrap();
     let value = json!({
-        "flag": true, "small": 1, "large": 2, "ratio": 0.5, "celsius": 1.5, "raw": "r", "sensor": "s", "state": "ON",
-        "digest": "dd", "price": 1.5, "cents": -1, "id": "i", "day": 1, "opens": 2, "closes": 3, "sent": 4, "taken": 5,
-        "ticked": 6, "either": 7, "counts": {"a": 1}, "parts": [{"code": "c", "inner": {"code": "d"}}],
+        "flag": true, "small": 1, "large": 2, "ratio": 0.5, "celsius": 1.5, "raw": {"base64": "cg=="}, "sensor": "s", "state": "ON",
+        "digest": {"base64": "ZGQ="}, "price": 1.5, "cents": -1, "id": "i", "day": 1, "opens": 2, "closes": 3, "sent": 4, "taken": 5,
+        "ticked": 6, "either": 7, "counts": {"a": 1}, "parts": [{"code": {"base64": "Yw=="}, "inner": {"code": {"base64": "ZA=="}}}],
     });
     let datum = encode(&schema, &value.to_string()).unwrap();
     let codecs = [Codec::Null, Codec::Deflate, Codec::Snappy, Codec::Zstandard];
