@@ -22,7 +22,7 @@ use weir_formats::framing::{Input, LineReader, MESSAGE};
 use weir_manifest::{Key, Problem, Size};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{appender::Appender, location::Location, reader::ThreadReader};
+use super::{location::Location, sink::Appender, source::ThreadReader};
 use crate::common::BuildContext;
 
 /// Six times the largest message, because JSON may escape one byte as six.

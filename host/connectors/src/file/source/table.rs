@@ -11,11 +11,11 @@ use weir_core::{
 use weir_formats::framing::{MessageReader, unreadable};
 use weir_manifest::{Key, Problem};
 
-use super::{
-    config::FileSourceConfig, file_io::age, format::ReadFormat, location::Location,
-    regular_file::RegularFile, source,
+use super::{build, config::FileSourceConfig, format::ReadFormat, regular_file::RegularFile};
+use crate::{
+    common::BuildContext,
+    file::{file_io::age, location::Location},
 };
-use crate::common::BuildContext;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -47,7 +47,7 @@ pub(super) fn build(
         return Err(key.join("path").problem(problem).fix("name a regular file"));
     }
     Ok(Box::new(FileTable {
-        descriptor: source::build(config, key, context)?.descriptor().clone(),
+        descriptor: build::build(config, key, context)?.descriptor().clone(),
         format: ReadFormat::plan(config, key, context)?,
         folder: context.folder.clone(),
         path: config.path.clone(),

@@ -11,7 +11,7 @@ use weir_manifest::{BodyFormat, Key, Problem};
 
 use super::config::{FileFormat, FileSinkConfig};
 
-pub(super) enum FileEncoder {
+pub(in crate::file) enum FileEncoder {
     Text(TextEncoder),
     Binary(Arc<StreamEncoder>),
 }

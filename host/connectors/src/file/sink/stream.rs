@@ -16,7 +16,7 @@ use rustix::{
 };
 use weir_core::{Folder, OpenOptions};
 
-use super::file_io::write_counting;
+use crate::file::file_io::write_counting;
 
 pub(super) struct Stream {
     file: File,

@@ -15,7 +15,7 @@ use std::{
 
 use weir_core::{Folder, OpenOptions};
 
-use super::file_io::blank_out;
+use crate::file::file_io::blank_out;
 
 const FORMAT: &str = "weir-write 1 ";
 

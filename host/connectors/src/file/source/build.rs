@@ -20,13 +20,15 @@ use super::{
     config::{FileSourceConfig, FileSourceFormat as Format},
     fields,
     format::ReadFormat,
-    location::{Location, is_standard},
     pipe::{MessageQuota, Pipe},
     reader::{Opener, ThreadReader},
     regular_file::RegularFile,
     resume::ResumableFile,
 };
-use crate::common::BuildContext;
+use crate::{
+    common::BuildContext,
+    file::location::{Location, is_standard},
+};
 
 struct FileSource {
     descriptor: SourceDescriptor,

@@ -28,7 +28,7 @@ const PARTIAL_MESSAGE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How many more messages the step accepts. It is zero once the step is stopping.
 #[derive(Clone)]
-pub(super) struct MessageQuota(Arc<AtomicUsize>);
+pub(in crate::file) struct MessageQuota(Arc<AtomicUsize>);
 
 impl MessageQuota {
     pub fn new(limit: Option<usize>) -> Self {

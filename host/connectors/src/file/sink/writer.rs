@@ -12,8 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 use weir_core::{ConnectorError, Sink, SinkWriter, WriteOutcome, blocking, lock, records::Records};
 use weir_formats::Encoder;
 
-use super::{appender::Appender, encoder::FileEncoder, location::Location, stream::Stream};
-use crate::common::spawn;
+use super::{appender::Appender, encoder::FileEncoder, stream::Stream};
+use crate::{common::spawn, file::location::Location};
 
 /// How often a named pipe is checked for a reader. A blocking open could not be cancelled.
 const READER_POLL_INTERVAL: Duration = Duration::from_millis(50);

@@ -1,41 +1,19 @@
-//! Builds the source and the sinks from their manifest keys.
+//! Builds the sinks from their manifest keys.
 
-use weir_core::{
-    Layout, MetadataExt, Sink, Source, SourceDescriptor, SourceOverlap, TableSource,
-    TransactionalSinks,
-};
+use weir_core::{Layout, MetadataExt, Sink, Source, SourceOverlap, TransactionalSinks};
 use weir_manifest::{Key, Problem, WriterSchema};
 
 use super::{
-    config::{FileSinkConfig, FileSourceConfig},
-    dead_letter,
-    encoder::FileEncoder,
-    location::{Location, is_standard},
-    sink::FileSink,
-    source, table,
-    transactional::TransactionalFiles,
+    config::FileSinkConfig, encoder::FileEncoder, transactional::TransactionalFiles,
+    writer::FileSink,
 };
-use crate::common::{BuildContext, SinkConfig, SourceConfig, own_sinks, source_keys};
-
-impl SourceConfig for FileSourceConfig {
-    fn build(&self, key: &Key, context: BuildContext<'_>) -> Result<Box<dyn Source>, Problem> {
-        source::build(self, key, context)
-    }
-
-    /// It builds the source, because a CSV file's header may name the fields.
-    fn offline_descriptor(&self, context: BuildContext<'_>) -> Result<SourceDescriptor, Problem> {
-        let source = self.build(&Key::new("source"), context)?;
-        Ok(source.descriptor().clone())
-    }
-
-    fn table(&self, key: &Key, context: BuildContext<'_>) -> Result<Box<dyn TableSource>, Problem> {
-        table::build(self, key, context)
-    }
-
-    fn reads_stdin(&self) -> bool {
-        is_standard(&self.path)
-    }
-}
+use crate::{
+    common::{BuildContext, SinkConfig, own_sinks, source_keys},
+    file::{
+        FileSourceConfig, dead_letter,
+        location::{Location, is_standard},
+    },
+};
 
 impl SinkConfig for FileSinkConfig {
     fn build(

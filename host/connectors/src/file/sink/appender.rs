@@ -19,9 +19,9 @@ use weir_formats::{
 
 use super::{
     encoder::FileEncoder,
-    file_io::{age, blank_out, has_bytes_at, write_counting},
     journal::{Entry, Journal},
 };
+use crate::file::file_io::{age, blank_out, has_bytes_at, write_counting};
 
 /// How many times a write is tried while other programs keep changing the file.
 const MAX_ATTEMPTS: usize = 10;
@@ -38,12 +38,12 @@ const MAX_LEADING_BYTES: u64 = 1024;
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
 /// The first line of a CSV file.
-pub(super) struct CsvHeader {
+pub(in crate::file) struct CsvHeader {
     pub line: Vec<u8>,
     pub delimiter: u8,
 }
 
-pub(super) struct Appender {
+pub(in crate::file) struct Appender {
     folder: Folder,
     path: PathBuf,
     header: Option<CsvHeader>,

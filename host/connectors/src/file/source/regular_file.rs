@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use weir_core::{Folder, lock};
 use weir_formats::framing::{ByteSource, Chunk, InputEnd};
 
-use super::file_io::{age, has_bytes_at};
+use crate::file::file_io::{age, has_bytes_at};
 
 /// A last line without a line break counts as complete once the file is unchanged for this long.
 const QUIET_PERIOD: Duration = Duration::from_secs(1);

@@ -22,11 +22,11 @@ use weir_formats::framing::{ByteSource, CHUNK_BYTES, Chunk, InputEnd, unreadable
 
 use super::{
     config::FileSourceFormat,
-    file_io::has_bytes_at,
     format::ReadFormat,
     reader::ThreadReader,
     regular_file::{BytesRead, RegularFile},
 };
+use crate::file::file_io::has_bytes_at;
 
 pub(super) struct ResumableFile {
     /// Identifies the source in its checkpoint.

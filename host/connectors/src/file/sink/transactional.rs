@@ -22,9 +22,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{
     appender::{Appender, is_line_start, unfinished},
     encoder::FileEncoder,
-    location::Location,
-    sink::{FileSink, classify},
+    writer::{FileSink, classify},
 };
+use crate::file::location::Location;
 
 const VERSION: u32 = 1;
 

@@ -20,7 +20,7 @@ pub(super) type Opener = Box<dyn FnOnce() -> Result<Option<Box<dyn MessageReader
 /// What the thread sends. `None` is the end of the input.
 type ReadResult = Result<Option<Messages>, String>;
 
-pub(super) struct ThreadReader {
+pub(in crate::file) struct ThreadReader {
     /// The thread's work. The first `read` starts it, so that a step that fails to start takes
     /// nothing from a pipe.
     work: Option<Box<dyn FnOnce() + Send>>,

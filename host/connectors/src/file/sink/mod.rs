@@ -1,0 +1,17 @@
+//! Writes files.
+//!
+//! `writer` encodes each batch. It hands the bytes to `appender`, which syncs a regular file and uses a
+//! `journal` to repair a torn write, or to `stream` for anything else. With exactly-once delivery,
+//! `transactional` appends instead.
+
+mod appender;
+mod config;
+mod connector;
+mod encoder;
+mod journal;
+mod stream;
+mod transactional;
+mod writer;
+
+pub(super) use appender::Appender;
+pub(crate) use config::FileSinkConfig;
