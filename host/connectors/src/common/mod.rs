@@ -15,6 +15,7 @@
 //! | run a task for as long as a connection lasts | [`spawn`] (`task.rs`) |
 //! | pass messages from such a task to the reader | [`inbox`] |
 //! | turn received messages into columns | [`message`] |
+//! | read or write gzip and zstd | [`compression`] |
 //! | poll a table, a bucket or an index, and store the position | [`poll`] |
 //! | drain a subscription whose messages are lost when it ends | [`volatile`] |
 //! | take a sink's setting or headers from a constant or a field | [`setting`] |
@@ -27,6 +28,8 @@
 
 #[cfg(any(feature = "kafka", feature = "s3"))]
 pub(crate) mod aws;
+#[cfg(any(feature = "file", feature = "s3"))]
+pub(crate) mod compression;
 pub(crate) mod confine;
 mod connector;
 mod context;

@@ -8,7 +8,7 @@ use weir_manifest::{
     defaults::{enabled, mebibytes},
 };
 
-use crate::common::keys::connector_keys;
+use crate::common::{compression::Compression, keys::connector_keys};
 
 connector_keys! {
     BucketKeys {
@@ -133,12 +133,4 @@ pub enum SinkFormat {
     Protobuf,
     /// One MessagePack value after the other.
     Msgpack,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Compression {
-    None,
-    Gzip,
-    Zstd,
 }

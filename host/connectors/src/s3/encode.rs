@@ -14,10 +14,8 @@ use weir_formats::{
 };
 use weir_manifest::{BodyFormat, Key, Problem};
 
-use super::{
-    compression::compress,
-    config::{Compression, S3SinkConfig, Scale, SinkFormat},
-};
+use super::config::{S3SinkConfig, Scale, SinkFormat};
+use crate::common::compression::{Compression, compress};
 
 /// The bytes of records in one object, which must be uploaded before a request times out.
 const MAX_OBJECT_BYTES: usize = 32 << 20;

@@ -9,7 +9,6 @@
 //! turns records into an object, and [`sink`] uploads it.
 
 mod bucket;
-mod compression;
 mod config;
 mod connector;
 mod dead_letter;

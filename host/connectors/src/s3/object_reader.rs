@@ -10,14 +10,13 @@ use weir_core::{
 use weir_formats::framing::{Input, LineReader, MESSAGE, MessageReader};
 
 use super::{
-    compression::decompress,
     config::{S3SourceConfig, SourceFormat},
     download::{BodyReader, Download, ReadError},
     fields::{self, FROM_HEADERS},
     listing::{Object, ObjectVersion},
     position::BucketPosition,
 };
-use crate::common::poll::PageSender;
+use crate::common::{compression::decompress, poll::PageSender};
 
 /// The object that is being read.
 pub(super) struct OpenObject {

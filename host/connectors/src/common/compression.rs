@@ -1,16 +1,24 @@
-//! Compresses and decompresses objects with gzip or zstd.
+//! Compresses and decompresses files and objects with gzip or zstd.
 
 use std::io::{self, Cursor, Read, Write};
 
 use flate2::{read::MultiGzDecoder, write::GzEncoder};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::config::Compression;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Compression {
+    None,
+    Gzip,
+    Zstd,
+}
 
 /// Limits the memory that a frame may ask for to 128 MiB, as the `zstd` program does.
 const ZSTD_WINDOW_LOG: u32 = 27;
 
 /// Without `compression`, it is detected from the first bytes.
-pub(super) fn decompress(
+pub(crate) fn decompress(
     mut input: impl Read + Send + 'static,
     compression: Option<Compression>,
 ) -> io::Result<Box<dyn Read + Send>> {
@@ -36,7 +44,7 @@ pub(super) fn decompress(
     })
 }
 
-pub(super) fn compress(bytes: Vec<u8>, compression: Compression) -> io::Result<Vec<u8>> {
+pub(crate) fn compress(bytes: Vec<u8>, compression: Compression) -> io::Result<Vec<u8>> {
     match compression {
         Compression::None => Ok(bytes),
         Compression::Gzip => {

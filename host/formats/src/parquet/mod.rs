@@ -1,0 +1,5 @@
+//! Parquet files.
+
+mod writer;
+
+pub use writer::{ParquetEncoder, ParquetOptions};
