@@ -23,7 +23,7 @@ mod json_schema;
 mod limits;
 mod msgpack;
 #[cfg(feature = "parquet")]
-mod parquet;
+pub mod parquet;
 mod protobuf;
 pub mod schemas;
 mod text;

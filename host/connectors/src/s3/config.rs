@@ -56,8 +56,8 @@ connector_keys! {
         pub skip_blank: bool,
         /// How the objects are compressed. Default: detected from each object's first bytes.
         pub compression: Option<Compression>,
-        /// The largest object or line after decompression, up to 1 GiB. An object that is read in
-        /// lines can be of any size.
+        /// The largest object, line or row after decompression, up to 1 GiB. An object that is read in
+        /// lines or rows can be of any size.
         #[serde(default = "mebibytes::<16>")]
         pub max_message_size: Size,
         /// Skip objects that are older than this: a time, `start` for the step's first start, or a
@@ -113,6 +113,8 @@ pub enum SourceFormat {
     Lines,
     /// One JSON object on each line, whose members are the fields.
     Jsonl,
+    /// One message for each row, whose columns are the fields.
+    Parquet,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

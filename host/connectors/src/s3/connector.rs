@@ -9,7 +9,7 @@ use super::{
     config::{S3SinkConfig, S3SourceConfig},
     dead_letter::DeadLetterObjects,
     encode::{DEAD_LETTER_EXTENSION, ObjectEncoder, object_key},
-    fields::source_fields,
+    fields::offline_fields,
     selection::selects,
     sink::S3Sink,
     source::S3Source,
@@ -21,8 +21,8 @@ impl SourceConfig for S3SourceConfig {
         Ok(Box::new(S3Source::plan(self, key, context)?))
     }
 
-    fn offline_descriptor(&self, _: BuildContext<'_>) -> Result<SourceDescriptor, Problem> {
-        Ok(source_fields(self))
+    fn offline_descriptor(&self, context: BuildContext<'_>) -> Result<SourceDescriptor, Problem> {
+        offline_fields(self, context.manifest)
     }
 }
 

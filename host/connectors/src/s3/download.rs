@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     io::{self, Read},
+    ops::Range,
     sync::Arc,
 };
 
@@ -12,6 +13,7 @@ use reqwest::Response;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use weir_core::ConnectorError;
+use weir_manifest::Size;
 
 use super::{
     bucket::{Bucket, is_addressable},
@@ -21,7 +23,7 @@ use super::{
 use crate::common::spawn;
 
 /// How much of an object is fetched while earlier objects are still being read.
-const PREFETCH_BYTES: u64 = 512 << 10;
+pub(super) const PREFETCH_BYTES: u64 = 512 << 10;
 
 /// Why an object was not read to its end.
 pub(super) enum ReadError {
@@ -63,12 +65,12 @@ impl Download {
         object: Arc<Object>,
         mut method: Method,
     ) -> Result<Self, ReadError> {
-        let mut response = request(&bucket, &object, method.clone(), 0).await;
+        let mut response = request(&bucket, &object, method.clone(), None).await;
         // An error response to `HEAD` has no body, so only `GET` tells a denied object from a
         // refused login.
         if method == Method::HEAD && matches!(response, Err(ReadError::Denied(_))) {
             method = Method::GET;
-            response = request(&bucket, &object, method.clone(), 0).await;
+            response = request(&bucket, &object, method.clone(), None).await;
         }
         let response = response?;
         let has = |name| response.headers().contains_key(name);
@@ -99,6 +101,19 @@ impl Download {
         }
     }
 
+    /// The whole body, of an object that is known to be small.
+    pub async fn into_bytes(mut self) -> Result<Bytes, ReadError> {
+        let mut bytes = Vec::new();
+        while let Some(chunk) = self.chunk().await? {
+            bytes.extend_from_slice(&chunk);
+            // Without an ETag, nothing else shows that it has changed.
+            if bytes.len() as i64 > self.object.size {
+                return Err(ReadError::Replaced);
+            }
+        }
+        Ok(bytes.into())
+    }
+
     /// A server closes the connection of a step that is under backpressure. So a broken response is
     /// resumed, provided that it made progress.
     async fn fetch(&mut self) -> Result<Option<Bytes>, ReadError> {
@@ -116,8 +131,9 @@ impl Download {
                 }
                 Ok(None) => self.response = None,
                 Err(_) if self.end > self.start && self.object.etag.is_some() => {
+                    let rest = Some(format!("bytes={}-", self.end));
                     self.response =
-                        Some(request(&self.bucket, &self.object, Method::GET, self.end).await?);
+                        Some(request(&self.bucket, &self.object, Method::GET, rest).await?);
                     self.start = self.end;
                 }
                 Err(error) => return Err(self.bucket.http.classify(&error).into()),
@@ -144,11 +160,32 @@ impl Download {
     }
 }
 
+/// `range` is not empty, and lies within the object.
+pub(super) async fn download_range(
+    bucket: &Bucket,
+    object: &Object,
+    range: Range<u64>,
+) -> Result<Bytes, ReadError> {
+    let header = format!("bytes={}-{}", range.start, range.end - 1);
+    let response = request(bucket, object, Method::GET, Some(header)).await?;
+    let length = (range.end - range.start) as usize;
+    let bytes = bucket.http.body_within(Size(length), response).await?;
+    let remote = &bucket.http.server.remote;
+    let wrong_length = || {
+        remote
+            .disconnected("a part of an object has the wrong length")
+            .into()
+    };
+    bytes
+        .filter(|it| it.len() == length)
+        .ok_or_else(wrong_length)
+}
+
 async fn request(
     bucket: &Bucket,
     object: &Object,
     method: Method,
-    from: u64,
+    range: Option<String>,
 ) -> Result<Response, ReadError> {
     if !is_addressable(&object.key) {
         let reason =
@@ -165,15 +202,17 @@ async fn request(
     if let Some(etag) = &object.etag {
         request = request.header("if-match", format!("\"{etag}\""));
     }
-    if from > 0 {
-        request = request.header("range", format!("bytes={from}-"));
+    if let Some(range) = &range {
+        request = request.header("range", range);
     }
     let remote = &bucket.http.server.remote;
     match bucket.send(request, Bytes::new()).await? {
-        Ok(response) if from == 0 || response.status() == StatusCode::PARTIAL_CONTENT => {
+        Ok(response) if range.is_none() || response.status() == StatusCode::PARTIAL_CONTENT => {
             Ok(response)
         }
-        Ok(_) => Err(remote.disconnected("it cannot resume a download").into()),
+        Ok(_) => Err(remote
+            .disconnected("it cannot send a part of an object")
+            .into()),
         Err(error) => Err(match (error.status.as_u16(), error.code.as_str()) {
             (404, code) if code == missing_code => ReadError::Deleted,
             (412, _) => ReadError::Replaced,

@@ -10,8 +10,9 @@ use weir_core::{
 use weir_formats::{
     framing::{LINE_NUMBER, MESSAGE},
     input_fields,
+    parquet::ParquetFields,
 };
-use weir_manifest::Manifest;
+use weir_manifest::{Manifest, Problem};
 
 use super::{
     config::{S3SourceConfig, SourceFormat},
@@ -21,16 +22,32 @@ use super::{
 /// The fields that a listing lacks, and that come from the headers of a request for the object.
 pub(super) const FROM_HEADERS: [&str; 2] = ["content_type", "headers"];
 
-pub(super) fn source_fields(config: &S3SourceConfig) -> SourceDescriptor {
-    let mut fields = vec![
-        Field::new(MESSAGE, FieldType::Binary),
+/// A Parquet column may take one of the plain names.
+const IDENTITY: &[&str] = &[
+    "key",
+    "etag",
+    LINE_NUMBER,
+    "weir_key",
+    "weir_etag",
+    "weir_line_number",
+];
+
+/// The fields that describe an object.
+pub(super) fn object_fields() -> Vec<Field> {
+    vec![
         Field::new("key", FieldType::String),
         Field::new("etag", FieldType::String),
         Field::new("size", FieldType::Integer),
         Field::new("last_modified", FieldType::Timestamp),
         Field::new("content_type", FieldType::String),
         Field::new("headers", FieldType::Pairs),
-    ];
+    ]
+}
+
+/// For Parquet, these are completed once the objects are known.
+pub(super) fn source_fields(config: &S3SourceConfig) -> SourceDescriptor {
+    let mut fields = object_fields();
+    fields.insert(0, Field::new(MESSAGE, FieldType::Binary));
     let is_whole = config.format == SourceFormat::Whole;
     fields.extend((!is_whole).then(|| Field::new(LINE_NUMBER, FieldType::Integer)));
     SourceDescriptor {
@@ -38,10 +55,22 @@ pub(super) fn source_fields(config: &S3SourceConfig) -> SourceDescriptor {
             SourceFormat::Jsonl => OtherNames::JsonMembers,
             _ => OtherNames::Unknown,
         },
-        identity: Identity::Fields(&["key", "etag", LINE_NUMBER]),
+        identity: Identity::Fields(IDENTITY),
         position_unit: if is_whole { "object" } else { "line" },
         ..SourceDescriptor::of_messages(fields)
     }
+}
+
+/// The fields as far as the manifest gives them.
+pub(super) fn offline_fields(
+    config: &S3SourceConfig,
+    manifest: &Manifest,
+) -> Result<SourceDescriptor, Problem> {
+    let mut descriptor = source_fields(config);
+    if config.format == SourceFormat::Parquet {
+        ParquetFields::plan(&[], &object_fields(), manifest)?.describe(&mut descriptor);
+    }
+    Ok(descriptor)
 }
 
 /// A dead letter stores every field, except those that would cost a request that the step does not
@@ -77,28 +106,36 @@ pub(super) fn records(
     lines: &[u64],
 ) -> Records {
     let rows = bodies.rows();
-    let column = |field: &Field| {
-        let value = match field.name.as_str() {
-            MESSAGE => return bodies.clone(),
-            LINE_NUMBER => {
-                return ColumnBuilder::collect(
-                    field.kind,
-                    lines.iter().map(|&it| Value::Integer(it as i64)),
-                );
-            }
-            "headers" => return metadata(headers, rows),
-            "key" => Some(Value::String(&object.key)),
-            "etag" => object.etag.as_deref().map(Value::String),
-            "size" => Some(Value::Integer(object.size)),
-            "last_modified" => object.modified.map(Value::Timestamp),
-            _ => headers
-                .get("content-type")
-                .and_then(|it| str::from_utf8(it.as_bytes()).ok())
-                .map(Value::String),
-        };
-        ColumnBuilder::collect(field.kind, repeat_n(value.unwrap_or(Value::Null), rows))
+    let column = |field: &Field| match field.name.as_str() {
+        MESSAGE => bodies.clone(),
+        LINE_NUMBER => ColumnBuilder::collect(
+            field.kind,
+            lines.iter().map(|&it| Value::Integer(it as i64)),
+        ),
+        _ => object_column(field, object, headers, rows),
     };
     Records::new(rows, fields.iter().map(column).collect())
+}
+
+/// One of [`object_fields`], repeated in each row.
+pub(super) fn object_column(
+    field: &Field,
+    object: &Object,
+    headers: &HeaderMap,
+    rows: usize,
+) -> Column {
+    let value = match field.name.as_str() {
+        "headers" => return metadata(headers, rows),
+        "key" => Some(Value::String(&object.key)),
+        "etag" => object.etag.as_deref().map(Value::String),
+        "size" => Some(Value::Integer(object.size)),
+        "last_modified" => object.modified.map(Value::Timestamp),
+        _ => headers
+            .get("content-type")
+            .and_then(|it| str::from_utf8(it.as_bytes()).ok())
+            .map(Value::String),
+    };
+    ColumnBuilder::collect(field.kind, repeat_n(value.unwrap_or(Value::Null), rows))
 }
 
 /// Why the messages of an object with these headers fail, if they do.

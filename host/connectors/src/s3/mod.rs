@@ -4,7 +4,7 @@
 //! What the manifest leaves out comes from the host, through [`crate::common::aws`].
 //!
 //! The [`source`] is polled. [`poller`] takes a [`listing`] of the [`selection`] and starts a
-//! [`download`] of each new object, which [`object_reader`] splits into messages. A message is
+//! [`download`] of each new object, which [`object_reader`] or [`parquet`] splits into messages. A message is
 //! acknowledged by recording its object or line in the [`position`]. On the way out, [`encode`]
 //! turns records into an object, and [`sink`] uploads it.
 
@@ -18,6 +18,7 @@ mod error_response;
 mod fields;
 mod listing;
 mod object_reader;
+mod parquet;
 mod poller;
 mod position;
 mod selection;

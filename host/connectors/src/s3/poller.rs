@@ -14,6 +14,7 @@ use super::{
     download::{Download, ReadError},
     listing::Object,
     object_reader::{ObjectReader, OpenObject},
+    parquet,
     position::BucketPosition,
     selection::Selection,
 };
@@ -84,7 +85,7 @@ impl Poller<BucketPosition> for BucketPoller {
 impl BucketPoller {
     pub fn new(selection: Selection, options: PollOptions<BucketPosition>) -> Self {
         Self {
-            reader: ObjectReader::new(selection.config.clone(), options.fields),
+            reader: ObjectReader::new(selection.clone(), options.fields),
             selection,
             sent: options.position,
             gaps: options.gaps,
@@ -164,7 +165,14 @@ impl BucketPoller {
         pages: &PageSender<BucketPosition>,
     ) -> Result<PollOutcome, ConnectorError> {
         let (bucket, method) = (self.selection.bucket.clone(), self.reader.method.clone());
-        let start = move |object| prefetch(bucket.clone(), Arc::new(object), method.clone());
+        let is_parquet = self.selection.parquet.is_some();
+        let start = move |object| {
+            let method = match is_parquet && !parquet::is_small(&object) {
+                true => Some(Method::HEAD),
+                false => method.clone(),
+            };
+            prefetch(bucket.clone(), Arc::new(object), method)
+        };
         let mut downloads = stream::iter(objects)
             .map(start)
             .buffered(CONCURRENT_DOWNLOADS);

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use weir_core::ConnectorError;
+use weir_formats::parquet::{ParquetFields, is_data_file};
 
 use super::{
     bucket::Bucket,
-    config::S3SourceConfig,
+    config::{S3SourceConfig, SourceFormat},
     listing::{Listing, Object},
     position::BucketPosition,
 };
@@ -18,7 +19,10 @@ const MAX_SINGLE_UPLOAD_MICROS: i64 = 3_600_000_000;
 /// Whether the source would read an object with this key in its bucket.
 pub(super) fn selects(config: &S3SourceConfig, key: &str) -> bool {
     let delimiter = config.delimiter.as_deref().filter(|it| !it.is_empty());
-    let is_listed = |rest: &str| delimiter.is_none_or(|it| !rest.contains(it));
+    let is_listed = |rest: &str| {
+        delimiter.is_none_or(|it| !rest.contains(it))
+            && (config.format != SourceFormat::Parquet || is_data_file(rest))
+    };
     key.strip_prefix(&config.prefix).is_some_and(is_listed) && key.ends_with(&config.suffix)
 }
 
@@ -28,6 +32,8 @@ pub(super) struct Selection {
     pub config: Arc<S3SourceConfig>,
     /// Microseconds since 1970.
     pub since: Option<i64>,
+    /// For Parquet, once they are discovered.
+    pub parquet: Option<Arc<ParquetFields>>,
 }
 
 impl Selection {

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::tz::TimeZone;
 use weir_core::{
-    ConnectorError, ReadOptions, RowFailure, Source, SourceDescriptor, SourceReader,
+    ConnectorError, DiscoveryError, ReadOptions, RowFailure, Source, SourceDescriptor,
+    SourceReader,
     records::{Field, Records, Value},
 };
-use weir_formats::framing::MESSAGE;
-use weir_manifest::{Key, Problem, Size, within};
+use weir_formats::{framing::MESSAGE, parquet::ParquetFields};
+use weir_manifest::{Key, Manifest, Problem, Size, within};
 
 use super::{
     bucket::Bucket,
-    config::S3SourceConfig,
-    fields::{dead_letter_fields, source_fields},
+    config::{S3SourceConfig, SourceFormat},
+    fields::{dead_letter_fields, object_fields, source_fields},
+    parquet,
     poller::BucketPoller,
     position::BucketPosition,
     selection::Selection,
@@ -27,7 +29,11 @@ use crate::common::{
     },
 };
 
-pub(super) struct S3Source(PollingSource<Selection>);
+pub(super) struct S3Source {
+    inner: PollingSource<Selection>,
+    /// For Parquet, whose fields depend on the objects.
+    manifest: Option<Manifest>,
+}
 
 impl S3Source {
     pub fn plan(
@@ -54,26 +60,49 @@ impl S3Source {
             bucket,
             config: Arc::new(config.clone()),
             since: micros,
+            parquet: None,
         };
-        let source = PollingSource::new(selection, descriptor, identity, schedule, context);
-        Ok(Self(source))
+        let is_parquet = config.format == SourceFormat::Parquet;
+        if is_parquet && config.compression.is_some() {
+            let problem = key
+                .join("compression")
+                .problem("Parquet names its own compression");
+            return Err(problem.fix("remove this key"));
+        }
+        Ok(Self {
+            inner: PollingSource::new(selection, descriptor, identity, schedule, context),
+            manifest: is_parquet.then(|| context.manifest.clone()),
+        })
     }
 }
 
 #[async_trait]
 impl Source for S3Source {
     fn descriptor(&self) -> &SourceDescriptor {
-        self.0.descriptor()
+        self.inner.descriptor()
+    }
+
+    async fn discover_fields(&mut self) -> Result<(), DiscoveryError> {
+        if let Some(manifest) = &self.manifest {
+            let samples = parquet::samples(&self.inner.pollable).await?;
+            let fields = ParquetFields::plan(&samples, &object_fields(), manifest)?;
+            fields.describe(&mut self.inner.descriptor);
+            self.inner.pollable.parquet = Some(Arc::new(fields));
+        }
+        Ok(())
     }
 
     async fn connect(
         &mut self,
         options: &ReadOptions,
     ) -> Result<Box<dyn SourceReader>, ConnectorError> {
-        self.0.connect(options).await
+        self.inner.connect(options).await
     }
 
     fn restore_fields(&self, stored: &Records, fields: &[Field]) -> (Records, Vec<RowFailure>) {
+        if let Some(parquet) = &self.inner.pollable.parquet {
+            return parquet.restore(stored, fields);
+        }
         let records = self.descriptor().pick(stored, fields);
         let body = fields.iter().position(|it| it.name == MESSAGE);
         let lacks_body =
