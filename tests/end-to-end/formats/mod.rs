@@ -3,6 +3,7 @@
 mod avro;
 mod confluent;
 mod files;
+mod parquet_objects;
 mod registry;
 mod selected;
 mod sinks;
