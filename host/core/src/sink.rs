@@ -2,7 +2,8 @@
 //!
 //! The pipeline calls [`Sink::connect`] before the source is read, and then [`SinkWriter::write`],
 //! one call at a time. When the step ends it calls `wait_for_arrival` and `close`. After an error
-//! it drops the writer, and connects again if [`ConnectorError`] says so.
+//! it drops the writer, and connects again if [`ConnectorError`] says so. A sink that gathers several
+//! writes into one file or object also gets calls of [`SinkWriter::roll`].
 //!
 //! A sink leaves waiting for room to the pipeline. It returns a transient error instead of retrying,
 //! unless its client fails over between the servers of a cluster. The pipeline sets no time limit on
@@ -11,6 +12,7 @@
 use std::{any::Any, time::Duration};
 
 use async_trait::async_trait;
+use tokio::time::Instant;
 use weir_manifest::{Key, Problem, suggest};
 
 use crate::{
@@ -38,6 +40,12 @@ pub trait Sink: Any + Send {
         None
     }
 
+    /// For a sink that has [buffered writes](SinkWriter::buffered_writes): how many bytes of their
+    /// messages the step is to hold before it has the sink roll.
+    fn buffer_size(&self) -> Option<usize> {
+        None
+    }
+
     /// Makes one attempt to connect.
     ///
     /// The future may be dropped at any await, and must then leave no task or connection behind.
@@ -57,11 +65,29 @@ pub struct Requests {
 #[async_trait]
 pub trait SinkWriter: Send {
     /// Writes at least one record, in order. Returns once the server has safely stored every record
-    /// that the outcome does not list, because their messages are acknowledged next.
+    /// that the outcome does not list, because their messages are acknowledged next. The exception is
+    /// a write that [`Self::buffered_writes`] counts.
     ///
     /// The records may come from several batches, and the sink splits them if its server has a limit.
     /// After a transient error the same records are written again on a new connection.
     async fn write(&mut self, records: &Records) -> Result<WriteOutcome, ConnectorError>;
+
+    /// How many of the latest writes are only in memory. Their messages are not acknowledged yet. The
+    /// sink keeps them through an error, for its next connection to store.
+    fn buffered_writes(&self) -> usize {
+        0
+    }
+
+    /// When to call [`Self::roll`]. `None` if it has nothing to do. The pipeline calls it earlier when
+    /// the step ends, or cannot go on until the buffered writes are stored.
+    fn roll_at(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Completes the files or objects that earlier writes have begun, which leaves no write buffered.
+    async fn roll(&mut self) -> Result<(), ConnectorError> {
+        Ok(())
+    }
 
     /// For a protocol without confirmations, whose `write` returns while records are in transit:
     /// waits up to `timeout` for them to arrive. An error says that some were lost, and fails the

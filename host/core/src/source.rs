@@ -93,6 +93,12 @@ pub trait SourceReader: Send {
         disposition: Disposition,
     ) -> Result<(), ConnectorError>;
 
+    /// Whether the server sends nothing more until messages are settled, although fewer than
+    /// [`ReadOptions::prefetch`] are unsettled.
+    fn awaits_settlement(&self) -> bool {
+        false
+    }
+
     /// Tells a [listener](SourceDescriptor::is_listener) which messages have failed, before it is asked
     /// to settle them. They may be of an earlier connection, and one may be listed twice.
     fn report_failures(&mut self, _failures: Vec<FailedMessage>) {}

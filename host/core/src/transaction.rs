@@ -63,6 +63,11 @@ pub trait Transactions: Any + Send + Sync {
         positions: Positions,
     ) -> Result<Committed, ConnectorError>;
 
+    /// Between transactions: finishes the rolled files that are due, or all if the step `is_ending`.
+    async fn roll_files(&self, _is_ending: bool) -> Result<(), ConnectorError> {
+        Ok(())
+    }
+
     /// Takes partitions from whichever connection had them, and returns those that have a position.
     async fn claim(&self, _partitions: &[String]) -> Result<Positions, ConnectorError> {
         Ok(Positions::new())
@@ -134,4 +139,7 @@ pub trait OutputFiles: Send + Sync {
 
     /// Appends and syncs what was prepared, and describes the files as they are then.
     fn append(&mut self) -> Result<Json, ConnectorError>;
+
+    /// As [`Transactions::roll_files`]. All that was appended is committed, and the stored JSON stays valid.
+    fn roll(&mut self, is_ending: bool) -> Result<(), ConnectorError>;
 }

@@ -168,7 +168,8 @@ pub struct Batch {
     /// The maximum of in-flight messages, up to 10 million. A value below `size` also closes
     /// batches, with a warning. Default: `size` × (`concurrency` + 2), and at least 64. From
     /// Kafka, a regular file or a polled source, up to four times that, if the step finishes so
-    /// many in 50 ms, and with `delivery = "exactly-once"` up to 32 times that, in 250 ms.
+    /// many in 50 ms, and with `delivery = "exactly-once"` up to 32 times that, in 250 ms. With an
+    /// S3 sink that rolls, up to a million, as far as its memory allows.
     pub prefetch: Option<Count>,
     /// The maximum of messages read a second, or in another period as in `"30/1m"` and `"2/h"`; 0
     /// is no limit.

@@ -12,7 +12,7 @@ use tokio::{
 use crate::{
     commit::Settlement,
     lifecycle::{Event, Lifecycle, Phase},
-    sink::{Delivered, Router, SinkGaveUp},
+    sink::{Buffering, Delivered, Router, SinkGaveUp},
     source::Batch,
     stats::{Stats, Totals},
     transform::{TransformEvent, TransformStage, Transformed},
@@ -41,6 +41,7 @@ pub(crate) struct Dispatcher<'a> {
     undelivered_bytes: usize,
     /// A batch has asked the step to stop, so it does not connect again.
     is_stop_requested: bool,
+    buffering: Option<Buffering>,
 }
 
 impl<'a> Dispatcher<'a> {
@@ -51,6 +52,7 @@ impl<'a> Dispatcher<'a> {
         router: Router,
         settlements: UnboundedSender<Settlement>,
         must_finish_all: bool,
+        buffering: Option<Buffering>,
     ) -> Self {
         Self {
             lifecycle,
@@ -64,6 +66,7 @@ impl<'a> Dispatcher<'a> {
             cutoff: None,
             undelivered_bytes: 0,
             is_stop_requested: false,
+            buffering,
         }
     }
 
@@ -76,8 +79,12 @@ impl<'a> Dispatcher<'a> {
             if !is_accepting && oldest.is_none_or(|&it| self.is_cut_off(it)) {
                 return;
             }
-            let has_room =
-                self.transform.has_room() && self.undelivered_bytes < MAX_UNDELIVERED_BYTES;
+            let buffer_size = self.buffering.as_ref().map_or(0, |it| it.size);
+            let is_full = self.undelivered_bytes >= MAX_UNDELIVERED_BYTES + buffer_size;
+            if let Some(buffering) = &self.buffering {
+                buffering.set_dispatcher_blocked(is_full || self.cutoff.is_some());
+            }
+            let has_room = self.transform.has_room() && !is_full;
             tokio::select! {
                 biased;
                 Some(event) = self.transform.next() => match event {
@@ -116,6 +123,7 @@ impl<'a> Dispatcher<'a> {
     fn route(&mut self, batch: Transformed) {
         let (sequence, count) = (batch.receipt.sequence(), batch.messages.count());
         self.latest_routed = self.latest_routed.max(sequence);
+        self.buffering.iter().for_each(|it| it.routed(sequence));
         let already_counted = self.stats.repeated_failures.take_counted(count);
         let routed = match self.router.route(batch, already_counted) {
             Ok(routed) => routed,

@@ -23,6 +23,9 @@ const MAX_PREFETCH_GROWTH: usize = 4;
 /// Likewise, for a step that holds the messages of one transaction while those of the next gather.
 const MAX_TRANSACTIONAL_GROWTH: usize = 32;
 
+/// The default for a step whose sink buffers. Its bytes are limited too, which is usually reached first.
+const BUFFERED_PREFETCH: usize = 1_000_000;
+
 /// `[batch]`, with its defaults worked out and the source's limit applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchLimits {
@@ -32,8 +35,12 @@ pub struct BatchLimits {
     pub concurrency: usize,
     /// The most messages in flight.
     pub prefetch: usize,
-    /// The limit while the step is slow. It equals `prefetch` unless that can grow.
+    /// The limit while the step is slow. It equals `max_prefetch` unless that can grow.
     pub(crate) min_prefetch: usize,
+    /// The limit while it is fast. Neither counts the messages that wait for a sink that buffers.
+    pub(crate) max_prefetch: usize,
+    /// The bytes of messages that may wait for such a sink.
+    pub(crate) buffer_size: Option<usize>,
     /// It grows to as many messages as the step finishes in this time.
     pub(crate) growth_period: Duration,
 }
@@ -70,15 +77,18 @@ impl BatchLimits {
                 batch.size().0
             )));
         }
+        let max_prefetch = match source.prefetch_can_grow && batch.prefetch.is_none() {
+            true => prefetch * MAX_PREFETCH_GROWTH,
+            false => prefetch,
+        };
         Self {
             size: size.unwrap_or(prefetch).min(prefetch),
             duration: batch.duration.nonzero(),
             max_bytes: batch.max_bytes.nonzero(),
             concurrency,
-            prefetch: match source.prefetch_can_grow && batch.prefetch.is_none() {
-                true => prefetch * MAX_PREFETCH_GROWTH,
-                false => prefetch,
-            },
+            prefetch: max_prefetch,
+            max_prefetch,
+            buffer_size: None,
             min_prefetch: prefetch,
             growth_period: Duration::from_millis(50),
         }
@@ -87,7 +97,21 @@ impl BatchLimits {
     pub(crate) fn allow_for_transactions(&mut self) {
         if self.prefetch > self.min_prefetch {
             self.prefetch = self.min_prefetch * MAX_TRANSACTIONAL_GROWTH;
+            self.max_prefetch = self.prefetch;
             self.growth_period = Duration::from_millis(250);
+        }
+    }
+
+    pub(crate) fn allow_for_buffer(
+        &mut self,
+        size: usize,
+        batch: &Batch,
+        source: &SourceDescriptor,
+    ) {
+        self.buffer_size = Some(size);
+        if batch.prefetch.is_none() {
+            let allowed = source.max_unsettled.unwrap_or(usize::MAX);
+            self.prefetch = self.prefetch.max(BUFFERED_PREFETCH.min(allowed));
         }
     }
 

@@ -19,7 +19,7 @@ use crate::{
     lifecycle::{Event, Lifecycle, Phase, StepOutcome, StopTimer},
     limits::BatchLimits,
     lookup::Lookups,
-    sink::{Destination, ErrorPolicy, RouteInfo, Router, SinkTasks},
+    sink::{Buffering, Destination, ErrorPolicy, RouteInfo, Router, SinkTasks},
     source::{MemoryBudget, SourceTask},
     state::{STATE, StateDriver, StatePlan},
     stats::Stats,
@@ -129,7 +129,13 @@ impl Step {
         let (batches, batch_receiver) = unbounded_channel();
         let (settlements, settlement_receiver) = unbounded_channel();
 
-        let mut sinks = SinkTasks::new(lifecycle.clone(), timer.clone(), stats.clone());
+        let buffering = Buffering::new(limits.buffer_size, read_options.prefetch);
+        let mut sinks = SinkTasks::new(
+            lifecycle.clone(),
+            timer.clone(),
+            stats.clone(),
+            buffering.clone(),
+        );
         let (dead_letter_sink, dead_letter) = self.dead_letter.unzip();
         let leaves = self.destinations.iter().enumerate();
         let leaves = leaves.filter_map(|(leaf, it)| Some((it.sink()?, Some(leaf))));
@@ -166,6 +172,7 @@ impl Step {
             router,
             settlements,
             must_finish_all,
+            buffering.clone(),
         );
         let positions = &read_options.positions;
         // Such a step saves its position only with its state or its records.
@@ -214,6 +221,7 @@ impl Step {
                 batches,
                 commit,
                 following,
+                buffering,
             );
             task.run(&mut *source, &read_options).await;
         };

@@ -52,6 +52,11 @@ impl PrefetchWindow {
         grows
     }
 
+    /// Whether the broker waits for a settlement because the window has not grown to its maximum.
+    pub fn is_full(&self) -> bool {
+        self.size < self.max_size && self.message_sizes.len() >= self.size.into()
+    }
+
     pub fn settle(&mut self, count: usize) {
         let before_growth = count.min(self.before_growth);
         self.before_growth -= before_growth;

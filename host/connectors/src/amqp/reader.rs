@@ -197,6 +197,10 @@ impl SourceReader for QueueReader {
         }))
     }
 
+    fn awaits_settlement(&self) -> bool {
+        self.window.is_full()
+    }
+
     async fn settle(
         &mut self,
         count: usize,

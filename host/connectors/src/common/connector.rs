@@ -13,6 +13,7 @@ pub(crate) const WITHOUT_TRANSACTIONS: &str = "write only to Kafka, only to Post
     or remove `delivery`, and let the receiver drop repeats by `keep = [\"weir_record_id\"]`";
 
 /// The sinks as the connector's own type `S`.
+#[cfg(any(feature = "kafka", feature = "postgres"))]
 pub(crate) fn own_sinks<'a, S: Sink>(sinks: &'a [(Key, &dyn Sink)]) -> Vec<(&'a Key, &'a S)> {
     let own = sinks.iter().map(|(key, sink)| {
         let sink = (*sink as &dyn Any).downcast_ref();

@@ -20,6 +20,7 @@
 //! | drain a subscription whose messages are lost when it ends | [`volatile`] |
 //! | take a sink's setting or headers from a constant or a field | [`setting`] |
 //! | write a body in its `format`, with a `schema` or a `registry` | [`encoding`] |
+//! | write files or objects by partition, size and age | [`rolling`] |
 //! | tell a broker's metadata from data, or refuse a record | [`outgoing`] |
 //! | redrive from a table, a bucket or an index | [`dead_letter_store`] |
 //! | redrive from a queue that cannot say how many it holds | [`until_quiet`] |
@@ -48,6 +49,8 @@ pub(crate) mod outgoing;
 pub(crate) mod poll;
 mod registered;
 pub(crate) mod restore;
+#[cfg(any(feature = "file", feature = "s3"))]
+pub(crate) mod rolling;
 pub(crate) mod setting;
 mod task;
 pub(crate) mod tls;
@@ -55,7 +58,9 @@ pub(crate) mod until_quiet;
 pub(crate) mod volatile;
 pub(crate) mod xml;
 
-pub(crate) use connector::{SinkConfig, SourceConfig, own_sinks};
+#[cfg(any(feature = "kafka", feature = "postgres"))]
+pub(crate) use connector::own_sinks;
+pub(crate) use connector::{SinkConfig, SourceConfig};
 pub use context::BuildContext;
 pub(crate) use registered::{Registered, sink_keys, source_keys};
 pub use registered::{reads_stdin, writes_files};

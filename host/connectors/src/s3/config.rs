@@ -1,20 +1,24 @@
 //! The keys of `type = "s3"`.
 
-use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_manifest::{
-    Count, FieldName, Period, SchemaFile, Secret, Shorthand, Size, Tls, WriterSchema,
+    FieldName, Period, SchemaFile, Secret, Shorthand, Size, Tls, WriterSchema,
     defaults::{enabled, mebibytes},
 };
 
-use crate::common::{compression::Compression, keys::connector_keys};
+use crate::common::{
+    compression::Compression,
+    keys::connector_keys,
+    rolling::{Roll, Scale},
+};
 
 connector_keys! {
     BucketKeys {
         /// The bucket's name. The bucket must exist.
         bucket: String,
-        /// What the objects' keys start with, such as `readings/`.
+        /// What the objects' keys start with, such as `readings/`. For a sink it may hold fields and
+        /// times, as in `dt={at:%Y-%m-%d}/site={site}/`.
         #[serde(default)]
         prefix: String,
         /// The server, such as `http://127.0.0.1:9000`. No redirect is followed, and no proxy is used.
@@ -89,18 +93,12 @@ connector_keys! {
         /// How many of a Parquet decimal's 38 digits follow the point, from 0 to 38: one number for
         /// all decimal fields, or a table such as `{ price = 2 }`. Default: 18.
         pub scale: Option<Scale>,
+        /// Gather records into objects by size and age, whatever the batches are. Their messages are
+        /// acknowledged once the object is stored. Default: on if `prefix` has a field or a time.
+        pub roll: Option<Roll>,
+        /// The zone of the times in `prefix`, such as `Europe/Oslo`. Default: UTC.
+        pub timezone: Option<String>,
     }
-}
-
-/// A number of digits, or a table with one for each field.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(
-    untagged,
-    expecting = "invalid type, expected a number of digits or a table of them"
-)]
-pub enum Scale {
-    All(Count),
-    ByField(IndexMap<String, Count>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

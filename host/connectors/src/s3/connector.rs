@@ -8,7 +8,7 @@ use super::{
     bucket::Bucket,
     config::{S3SinkConfig, S3SourceConfig},
     dead_letter::DeadLetterObjects,
-    encode::{DEAD_LETTER_EXTENSION, ObjectEncoder, object_key},
+    encode::{ObjectEncoder, object_key},
     fields::offline_fields,
     selection::selects,
     sink::S3Sink,
@@ -74,12 +74,18 @@ impl SinkConfig for S3SinkConfig {
         let written = Bucket::plan(&self.shared(), key, context).ok()?;
         let is_same_bucket =
             read.name == written.name && read.http.server.url == written.http.server.url;
-        let extension = match layout {
-            Some(layout) => ObjectEncoder::plan(self, key, layout).ok()?.extension,
-            None => DEAD_LETTER_EXTENSION.to_owned(),
+        let encoder = match layout {
+            Some(layout) => ObjectEncoder::plan(self, key, layout).ok()?,
+            None => ObjectEncoder::for_dead_letters(self, key).ok()?,
         };
-        let sample = object_key(&written.prefix, Timestamp::now(), &extension);
-        (is_same_bucket && selects(source, &sample)).then(|| SourceOverlap {
+        let is_read = |prefix: String| {
+            selects(
+                source,
+                &object_key(&prefix, Timestamp::now(), &encoder.extension),
+            )
+        };
+        let nearest = encoder.chunks.template.nearest_to(&source.prefix);
+        (is_same_bucket && nearest.is_some_and(is_read)).then(|| SourceOverlap {
             problem: key
                 .join("prefix")
                 .problem("the step would read what it writes")

@@ -11,10 +11,13 @@ use weir_core::ConnectorError;
 
 use super::{
     bucket::Bucket,
-    encode::{DEAD_LETTER_EXTENSION, JSON_LINES, sortable_time},
+    encode::{DEAD_LETTER_EXTENSION, JSON_LINES},
     listing::Listing,
 };
-use crate::common::dead_letter_store::{DeadLetterPages, DeadLetterStore};
+use crate::common::{
+    dead_letter_store::{DeadLetterPages, DeadLetterStore},
+    rolling::sortable_time,
+};
 
 const CONCURRENT_DELETES: usize = 32;
 

@@ -1,41 +1,44 @@
 //! Turns records into an object: its key, its content type and its bytes.
 
-use std::io;
+use std::{io, time::Duration};
 
+use bytes::Bytes;
 use jiff::Timestamp;
-use weir_core::{
-    Layout, RowFailure,
-    records::{FieldType, Records},
-};
+use weir_core::{Layout, records::FieldType};
 use weir_formats::{
-    Encoder, LineEncoder, ParquetEncoder, ParquetOptions, TextEncoder, TextFormat, TextOptions,
+    LineEncoder, TextEncoder, TextFormat, TextOptions,
     body::Body,
     encoding::{Codec, StreamEncoder},
 };
-use weir_manifest::{BodyFormat, Key, Problem};
+use weir_manifest::{BodyFormat, Key, Period, Problem, Size};
 
-use super::config::{S3SinkConfig, Scale, SinkFormat};
-use crate::common::compression::{Compression, compress};
+use super::config::{S3SinkConfig, SinkFormat};
+use crate::common::{
+    compression::{Compression, compress},
+    rolling::{
+        ChunkEncoder, Format, PathTemplate, RollLimits, RollRange, has_placeholder,
+        refuse_for_dead_letters, refuse_scale, unique_name,
+    },
+};
 
-/// The bytes of records in one object, which must be uploaded before a request times out.
-const MAX_OBJECT_BYTES: usize = 32 << 20;
+const ROLL: RollRange = RollRange {
+    default_size: Size::mebibytes(32),
+    // An object must be uploaded before its request times out.
+    max_size: Size::mebibytes(256),
+    default_age: Period::seconds(60),
+    // RabbitMQ takes back a message that is not acknowledged within 30 minutes.
+    max_age: Period::seconds(15 * 60),
+};
 
-/// The same for dead letters. A redrive rewrites an object for each batch that it takes from it.
+/// A redrive rewrites an object of dead letters for each batch that it takes from it.
 const MAX_DEAD_LETTER_BYTES: usize = 1 << 20;
 
 /// A redrive deletes what it has read, so it reads only keys with this extension.
 pub(super) const DEAD_LETTER_EXTENSION: &str = ".dead.jsonl";
 pub(super) const JSON_LINES: &str = "application/x-ndjson";
 
-/// Starts an object's name, so that names sort by time.
-pub(super) fn sortable_time(time: Timestamp) -> String {
-    time.strftime("%Y%m%dT%H%M%S%.6fZ").to_string()
-}
-
-/// The random part prevents collisions between hosts and sinks that share a prefix.
 pub(super) fn object_key(prefix: &str, time: Timestamp, extension: &str) -> String {
-    let (time, random) = (sortable_time(time), fastrand::u64(..));
-    format!("{prefix}{time}-{random:016x}{extension}")
+    format!("{prefix}{}{extension}", unique_name(time))
 }
 
 /// The extension and the content type. `is_plain_text` says that the lines are not JSON.
@@ -57,17 +60,24 @@ fn file_type(config: &S3SinkConfig, is_plain_text: bool) -> (String, &'static st
 }
 
 pub(super) struct ObjectEncoder {
-    encoder: Box<dyn Encoder>,
+    pub chunks: ChunkEncoder,
     compression: Compression,
     pub extension: String,
     pub content_type: &'static str,
-    /// The most bytes of records to put in one object.
-    pub max_bytes: usize,
+    /// How long an object gathers records. `None` if each write is uploaded at once.
+    pub age: Option<Duration>,
 }
 
 impl ObjectEncoder {
     pub fn plan(config: &S3SinkConfig, key: &Key, layout: &Layout) -> Result<Self, Problem> {
-        let (encoder, is_plain_text): (Box<dyn Encoder>, _) = match text_options(config, key)? {
+        let has_roll = config.roll.is_some() || has_placeholder(&config.prefix, layout);
+        let RollLimits { size, age } = ROLL.limits(config.roll, key)?;
+        let (prefix, zone) = (&config.prefix, config.timezone.as_deref());
+        let template = match has_roll || zone.is_some() {
+            true => PathTemplate::plan(prefix, zone, layout, key, "prefix")?,
+            false => PathTemplate::literal(prefix),
+        };
+        let (format, is_plain_text) = match text_options(config, key)? {
             Some(options) => {
                 let text = TextEncoder::plan(options, layout, key)?;
                 let is_plain_text = matches!(
@@ -75,11 +85,14 @@ impl ObjectEncoder {
                     TextEncoder::Lines(LineEncoder { body: Body::Raw(at) })
                         if layout.fields[at].kind != FieldType::Json
                 );
-                (Box::new(text), is_plain_text)
+                (Format::concatenated(text, key)?, is_plain_text)
             }
             None => match binary_format(config) {
-                Some(format) => (Box::new(plan_stream(format, config, key, layout)?), false),
-                None => (Box::new(plan_parquet(config, key, layout)?), false),
+                Some(format) => (
+                    Format::concatenated(plan_stream(format, config, key, layout)?, key)?,
+                    false,
+                ),
+                None => (plan_parquet(config, &template, key, layout)?, false),
             },
         };
         let (extension, content_type) = file_type(config, is_plain_text);
@@ -87,15 +100,16 @@ impl ObjectEncoder {
             .compression
             .filter(|_| config.format != SinkFormat::Avro);
         Ok(Self {
-            encoder,
+            chunks: ChunkEncoder::new(template, format, size),
             compression: compression.unwrap_or(Compression::None),
             extension,
             content_type,
-            max_bytes: MAX_OBJECT_BYTES,
+            age: has_roll.then_some(age),
         })
     }
 
     pub fn for_dead_letters(config: &S3SinkConfig, key: &Key) -> Result<Self, Problem> {
+        refuse_for_dead_letters(&config.prefix, config.roll, config.timezone.as_deref(), key)?;
         let options = match config.format {
             SinkFormat::Lines | SinkFormat::Jsonl if !is_compressed(config) => {
                 text_options(config, key)?
@@ -106,20 +120,24 @@ impl ObjectEncoder {
             key.problem("dead letters are plain JSON Lines")
                 .fix("remove `format` and `compression`")
         })?;
+        let format = Format::concatenated(TextEncoder::for_dead_letters(options, key)?, key)?;
+        let template = PathTemplate::literal(&config.prefix);
         Ok(Self {
-            encoder: Box::new(TextEncoder::for_dead_letters(options, key)?),
+            chunks: ChunkEncoder::new(template, format, MAX_DEAD_LETTER_BYTES),
             compression: Compression::None,
             extension: DEAD_LETTER_EXTENSION.to_owned(),
             content_type: JSON_LINES,
-            max_bytes: MAX_DEAD_LETTER_BYTES,
+            age: None,
         })
     }
 
-    /// Returns a whole object, and the rows that its format cannot hold.
-    pub fn encode(&self, records: &Records) -> io::Result<(Vec<u8>, Vec<RowFailure>)> {
-        let mut bytes = self.encoder.header()?;
-        let refused = self.encoder.encode(records, &mut bytes)?;
-        Ok((compress(bytes, self.compression)?, refused))
+    /// Returns a whole object.
+    pub fn join(&self, chunks: &[Bytes]) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.chunks
+            .container()
+            .write(chunks.iter().map(Ok), &mut bytes)?;
+        compress(bytes, self.compression)
     }
 }
 
@@ -141,11 +159,8 @@ fn text_options<'a>(
     config: &'a S3SinkConfig,
     key: &Key,
 ) -> Result<Option<TextOptions<'a>>, Problem> {
-    if config.scale.is_some() && config.format != SinkFormat::Parquet {
-        return Err(key
-            .join("scale")
-            .problem("only Parquet's decimals have a scale")
-            .fix("remove it, or set `format = \"parquet\"`"));
+    if config.format != SinkFormat::Parquet {
+        refuse_scale(config.scale.as_ref(), key)?;
     }
     if config.schema.is_some() && binary_format(config).is_none() {
         let problem = key.join("schema").problem("this format takes no schema");
@@ -183,24 +198,16 @@ fn plan_stream(
 
 fn plan_parquet(
     config: &S3SinkConfig,
+    template: &PathTemplate,
     key: &Key,
     layout: &Layout,
-) -> Result<ParquetEncoder, Problem> {
+) -> Result<Format, Problem> {
     if is_compressed(config) || config.body.is_some() || config.delimiter.is_some() {
         return Err(key
             .join("format")
             .problem("Parquet gets every field, and packs them with Snappy")
             .fix("remove `body`, `delimiter` and `compression`"));
     }
-    let (scale, field_scales) = match &config.scale {
-        Some(Scale::All(scale)) => (Some(*scale), None),
-        Some(Scale::ByField(scales)) => (None, Some(scales)),
-        None => (None, None),
-    };
-    let options = ParquetOptions {
-        scale,
-        field_scales,
-        is_compressed: config.compression.is_none(),
-    };
-    ParquetEncoder::plan(options, layout, key)
+    let is_compressed = config.compression.is_none();
+    Format::parquet(config.scale.as_ref(), is_compressed, template, layout, key)
 }

@@ -1,6 +1,10 @@
 //! Writes records as a Parquet file.
 
-use std::{io, iter::repeat_n, sync::Arc};
+use std::{
+    io::{self, Write},
+    iter::repeat_n,
+    sync::Arc,
+};
 
 use arrow_array::{
     ArrayRef, Decimal128Array, RecordBatch,
@@ -11,20 +15,21 @@ use indexmap::IndexMap;
 use parquet::{
     arrow::{ArrowWriter, arrow_writer::ArrowWriterOptions},
     basic::Compression,
-    errors::Result,
+    errors::{ParquetError, Result},
     file::properties::WriterProperties,
 };
 use weir_core::{
-    Layout, RowFailure,
+    Layout,
     records::{Column, FieldType, Records, Value, is_decimal},
 };
 use weir_manifest::{Count, Key, Problem, within};
 
-use crate::encoder::Encoder;
-
 /// The most digits that Spark, Trino and DuckDB read as a decimal.
 const PRECISION: u8 = 38;
 const DEFAULT_SCALE: usize = 18;
+
+/// A row group is in memory until it is whole.
+const ROW_GROUP_BYTES: usize = 32 << 20;
 
 /// From the sink's manifest keys `scale` and `compression`.
 #[derive(Clone, Copy)]
@@ -36,28 +41,11 @@ pub struct ParquetOptions<'a> {
     pub is_compressed: bool,
 }
 
-/// Each call of `encode` writes a whole file, so its output cannot be appended to earlier output.
 pub struct ParquetEncoder {
     /// Each field's name, and the scale that applies if it is a decimal.
-    columns: Vec<(String, usize)>,
-    compression: Compression,
-}
-
-impl Encoder for ParquetEncoder {
-    fn encode(&self, records: &Records, out: &mut Vec<u8>) -> io::Result<Vec<RowFailure>> {
-        let (mut kept, mut refused) = (Vec::new(), Vec::new());
-        for row in 0..records.rows() {
-            match self.refusal(records, row) {
-                Some(reason) => refused.push(RowFailure::new(row, reason)),
-                None => kept.push(row as u32),
-            }
-        }
-        let written = match refused.is_empty() {
-            true => self.write(records, out),
-            false => self.write(&records.take(&kept), out),
-        };
-        written.map(|()| refused).map_err(io::Error::other)
-    }
+    pub columns: Vec<(String, usize)>,
+    /// Compress the columns with Snappy.
+    pub is_compressed: bool,
 }
 
 impl ParquetEncoder {
@@ -82,18 +70,14 @@ impl ParquetEncoder {
             within(&table, name, scale.0, scales.clone())?;
             columns[at].1 = scale.0;
         }
-        let compression = match options.is_compressed {
-            true => Compression::SNAPPY,
-            false => Compression::UNCOMPRESSED,
-        };
         Ok(Self {
             columns,
-            compression,
+            is_compressed: options.is_compressed,
         })
     }
 
     /// Why the record cannot be written, if one of its decimals would lose a digit.
-    fn refusal(&self, records: &Records, row: usize) -> Option<String> {
+    pub fn refusal(&self, records: &Records, row: usize) -> Option<String> {
         let columns = self.columns.iter().zip(records.columns());
         let mut decimals = columns.filter(|(_, it)| it.kind() == FieldType::Decimal);
         let ((name, scale), _) = decimals.find(|((_, scale), column)| {
@@ -106,18 +90,49 @@ impl ParquetEncoder {
         ))
     }
 
-    fn write(&self, records: &Records, out: &mut Vec<u8>) -> Result<()> {
-        // Every column is nullable, so that all of a sink's files have the same schema.
-        let columns = self.columns.iter().zip(records.columns());
-        let columns = columns.map(|((name, scale), it)| Ok((name, array(it, *scale)?, true)));
-        let batch = RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?;
-        let properties = WriterProperties::builder().set_compression(self.compression);
+    /// Writes one file of all `parts`. There must be at least one, and no record with a [`Self::refusal`].
+    pub fn write(
+        &self,
+        mut parts: impl Iterator<Item = io::Result<Records>>,
+        out: impl Write + Send,
+    ) -> io::Result<()> {
+        let first = parts.next().ok_or(io::ErrorKind::InvalidInput)??;
+        let first = self.batch(&first).map_err(to_io)?;
+        let properties = WriterProperties::builder().set_compression(match self.is_compressed {
+            true => Compression::SNAPPY,
+            false => Compression::UNCOMPRESSED,
+        });
         let options = ArrowWriterOptions::new()
             .with_properties(properties.build())
             .with_skip_arrow_metadata(true);
-        let mut writer = ArrowWriter::try_new_with_options(out, batch.schema(), options)?;
-        writer.write(&batch)?;
-        writer.into_inner().map(drop)
+        let mut writer =
+            ArrowWriter::try_new_with_options(out, first.schema(), options).map_err(to_io)?;
+        writer.write(&first).map_err(to_io)?;
+        for part in parts {
+            if writer.memory_size() >= ROW_GROUP_BYTES {
+                writer.flush().map_err(to_io)?;
+            }
+            let batch = self.batch(&part?);
+            batch.and_then(|it| writer.write(&it)).map_err(to_io)?;
+        }
+        writer.close().map(drop).map_err(to_io)
+    }
+
+    fn batch(&self, records: &Records) -> Result<RecordBatch> {
+        // Every column is nullable, so that all of a sink's files have the same schema.
+        let columns = self.columns.iter().zip(records.columns());
+        let columns = columns.map(|((name, scale), it)| Ok((name, array(it, *scale)?, true)));
+        Ok(RecordBatch::try_from_iter_with_nullable(
+            columns.collect::<Result<Vec<_>>>()?,
+        )?)
+    }
+}
+
+/// Keeps the kind of an error from the output, such as a full disk.
+fn to_io(error: ParquetError) -> io::Error {
+    match error {
+        ParquetError::External(cause) => cause.downcast().map_or_else(io::Error::other, |it| *it),
+        error => io::Error::other(error),
     }
 }
 
@@ -188,11 +203,11 @@ mod tests {
         ];
         let encoder = ParquetEncoder {
             columns: Vec::from_iter(columns.iter().map(|it| (it.kind().to_string(), 3))),
-            compression: Compression::SNAPPY,
+            is_compressed: true,
         };
         let records = Records::new(3, columns).slice(1, 2);
         let mut file = Vec::new();
-        encoder.encode(&records, &mut file).unwrap();
+        encoder.write([Ok(records)].into_iter(), &mut file).unwrap();
         let read = ParquetRecordBatchReader::try_new(Bytes::from(file), 9)
             .unwrap()
             .next()

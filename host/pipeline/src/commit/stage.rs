@@ -193,7 +193,10 @@ impl CommitStage {
         reader: &mut dyn SourceReader,
     ) -> Result<(), ConnectorError> {
         if self.transactions.is_some() {
-            return self.commit_position(reader).await;
+            self.commit_position(reader).await?;
+        }
+        if let Some(stage) = &mut self.transactions {
+            return stage.finish_files().await;
         }
         if let Some(state) = &mut self.state
             && state.commit_all().await?

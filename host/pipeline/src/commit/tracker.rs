@@ -161,7 +161,12 @@ impl AckTracker {
         self.live_from = self.next_sequence();
     }
 
-    fn next_sequence(&self) -> u64 {
+    /// The sequence number of the oldest batch that is not settled, or else of the next one.
+    pub fn oldest_sequence(&self) -> u64 {
+        self.first
+    }
+
+    pub fn next_sequence(&self) -> u64 {
         self.first + self.entries.len() as u64
     }
 }

@@ -166,12 +166,20 @@ pub(super) async fn plan(
         }));
     }
 
+    let buffers = (builder.destinations.iter()).filter_map(|it| it.sink()?.buffer_size());
+    // A sender that waits for its answer may send nothing more until it has that.
+    if let Some(size) = buffers.max().filter(|_| !descriptor.answers_senders()) {
+        limits.allow_for_buffer(size, &manifest.batch, descriptor);
+    }
+
     let read_options = ReadOptions {
         fields: builder.graph.decoder.source_fields().to_vec(),
         prefetch: (limits.prefetch)
             .min(manifest.stop.messages.nonzero().unwrap_or(usize::MAX))
             .min(rate_limited_prefetch(&manifest.batch)),
-        prefetch_bytes: (limits.held_bytes()).filter(|_| manifest.batch.prefetch.is_none()),
+        prefetch_bytes: (limits.held_bytes())
+            .map(|it| it + limits.buffer_size.unwrap_or(0))
+            .filter(|_| manifest.batch.prefetch.is_none()),
         gaps: Default::default(),
         // The checkpoint belongs to the step's own source.
         positions: PositionStore::new(checkpoint.filter(|_| !is_redrive)),

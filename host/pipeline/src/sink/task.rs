@@ -1,9 +1,11 @@
 //! Writes to one sink, in order, through any number of outages and full queues.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use tokio::{
     sync::{
+        Mutex,
         mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
         oneshot,
     },
@@ -16,6 +18,7 @@ use weir_core::{
 use crate::{
     reconnect::{Backoff, Reconnect, backoff},
     stats::StallDetector,
+    timeouts::reached,
 };
 
 const FULL_QUEUE_WAIT: Duration = Duration::from_millis(250);
@@ -25,6 +28,8 @@ pub(super) struct WriteRequest {
     /// Gets the records that the sink refused, once all the others are stored.
     pub reply: oneshot::Sender<Vec<RowFailure>>,
 }
+
+type Reply = (oneshot::Sender<Vec<RowFailure>>, Vec<RowFailure>);
 
 pub(crate) struct SinkHandle(UnboundedSender<WriteRequest>);
 
@@ -44,6 +49,8 @@ pub(super) struct SinkTask {
     pub name: Arc<str>,
     pub reconnect: Reconnect,
     pub requests: UnboundedReceiver<WriteRequest>,
+    /// Locked while the sink finishes files of acknowledged records, which an ending step waits for.
+    pub finishing: Arc<Mutex<()>>,
 }
 
 impl SinkTask {
@@ -55,29 +62,74 @@ impl SinkTask {
             name: name.as_str().into(),
             reconnect: Reconnect::new(name, None),
             requests,
+            finishing: Arc::default(),
         };
         (task, SinkHandle(handle))
     }
 
     /// Runs until the handle is dropped, and returns the open connection. An error is the reason
-    /// for giving up.
-    pub async fn run(
+    /// for giving up. `roll_wanted` completes while the step waits for buffered writes.
+    pub async fn run<F: Future<Output = ()>>(
         mut self,
         mut writer: Box<dyn SinkWriter>,
         stalls: &StallDetector,
+        roll_wanted: impl Fn() -> F,
     ) -> Result<Box<dyn SinkWriter>, ConnectorError> {
+        // The replies to each write that is not stored yet, oldest first.
+        let mut unstored: VecDeque<Vec<Reply>> = VecDeque::new();
         // Requests that queue up during one write share the next, and so its round trip or fsync.
         let mut group = Vec::new();
-        while self.requests.recv_many(&mut group, usize::MAX).await > 0 {
-            let records = Records::concat(group.iter().map(|request| &request.records));
+        loop {
+            let must_roll = tokio::select! {
+                biased;
+                () = reached(writer.roll_at()) => true,
+                count = self.requests.recv_many(&mut group, usize::MAX) => match count {
+                    0 => break,
+                    _ => false,
+                },
+                () = roll_wanted(), if !unstored.is_empty() => true,
+            };
             let _wait = stalls.begin(self.name.clone(), Instant::now());
-            let mut refused;
-            (writer, refused) = self.write(writer, records).await?;
+            if must_roll {
+                while let Err(error) = self.roll(&mut *writer).await {
+                    writer = self.replace(writer, error).await?;
+                }
+            } else {
+                let records = Records::concat(group.iter().map(|request| &request.records));
+                let mut refused;
+                (writer, refused) = self.write(writer, records).await?;
+                self.name_sink_in(&mut refused);
+                unstored.push_back(replies(group.drain(..), refused));
+            }
             self.reconnect.reset_backoff();
-            self.name_sink_in(&mut refused);
-            reply(group.drain(..), refused);
+            let stored = unstored.len().saturating_sub(writer.buffered_writes());
+            for (reply, refused) in unstored.drain(..stored).flatten() {
+                reply.send(refused).ok();
+            }
+        }
+        // Writes that are still buffered are of batches that stay in the source.
+        if unstored.is_empty() && writer.roll_at().is_some() {
+            let rolled = self.roll(&mut *writer).await;
+            rolled.map_err(|error| error.context(&self.name))?;
         }
         Ok(writer)
+    }
+
+    async fn roll(&mut self, writer: &mut dyn SinkWriter) -> Result<(), ConnectorError> {
+        let finishing = (writer.buffered_writes() == 0).then(|| self.finishing.lock());
+        let _finishing = OptionFuture::from(finishing).await;
+        writer.roll().await
+    }
+
+    /// Connects anew after `error`, if that may help.
+    async fn replace(
+        &mut self,
+        writer: Box<dyn SinkWriter>,
+        error: ConnectorError,
+    ) -> Result<Box<dyn SinkWriter>, ConnectorError> {
+        drop(writer);
+        self.reconnect.connection_lost(error).await?;
+        self.connect().await
     }
 
     /// Writes until every record is stored or refused. Returns the connection, which may be a new
@@ -94,9 +146,7 @@ impl SinkTask {
             let outcome = match writer.write(&records).await {
                 Ok(outcome) => outcome,
                 Err(error) => {
-                    drop(writer);
-                    self.reconnect.connection_lost(error).await?;
-                    writer = self.connect().await?;
+                    writer = self.replace(writer, error).await?;
                     continue;
                 }
             };
@@ -152,15 +202,16 @@ impl SinkTask {
 }
 
 /// Gives each request of a shared write its own part of `refused`.
-fn reply(group: impl Iterator<Item = WriteRequest>, mut refused: Vec<RowFailure>) {
+fn replies(group: impl Iterator<Item = WriteRequest>, mut refused: Vec<RowFailure>) -> Vec<Reply> {
     refused.sort_by_key(|failure| failure.row);
     let mut refused = refused.into_iter().peekable();
-    let mut start = 0;
+    let (mut replies, mut start) = (Vec::new(), 0);
     for request in group {
         let end = start + request.records.rows();
         let own = std::iter::from_fn(|| refused.next_if(|failure| failure.row < end))
             .map(|failure| RowFailure::new(failure.row - start, failure.reason));
-        request.reply.send(own.collect()).ok();
+        replies.push((request.reply, own.collect()));
         start = end;
     }
+    replies
 }

@@ -12,6 +12,7 @@ use tracing::Instrument;
 use weir_core::{ConnectorError, Sink, SinkWriter};
 
 use super::{
+    buffering::{Buffering, roll_wanted},
     requests::RequestScheduler,
     task::{SinkHandle, SinkTask},
 };
@@ -25,16 +26,23 @@ pub(crate) struct SinkTasks {
     lifecycle: Lifecycle,
     timer: Arc<StopTimer>,
     stats: Arc<Stats>,
+    buffering: Option<Buffering>,
     tasks: JoinSet<()>,
     first_connections: Vec<oneshot::Receiver<()>>,
 }
 
 impl SinkTasks {
-    pub fn new(lifecycle: Lifecycle, timer: Arc<StopTimer>, stats: Arc<Stats>) -> Self {
+    pub fn new(
+        lifecycle: Lifecycle,
+        timer: Arc<StopTimer>,
+        stats: Arc<Stats>,
+        buffering: Option<Buffering>,
+    ) -> Self {
         Self {
             lifecycle,
             timer,
             stats,
+            buffering,
             tasks: JoinSet::new(),
             first_connections: Vec::new(),
         }
@@ -45,15 +53,18 @@ impl SinkTasks {
         let (connected, first_connection) = oneshot::channel();
         self.first_connections.push(first_connection);
         let (lifecycle, timer) = (self.lifecycle.clone(), self.timer.clone());
-        let stats = self.stats.clone();
+        let (stats, buffering) = (self.stats.clone(), self.buffering.clone());
+        let finishing = task.finishing.clone();
         let running = async move {
+            let wanted = || roll_wanted(buffering.as_ref(), &lifecycle);
             let abandoned = async {
                 lifecycle.reached(Phase::Closing).await;
                 sleep(CLOSE_TIMEOUT).await;
+                drop(finishing.lock().await);
             };
             let mut writer = tokio::select! {
                 biased;
-                result = run(task, connected, &stats.stalls) => match result {
+                result = run(task, connected, &stats.stalls, wanted) => match result {
                     Ok(writer) => writer,
                     Err(error) => return lifecycle.send(Event::ConnectorFailed(error)),
                 },
@@ -82,10 +93,11 @@ impl SinkTasks {
 }
 
 /// Connects, and then writes until the task's handle is dropped. Returns the open connection.
-async fn run(
+async fn run<F: Future<Output = ()>>(
     mut task: SinkTask,
     connected: oneshot::Sender<()>,
     stalls: &StallDetector,
+    roll_wanted: impl Fn() -> F,
 ) -> Result<Box<dyn SinkWriter>, ConnectorError> {
     let wait = stalls.begin(task.name.clone(), Instant::now());
     let writer = task.connect().await?;
@@ -97,6 +109,6 @@ async fn run(
                 .run(stalls)
                 .await
         }
-        None => task.run(writer, stalls).await,
+        None => task.run(writer, stalls, roll_wanted).await,
     }
 }

@@ -23,7 +23,7 @@ impl ReadWindow {
     pub fn new(limits: &BatchLimits) -> Self {
         Self {
             min: limits.min_prefetch,
-            max: limits.prefetch,
+            max: limits.max_prefetch,
             period: limits.growth_period,
             period_start: Instant::now(),
             current: 0,
@@ -59,10 +59,10 @@ async fn the_window_is_large_only_while_the_step_is_fast() {
         false,
         &mut Vec::new(),
     );
-    let (min_prefetch, prefetch) = (4000, 16_000);
+    let (min_prefetch, max_prefetch) = (4000, 16_000);
     let mut window = ReadWindow::new(&BatchLimits {
         min_prefetch,
-        prefetch,
+        max_prefetch,
         ..limits
     });
     let mut size_at = async |millis_a_batch: u64| {

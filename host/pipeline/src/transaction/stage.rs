@@ -228,7 +228,8 @@ impl TransactionStage {
             || state.as_ref().is_some_and(|it| !it.1.is_empty())
             || (!positions.is_empty() && positions != self.committed);
         self.committed.clone_from(&positions);
-        let committing = has_work.then(|| self.commit(transactions, reader, positions, state));
+        let committing =
+            has_work.then(|| self.commit(transactions.clone(), reader, positions, state));
         let checkpoint = self.positions.checkpoint().cloned();
         let is_due = self.written.is_empty() || Instant::now() >= self.next_copy;
         let copy = checkpoint.zip(stored).filter(|_| is_due);
@@ -239,6 +240,7 @@ impl TransactionStage {
         let running = async move {
             let _wait = stats.stalls.begin(name, Instant::now());
             OptionFuture::from(committing).await.transpose()?;
+            transactions.roll_files(false).await?;
             let Some((checkpoint, (source, position))) = copy else {
                 return Ok(());
             };
@@ -251,6 +253,17 @@ impl TransactionStage {
         let task = tokio::spawn(running.in_current_span());
         self.running = Some(Running::Commit(AbortOnDropHandle::new(task)));
         Ok(())
+    }
+
+    /// After the step's last commit: finishes its rolled files.
+    pub async fn finish_files(&mut self) -> Result<(), ConnectorError> {
+        let Some(transactions) = self.connection() else {
+            return Ok(());
+        };
+        let rolled = transactions.roll_files(true).await;
+        // The step does not connect again, so it must not end as if the files were there.
+        let rolled = rolled.map_err(|error| ConnectorError::Permanent(error.to_string()));
+        rolled.inspect_err(|error| self.failure = Some(error.clone()))
     }
 
     /// Waits for the running write or commit. `None` if there is none.

@@ -162,6 +162,10 @@ impl Transactions for StoreServer {
         Ok(Committed::new())
     }
 
+    async fn roll_files(&self, is_ending: bool) -> Result<(), ConnectorError> {
+        self.with_shared(move |it| it.files.roll(is_ending)).await
+    }
+
     /// The store's lock keeps other processes out.
     async fn claim(&self, partitions: &[String]) -> Result<Positions, ConnectorError> {
         let partitions = partitions.to_vec();

@@ -4,6 +4,7 @@ pub mod access;
 mod credentials;
 mod faults;
 mod parquet;
+mod rolled;
 mod sink;
 mod source;
 

@@ -4,11 +4,14 @@ use weir_core::{Layout, MetadataExt, Sink, Source, SourceOverlap, TransactionalS
 use weir_manifest::{Key, Problem, WriterSchema};
 
 use super::{
-    config::FileSinkConfig, encoder::FileEncoder, transactional::TransactionalFiles,
+    config::FileSinkConfig,
+    encoder::FileEncoder,
+    rolled::{RolledFiles, RolledSink},
+    transactional::TransactionalFiles,
     writer::FileSink,
 };
 use crate::{
-    common::{BuildContext, SinkConfig, own_sinks, source_keys},
+    common::{BuildContext, SinkConfig, rolling::refuse_for_dead_letters, source_keys},
     file::{
         FileSourceConfig, dead_letter,
         location::{Location, is_standard},
@@ -22,6 +25,9 @@ impl SinkConfig for FileSinkConfig {
         layout: &Layout,
         context: BuildContext<'_>,
     ) -> Result<Box<dyn Sink>, Problem> {
+        if let Some(files) = RolledFiles::plan(self, layout, key, context)? {
+            return Ok(Box::new(RolledSink::new(files)));
+        }
         let location = Location::new(&self.path, key, context)?;
         let encoder = FileEncoder::plan(self, layout, key)?;
         Ok(Box::new(FileSink::new(location, encoder)))
@@ -36,6 +42,12 @@ impl SinkConfig for FileSinkConfig {
         key: &Key,
         context: BuildContext<'_>,
     ) -> Result<Box<dyn Sink>, Problem> {
+        refuse_for_dead_letters(
+            &self.path.to_string_lossy(),
+            self.roll,
+            self.timezone.as_deref(),
+            key,
+        )?;
         let location = Location::new(&self.path, key, context)?;
         let encoder = FileEncoder::for_dead_letters(self, key)?;
         Ok(Box::new(FileSink::new(location, encoder).private()))
@@ -52,16 +64,16 @@ impl SinkConfig for FileSinkConfig {
     fn transactional_sinks(
         &self,
         sinks: &[(Key, &dyn Sink)],
-        _: BuildContext<'_>,
+        context: BuildContext<'_>,
     ) -> Result<TransactionalSinks, Problem> {
-        let files = TransactionalFiles::plan(&own_sinks(sinks))?;
+        let files = TransactionalFiles::plan(sinks, context.folder)?;
         Ok(TransactionalSinks::Files(Box::new(files)))
     }
 
     fn source_overlap(
         &self,
         key: &Key,
-        _: Option<&Layout>,
+        layout: Option<&Layout>,
         context: BuildContext<'_>,
     ) -> Option<SourceOverlap> {
         let source: &FileSourceConfig = source_keys(context.manifest)?;
@@ -69,7 +81,11 @@ impl SinkConfig for FileSinkConfig {
             let metadata = context.folder.metadata(path).ok()?;
             Some((metadata.dev(), metadata.ino()))
         };
-        let is_same = !is_standard(&self.path) && identity(&self.path)? == identity(&source.path)?;
+        let rolled = layout.and_then(|it| RolledFiles::plan(self, it, key, context).ok()?);
+        let is_same = match rolled {
+            Some(files) => files.may_be_read_by(&source.path),
+            None => !is_standard(&self.path) && identity(&self.path)? == identity(&source.path)?,
+        };
         is_same.then(|| SourceOverlap {
             problem: key
                 .join("path")

@@ -10,6 +10,7 @@ use weir_formats::{
 use weir_manifest::{BodyFormat, Key, Problem};
 
 use super::config::{FileFormat, FileSinkConfig};
+use crate::common::rolling::refuse_scale;
 
 pub(in crate::file) enum FileEncoder {
     Text(TextEncoder),
@@ -18,6 +19,7 @@ pub(in crate::file) enum FileEncoder {
 
 impl FileEncoder {
     pub fn plan(config: &FileSinkConfig, layout: &Layout, key: &Key) -> Result<Self, Problem> {
+        refuse_scale(config.scale.as_ref(), key)?;
         let format = match format(config) {
             FileFormat::Avro => BodyFormat::Avro,
             FileFormat::Protobuf => BodyFormat::Protobuf,
@@ -31,6 +33,7 @@ impl FileEncoder {
     }
 
     pub fn for_dead_letters(config: &FileSinkConfig, key: &Key) -> Result<Self, Problem> {
+        refuse_scale(config.scale.as_ref(), key)?;
         TextEncoder::for_dead_letters(text_options(config, key)?, key).map(Self::Text)
     }
 
@@ -52,12 +55,13 @@ impl Encoder for FileEncoder {
     }
 }
 
-fn format(config: &FileSinkConfig) -> FileFormat {
+pub(super) fn format(config: &FileSinkConfig) -> FileFormat {
     let extension = config.path.extension().unwrap_or_default();
     match config.format {
         Some(format) => format,
         None if extension.eq_ignore_ascii_case("csv") => FileFormat::Csv,
         None if extension.eq_ignore_ascii_case("avro") => FileFormat::Avro,
+        None if extension.eq_ignore_ascii_case("parquet") => FileFormat::Parquet,
         None => FileFormat::Lines,
     }
 }

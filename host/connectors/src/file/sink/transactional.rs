@@ -1,13 +1,10 @@
-//! The file sinks of an exactly-once step. They append only as a part of a commit, and can tell their own
-//! uncommitted bytes from another program's.
+//! The file sinks of an exactly-once step. They append only as a part of a commit.
 
 use std::{
+    any::Any,
     collections::{BTreeMap, HashSet},
-    fs::File,
-    io::{self, ErrorKind, Write},
-    os::unix::fs::{FileExt, MetadataExt},
+    os::unix::fs::MetadataExt,
     path::PathBuf,
-    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
@@ -17,116 +14,123 @@ use weir_core::{
 };
 use weir_formats::Encoder;
 use weir_manifest::{Key, Problem};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    appender::{Appender, is_line_start, unfinished},
-    encoder::FileEncoder,
+    committed_file::{CommittedFile, FileEnd},
+    rolled::{CommittedSpool, RolledSink, SpoolEnd},
     writer::{FileSink, classify},
 };
 use crate::file::location::Location;
 
 const VERSION: u32 = 1;
 
-/// A kill interrupts a write only at a multiple of this offset, so each such block has a digest.
-const BLOCK_BYTES: u64 = 4096;
-
 const SHARED_FILE: &str =
     "exactly-once delivery needs a file for each sink, and another sink has this one";
 
 pub(super) struct TransactionalFiles {
-    files: Vec<OutputFile>,
+    folder: Folder,
+    /// Each after the number of its sink.
+    files: Vec<(usize, CommittedFile)>,
+    spools: Vec<(usize, CommittedSpool)>,
     /// The ends of files that the manifest no longer names, in case they come back.
     others: BTreeMap<PathBuf, FileEnd>,
 }
 
-struct OutputFile {
-    folder: Folder,
-    path: PathBuf,
-    encoder: Arc<FileEncoder>,
-    /// A redrive takes letters out of it, so it may change between commits.
-    has_dead_letters: bool,
-    end: FileEnd,
-    /// The bytes of the open transaction, and the locked file once those are prepared.
-    pending: Vec<u8>,
-    prepared: Option<File>,
-}
-
 /// What the embedded store holds.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Stored {
     version: u32,
     /// By the path in the manifest.
     files: BTreeMap<PathBuf, FileEnd>,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct FileEnd {
-    /// As of the last commit.
-    length: u64,
-    /// Of the last [`BLOCK_BYTES`] before `length`.
-    digest: u32,
-    /// Of each block of the bytes that are being appended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    appending: Vec<u32>,
+    spools: Vec<SpoolEnd>,
 }
 
 impl TransactionalFiles {
-    pub fn plan(sinks: &[(&Key, &FileSink)]) -> Result<Self, Problem> {
-        let mut seen = HashSet::new();
-        let plan = |&(key, sink): &(&Key, &FileSink)| {
-            let refuse = |cause: &str, fix: &str| Err(key.join("path").problem(cause).fix(fix));
-            match &sink.location {
-                _ if !seen.insert(sink.description()) => refuse(SHARED_FILE, "name another file"),
-                Location::Path(folder, path)
-                    if !folder.metadata(path).is_ok_and(|it| !it.is_file()) =>
-                {
-                    Ok(OutputFile {
-                        folder: folder.clone(),
-                        path: path.clone(),
-                        encoder: sink.encoder.clone(),
-                        has_dead_letters: sink.is_private,
-                        end: FileEnd::default(),
-                        pending: Vec::new(),
-                        prepared: None,
-                    })
+    pub fn plan(sinks: &[(Key, &dyn Sink)], folder: &Folder) -> Result<Self, Problem> {
+        let (mut files, mut spools, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        for (index, (key, sink)) in sinks.iter().enumerate() {
+            let sink = *sink as &dyn Any;
+            if let Some(sink) = sink.downcast_ref::<RolledSink>() {
+                spools.push((index, CommittedSpool::new(sink.files.clone())));
+            } else if let Some(sink) = sink.downcast_ref::<FileSink>() {
+                if !seen.insert(sink.description()) {
+                    return Err(key
+                        .join("path")
+                        .problem(SHARED_FILE)
+                        .fix("name another file"));
                 }
-                _ => refuse(
-                    "exactly-once delivery must be able to take records back, which a stream does not allow",
-                    "name a regular file, or remove `delivery`",
-                ),
+                files.push((index, plan_file(sink, key)?));
             }
-        };
+        }
         Ok(Self {
-            files: sinks.iter().map(plan).collect::<Result<_, _>>()?,
+            folder: folder.clone(),
+            files,
+            spools,
             others: BTreeMap::new(),
         })
     }
 
     fn describe(&self) -> Json {
-        let own = (self.files.iter()).map(|it| (it.path.clone(), it.end.clone()));
+        let own = (self.files.iter()).map(|(_, it)| (it.path.clone(), it.end.clone()));
         json!(Stored {
             version: VERSION,
             files: self.others.clone().into_iter().chain(own).collect(),
+            spools: self.spools.iter().filter_map(|it| it.1.end()).collect(),
         })
+    }
+
+    fn discard_pending(&mut self) {
+        for (_, file) in &mut self.files {
+            (file.pending, file.prepared) = Default::default();
+        }
+        self.spools.iter_mut().for_each(|it| it.1.pending.clear());
+    }
+}
+
+fn plan_file(sink: &FileSink, key: &Key) -> Result<CommittedFile, Problem> {
+    match &sink.location {
+        Location::Path(folder, path) if !folder.metadata(path).is_ok_and(|it| !it.is_file()) => {
+            Ok(CommittedFile {
+                folder: folder.clone(),
+                path: path.clone(),
+                encoder: sink.encoder.clone(),
+                has_dead_letters: sink.is_private,
+                end: FileEnd::default(),
+                pending: Vec::new(),
+                prepared: None,
+            })
+        }
+        _ => Err(key
+            .join("path")
+            .problem("exactly-once delivery must be able to take records back, which a stream does not allow")
+            .fix("name a regular file, or remove `delivery`")),
     }
 }
 
 impl OutputFiles for TransactionalFiles {
     fn recover(&mut self, stored: &Json) -> Result<Json, ConnectorError> {
-        for file in &mut self.files {
-            (file.pending, file.prepared) = Default::default();
-        }
-        self.others = match Option::<Stored>::deserialize(stored) {
-            Ok(None) => BTreeMap::new(),
-            Ok(Some(stored)) if stored.version == VERSION => stored.files,
+        self.discard_pending();
+        let stored = match Option::<Stored>::deserialize(stored) {
+            Ok(None) => Stored::default(),
+            Ok(Some(stored)) if stored.version == VERSION => stored,
             _ => {
                 let cause = "the store was written by a newer Weir; run the step with that";
                 return Err(ConnectorError::NeedsOperator(cause.to_owned()));
             }
         };
+        for (_, spool) in &mut self.spools {
+            spool.recover(&stored.spools).map_err(classify)?;
+        }
+        for end in &stored.spools {
+            end.finish(&self.folder).map_err(classify)?;
+        }
+        for (_, spool) in &self.spools {
+            spool.open_folder().map_err(classify)?;
+        }
+        self.others = stored.files;
         let mut seen = HashSet::new();
-        for file in &mut self.files {
+        for (_, file) in &mut self.files {
             let found = file.open()?.metadata().map_err(classify)?;
             if !seen.insert((found.dev(), found.ino())) {
                 return Err(ConnectorError::Permanent(format!(
@@ -140,203 +144,48 @@ impl OutputFiles for TransactionalFiles {
     }
 
     fn encode(&mut self, records: &[Records]) -> Result<Written, ConnectorError> {
+        self.discard_pending();
         let mut refusals = Vec::new();
-        for (sink, (file, records)) in self.files.iter_mut().zip(records).enumerate() {
-            file.pending.clear();
-            if records.rows() > 0 {
-                let refused = file.encoder.encode(records, &mut file.pending);
-                refusals.extend(SinkRefusal::all(sink, refused.map_err(classify)?));
-            }
+        for (sink, file) in self.files.iter_mut().filter(|it| records[it.0].rows() > 0) {
+            let refused = file.encoder.encode(&records[*sink], &mut file.pending);
+            refusals.extend(SinkRefusal::all(*sink, refused.map_err(classify)?));
+        }
+        for (sink, spool) in self.spools.iter_mut().filter(|it| records[it.0].rows() > 0) {
+            let refused = spool.encode(&records[*sink]).map_err(classify)?;
+            refusals.extend(SinkRefusal::all(*sink, refused));
         }
         if !refusals.is_empty() {
-            self.files.iter_mut().for_each(|it| it.pending.clear());
+            self.discard_pending();
         }
         Ok(refusals.into())
     }
 
     fn prepare(&mut self) -> Result<Option<Json>, ConnectorError> {
-        for file in self.files.iter_mut().filter(|it| !it.pending.is_empty()) {
-            file.prepare()?;
+        let mut has_any = false;
+        for (_, spool) in self.spools.iter_mut().filter(|it| !it.1.pending.is_empty()) {
+            has_any |= spool.prepare().map_err(classify)?;
         }
-        let has_any = self.files.iter().any(|it| it.prepared.is_some());
+        for (_, file) in self.files.iter_mut().filter(|it| !it.1.pending.is_empty()) {
+            file.prepare()?;
+            has_any = true;
+        }
         Ok(has_any.then(|| self.describe()))
     }
 
     fn append(&mut self) -> Result<Json, ConnectorError> {
-        for file in &mut self.files {
+        for (_, file) in &mut self.files {
             file.append().map_err(classify)?;
+        }
+        for (_, spool) in &mut self.spools {
+            spool.append().map_err(classify)?;
         }
         Ok(self.describe())
     }
-}
 
-impl OutputFile {
-    fn appender(&self) -> io::Result<Appender> {
-        Appender::of(
-            &self.folder,
-            &self.path,
-            &self.encoder,
-            self.has_dead_letters,
-        )
-    }
-
-    fn end_of(&self, file: &File) -> Result<FileEnd, ConnectorError> {
-        let end = match *self.encoder {
-            FileEncoder::Text(_) => FileEnd::of(file),
-            FileEncoder::Binary(_) => file.metadata().and_then(|it| FileEnd::at(file, it.len())),
-        };
-        end.map_err(classify)
-    }
-
-    fn open(&self) -> Result<File, ConnectorError> {
-        let file = self.appender().and_then(|it| it.open()).map_err(classify)?;
-        // Not every file system has locks.
-        file.lock().ok();
-        Ok(file)
-    }
-
-    fn recover(&mut self, stored: Option<FileEnd>) -> Result<(), ConnectorError> {
-        if let Some(end) = stored.filter(|it| !self.has_dead_letters || !it.appending.is_empty()) {
-            let file = self.open()?;
-            if !end.cut_back(&file).map_err(classify)? {
-                return Err(self.changed());
-            }
-        }
-        // This creates the file, and writes or checks its header.
-        (self.appender().and_then(|mut it| it.append(&[]))).map_err(classify)?;
-        self.end = self.end_of(&self.open()?)?;
-        Ok(())
-    }
-
-    fn prepare(&mut self) -> Result<(), ConnectorError> {
-        let file = self.open()?;
-        let found = self.end_of(&file)?;
-        if !self.has_dead_letters
-            && (found.length, found.digest) != (self.end.length, self.end.digest)
-        {
-            return Err(self.changed());
-        }
-        if let FileEncoder::Binary(stream) = &*self.encoder {
-            self.pending = stream.continuing(&file, &self.pending).map_err(classify)?;
-        }
-        let appending = blocks(found.length, &self.pending).map(digest).collect();
-        (self.end, self.prepared) = (FileEnd { appending, ..found }, Some(file));
-        Ok(())
-    }
-
-    fn append(&mut self) -> io::Result<()> {
-        let Some(mut file) = self.prepared.take() else {
-            return Ok(());
-        };
-        let written = file.write_all(&self.pending);
-        // A full disk may have ended it within a block, which no digest covers.
-        written.inspect_err(|_| drop(file.set_len(self.end.length)))?;
-        file.sync_data()?;
-        self.end = FileEnd::at(&file, self.end.length + self.pending.len() as u64)?;
-        self.pending.clear();
-        Ok(())
-    }
-
-    fn changed(&self) -> ConnectorError {
-        ConnectorError::NeedsOperator(format!(
-            "another program has changed, moved or deleted `{}`, so it no longer has each record once; \
-             put it back, or set another `path` to go on in a new file, or run `weir checkpoint reset` \
-             to start anew",
-            self.folder.name(&self.path).display()
-        ))
-    }
-}
-
-impl FileEnd {
-    /// The file's present end, which must be that of a line.
-    fn of(file: &File) -> io::Result<Self> {
-        let length = file.metadata()?.len();
-        match is_line_start(file, length)? {
-            true => Self::at(file, length),
-            false => Err(unfinished("which another program has left")),
-        }
-    }
-
-    fn at(file: &File, length: u64) -> io::Result<Self> {
-        let mut last = vec![0; length.min(BLOCK_BYTES) as usize];
-        let start = length - last.len() as u64;
-        file.read_exact_at(&mut last, start)?;
-        Ok(Self {
-            length,
-            digest: digest(&last),
-            appending: Vec::new(),
-        })
-    }
-
-    /// Removes what was being appended. Returns false, and changes nothing, if the file has anything else.
-    fn cut_back(&self, file: &File) -> io::Result<bool> {
-        let found = match Self::at(file, self.length) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(false),
-            found => found?,
-        };
-        let excess = file.metadata()?.len() - self.length;
-        if found.digest != self.digest || excess > self.appending.len() as u64 * BLOCK_BYTES {
-            return Ok(false);
-        }
-        let mut tail = vec![0; excess as usize];
-        file.read_exact_at(&mut tail, self.length)?;
-        // A power cut may leave zeros in place of blocks that were not synced.
-        let is_own = |(index, block): (usize, &[u8])| {
-            self.appending.get(index) == Some(&digest(block)) || block.iter().all(|&it| it == 0)
-        };
-        if !blocks(self.length, &tail).enumerate().all(is_own) {
-            return Ok(false);
-        }
-        if excess > 0 {
-            file.set_len(self.length)?;
-            file.sync_data()?;
-            tracing::info!("took back {excess} bytes that were written and not committed");
-        }
-        Ok(true)
-    }
-}
-
-/// Splits bytes that are at `offset` in a file at the ends of its blocks.
-fn blocks(offset: u64, bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let first = (BLOCK_BYTES - offset % BLOCK_BYTES) as usize;
-    let (first, rest) = bytes.split_at(first.min(bytes.len()));
-    (first.chunks(BLOCK_BYTES as usize)).chain(rest.chunks(BLOCK_BYTES as usize))
-}
-
-fn digest(bytes: &[u8]) -> u32 {
-    xxh3_64(bytes) as u32
-}
-
-#[test]
-fn only_its_own_uncommitted_bytes_are_cut_off() {
-    let (committed, appended) = (b"a line\n".repeat(700), b"more\n".repeat(2000));
-    let cut_back = |content: &[&[u8]]| {
-        let mut file = tempfile::tempfile().unwrap();
-        file.write_all(&committed).unwrap();
-        let mut end = FileEnd::of(&file).unwrap();
-        end.appending = blocks(end.length, &appended).map(digest).collect();
-        file.set_len(0).unwrap();
-        file.write_all_at(&content.concat(), 0).unwrap();
-        let is_own = end.cut_back(&file).unwrap();
-        let expected = if is_own { &[&committed[..]] } else { content };
-        assert_eq!(
-            file.metadata().unwrap().len(),
-            expected.concat().len() as u64
-        );
-        is_own
-    };
-    let torn = &appended[..8192 - committed.len()];
-    for own in [&[][..], &appended, torn, &[0; 5000]] {
-        assert!(cut_back(&[&committed, own]), "{}", own.len());
-    }
-    for foreign in [
-        &[&committed, &appended, &b"x\n"[..]][..],
-        &[&committed, torn, b"x\n"],
-        &[&committed, b"x\n"],
-        &[&committed[7..]],
-        &[&committed[7..], b"b line\n"],
-        &[],
-    ] {
-        assert!(!cut_back(foreign), "{}", foreign.concat().len());
+    fn roll(&mut self, is_ending: bool) -> Result<(), ConnectorError> {
+        let mut spools = self.spools.iter_mut();
+        spools
+            .try_for_each(|it| it.1.roll(is_ending))
+            .map_err(classify)
     }
 }

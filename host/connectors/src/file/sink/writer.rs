@@ -149,7 +149,7 @@ impl Destination {
     }
 }
 
-async fn blocking_io<T: Send + 'static>(
+pub(super) async fn blocking_io<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T, ConnectorError> {
     let span = tracing::Span::current();

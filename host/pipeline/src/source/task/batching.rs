@@ -91,6 +91,9 @@ impl SourceTask<'_> {
             turn: self.commit.state.as_mut().map(|it| it.next_turn()),
             messages,
         };
+        if let Some(buffering) = &self.buffering {
+            buffering.dispatched(batch.receipt.sequence(), &batch.messages);
+        }
         // If the dispatcher has ended, the receipt is dropped and the batch stays in the source.
         if let Some(batches) = &self.batches {
             batches.send(batch).ok();

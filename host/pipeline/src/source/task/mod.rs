@@ -25,6 +25,7 @@ use crate::{
     limits::BatchLimits,
     lookup::Following,
     reconnect::{Reconnect, SOURCE},
+    sink::Buffering,
     state::{STATE, StateEvent, Turn},
     stats::Stats,
     timeouts::{close_in_time, until},
@@ -60,6 +61,7 @@ pub(crate) struct SourceTask<'a> {
     batches: Option<UnboundedSender<Batch>>,
     commit: CommitStage,
     lookups: Following,
+    buffering: Option<Buffering>,
     /// Messages that count towards `stop.messages`.
     taken: usize,
     has_read: bool,
@@ -80,6 +82,7 @@ impl<'a> SourceTask<'a> {
         batches: UnboundedSender<Batch>,
         commit: CommitStage,
         lookups: Following,
+        buffering: Option<Buffering>,
     ) -> Self {
         Self {
             lifecycle,
@@ -97,6 +100,7 @@ impl<'a> SourceTask<'a> {
             batches: Some(batches),
             commit,
             lookups,
+            buffering,
             taken: 0,
             has_read: false,
             has_source_ended: false,
@@ -124,6 +128,9 @@ impl<'a> SourceTask<'a> {
             let (connected, read_before) = (Instant::now(), stats.totals().read);
             let result = (lifecycle.run_until(Phase::Overdue, self.consume(reader))).await;
             stats.set_source_backlog(None);
+            self.buffering
+                .iter()
+                .for_each(|it| it.set_source_blocked(true));
             let error = match result {
                 Some(Ok(())) => break,
                 Some(Err(error)) => error,
@@ -228,6 +235,8 @@ impl<'a> SourceTask<'a> {
         let mut is_emptying = false;
         // A transient error that is returned once the in-flight batches are settled.
         let mut deferred_error = None;
+        // The source may be waiting for the batches before this one to be settled.
+        let mut awaited = 0;
         loop {
             if self.commit.unsettled() == 0
                 && !lifecycle.has_reached(Phase::Draining)
@@ -261,6 +270,8 @@ impl<'a> SourceTask<'a> {
                 false => self.limit_rate(self.room(messages, bytes)),
             };
             idle_since = (room > 0).then(|| idle_since.unwrap_or_else(Instant::now));
+            let is_blocked = (room == 0 && next_allowed.is_none()) || reader.awaits_settlement();
+            let routed = self.roll_sinks_for(if is_blocked { u64::MAX } else { awaited });
             let idle_limit = self.idle_limit().filter(|_| !is_emptying && may_end);
             let idle_deadline = idle_since.zip(idle_limit).map(|(since, it)| since + it.0);
             // Emptying goes on until the source ends, or until `stop.messages` is reached.
@@ -305,6 +316,7 @@ impl<'a> SourceTask<'a> {
                         handled.map_err(|error| self.transaction_failed(error))?;
                     }
                 },
+                Some(()) = routed => {}
                 () = budget_freed, if is_over_budget => {}
                 () = until(next_allowed) => {}
                 () = until(self.batcher.deadline()) => self.end_batch(&mut *reader).await?,
@@ -317,7 +329,10 @@ impl<'a> SourceTask<'a> {
                         }
                         self.accept(&mut *reader, messages).await?;
                     }
-                    Ok(SourceEvent::Revoking) => self.end_batch(&mut *reader).await?,
+                    Ok(SourceEvent::Revoking) => {
+                        self.end_batch(&mut *reader).await?;
+                        awaited = self.commit.tracker().next_sequence();
+                    }
                     Ok(SourceEvent::Assigned(shards)) => {
                         self.commit.state.iter_mut().for_each(|it| it.assigned(&shards));
                     }
@@ -353,6 +368,10 @@ impl<'a> SourceTask<'a> {
                     Some(backlog) if !backlog.is_caught_up() => idle_since = None,
                     _ if self.commit.transactions.is_some() && self.batcher.count() > 0 => {
                         self.end_batch(&mut *reader).await?;
+                    }
+                    // The server may be silent only because so many messages are unsettled.
+                    _ if self.buffering.is_some() && self.commit.tracker().messages() > 0 => {
+                        (awaited, idle_since) = (self.commit.tracker().next_sequence(), None);
                     }
                     _ => {
                         let limit = idle_limit.unwrap_or_default();

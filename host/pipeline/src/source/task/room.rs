@@ -1,5 +1,6 @@
 //! How many messages the task may read, and when it has read enough.
 
+use futures::future::OptionFuture;
 use tokio::time::Instant;
 use weir_manifest::Period;
 
@@ -9,6 +10,22 @@ use crate::{lifecycle::Event, source::rate_limiter::RateLimiter};
 impl SourceTask<'_> {
     /// How many messages may be read while the step holds `messages` of `bytes` in all.
     pub(super) fn room(&self, messages: usize, bytes: usize) -> usize {
+        let (messages, bytes, total_room) = match &self.buffering {
+            None => (messages, bytes, usize::MAX),
+            Some(buffering) => {
+                let unrouted = buffering.unrouted();
+                let active_bytes = unrouted.bytes + self.batcher.bytes();
+                let total_room = match bytes.saturating_sub(active_bytes) < buffering.size {
+                    true => buffering.prefetch.saturating_sub(messages),
+                    false => 0,
+                };
+                (
+                    unrouted.messages + self.batcher.count(),
+                    active_bytes,
+                    total_room,
+                )
+            }
+        };
         let is_full = self.limits.held_bytes().is_some_and(|max| bytes >= max);
         let waits_for_state = self.commit.state.as_ref().is_some_and(|it| !it.may_read());
         if self.batches.is_none()
@@ -23,7 +40,7 @@ impl SourceTask<'_> {
             self.max_batch_size()
                 .saturating_mul(self.limits.held_batches()),
         );
-        let room = window.saturating_sub(messages).min(self.remaining());
+        let room = (window.saturating_sub(messages).min(total_room)).min(self.remaining());
         match (self.descriptor.transactional, self.batcher.count()) {
             (false, _) => room,
             (true, 0) if self.commit.tracker().batches() >= self.limits.held_batches() => 0,
@@ -32,6 +49,21 @@ impl SourceTask<'_> {
             (true, 0) => room.min(self.limits.size).min(self.max_batch_size()),
             (true, batched) => room.min(self.batcher.size() - batched),
         }
+    }
+
+    /// Has the sinks that buffer roll once they have every batch before `awaited`, until those are
+    /// settled. The future completes when they have got another batch, which makes room.
+    pub(super) fn roll_sinks_for(
+        &self,
+        awaited: u64,
+    ) -> OptionFuture<impl Future<Output = ()> + use<>> {
+        let routed = self.buffering.as_ref().map(|buffering| {
+            let is_waiting = self.commit.tracker().oldest_sequence() < awaited;
+            let are_routed = buffering.unrouted().oldest.is_none_or(|it| it >= awaited);
+            buffering.set_source_blocked(is_waiting && are_routed);
+            buffering.next_routed()
+        });
+        routed.into()
     }
 
     /// The limit that a step's state and lookups set, whatever `batch.size` is.
