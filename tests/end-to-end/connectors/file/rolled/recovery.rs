@@ -144,7 +144,9 @@ fn records_outlast_the_removal_of_the_whole_folder() {
     fs::rename(step.path("out"), step.path("old")).unwrap();
     fs::remove_dir_all(step.path("old")).unwrap();
     weir.feed(&readings(1..2));
-    weir.finish().exits(0);
+    weir.until("the next is stored", |_| is_spooled(&step, "s1"));
+    weir.end_with(Signal::KILL);
+    step.run().exits(0);
     assert_eq!(text(&step, "out"), readings(0..2));
 }
 
