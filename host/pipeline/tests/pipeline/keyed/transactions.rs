@@ -210,4 +210,8 @@ impl OutputFiles for Sinks {
         self.host.maybe_fail()?;
         Ok(json!({ "lengths": self.lengths() }))
     }
+
+    fn roll(&mut self, _is_ending: bool) -> Result<(), ConnectorError> {
+        Ok(())
+    }
 }

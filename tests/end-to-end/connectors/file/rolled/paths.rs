@@ -55,7 +55,7 @@ fn any_value_has_a_folder_of_its_own_that_readers_find() {
     ]);
     let values = values.as_array().unwrap();
     let expected: Value = values.iter().enumerate().map(|it| json!(it)).collect();
-    for path in ["out/site={site}/", "out/{site}/"] {
+    for path in ["out/site={site}", "out/{site}/"] {
         let step = step(&format!("path = '{path}'\nformat = 'parquet'")).with("in", sites(values));
         step.run().exits(0);
         assert_eq!(dataset(&step, "out", &["id", "site"]), expected);

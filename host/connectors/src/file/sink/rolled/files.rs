@@ -70,6 +70,7 @@ impl RolledFiles {
             return Err(problem.fix("name a folder, such as `out/`"));
         }
         let RollLimits { size, age } = ROLL.limits(config.roll, key)?;
+        let path = with_folder_slash(&path);
         let mut template =
             PathTemplate::plan(&path, config.timezone.as_deref(), layout, key, "path")?;
         let root = SpoolFolder::new(context.folder, Path::new(template.root()));
@@ -132,16 +133,24 @@ impl RolledFiles {
     }
 }
 
+/// A last name without an extension is a folder's.
+fn with_folder_slash(path: &str) -> String {
+    let last = path.rsplit(['/', '}']).next().unwrap_or(path);
+    match last.trim_end_matches('.').contains('.') || path.is_empty() || path.ends_with('/') {
+        true => path.to_owned(),
+        false => format!("{path}/"),
+    }
+}
+
 /// Turns `out/site.csv` into `out/site-` and `.csv`, between which each file gets the rest of its name.
 fn split_extension(template: &mut PathTemplate) -> Option<String> {
-    let is_constant = template.constant().is_some();
     let end = template.end_mut();
     let name = end.rfind('/').map_or(0, |at| at + 1);
-    let extension = end[name..].rfind('.').map(|at| end.split_off(name + at));
-    if !(end.ends_with(['/', '-']) || (is_constant && end.is_empty())) {
+    let extension = end.split_off(name + end[name..].rfind('.')?);
+    if !end.ends_with(['/', '-']) {
         end.push('-');
     }
-    extension
+    Some(extension)
 }
 
 fn default_extension(config: &FileSinkConfig) -> &'static str {
