@@ -150,56 +150,56 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(seeded())]
+        #![proptest_config(seeded())]
 
-            #[test]
-            fn batches_are_the_stream_cut_at_the_first_limit_reached(
-                size in 1..20_usize,
-                max_bytes in proptest::option::of(1..600_usize),
-                duration in proptest::option::of(1..50_u64),
-                arrivals in prop::collection::vec((0..30_u64, prop::collection::vec(0..200_usize, 1..25)), 0..20),
-            ) {
-                let duration = duration.map(Duration::from_millis);
-                let limits = BatchLimits { size, duration, max_bytes, concurrency: 1, prefetch: size, growth_period: Default::default(),
-    min_prefetch: size };
-                let (mut batches, mut arrived, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
-                paused(async {
-                    let mut batcher = Batcher::new(limits);
-                    for (gap, chunk) in &arrivals {
-                        let next = Instant::now() + Duration::from_millis(*gap);
-                        if let Some(deadline) = batcher.deadline().filter(|it| *it <= next) {
-                            tokio::time::sleep_until(deadline).await;
-                            batches.push((batcher.flush().unwrap(), Instant::now()));
-                        }
-                        tokio::time::sleep_until(next).await;
-                        let closed = batcher.push(messages(lengths.len() as u64, chunk));
-                        batches.extend(closed.into_iter().map(|it| (it, next)));
-                        lengths.extend(chunk);
-                        arrived.resize(lengths.len(), next);
+        #[test]
+        fn batches_are_the_stream_cut_at_the_first_limit_reached(
+            size in 1..20_usize,
+            max_bytes in proptest::option::of(1..600_usize),
+            duration in proptest::option::of(1..50_u64),
+            arrivals in prop::collection::vec((0..30_u64, prop::collection::vec(0..200_usize, 1..25)), 0..20),
+        ) {
+            let duration = duration.map(Duration::from_millis);
+            let defaults = BatchLimits::new(&Default::default(), &Default::default(), false, &mut Vec::new());
+            let limits = BatchLimits { size, duration, max_bytes, ..defaults };
+            let (mut batches, mut arrived, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
+            paused(async {
+                let mut batcher = Batcher::new(limits);
+                for (gap, chunk) in &arrivals {
+                    let next = Instant::now() + Duration::from_millis(*gap);
+                    if let Some(deadline) = batcher.deadline().filter(|it| *it <= next) {
+                        tokio::time::sleep_until(deadline).await;
+                        batches.push((batcher.flush().unwrap(), Instant::now()));
                     }
-                    batches.extend(batcher.flush().map(|it| (it, Instant::now())));
-                });
-
-                let mut start = 0;
-                for (batch, closed) in &batches {
-                    let end = start + batch.count();
-                    let expected = messages(start as u64, &lengths[start..end]);
-                    prop_assert_eq!(&batch.records, &expected.records);
-                    prop_assert_eq!(&batch.positions, &expected.positions);
-                    prop_assert_eq!(&batch.defects, &expected.defects);
-
-                    let (age, bytes) = (*closed - arrived[start], batch.records.bytes());
-                    prop_assert!((1..=size).contains(&batch.count()));
-                    prop_assert!(batch.count() == 1 || max_bytes.is_none_or(|most| bytes <= most));
-                    prop_assert!(duration.is_none_or(|longest| age <= longest));
-                    if let Some(next) = lengths.get(end..=end) {
-                        let with_next = bytes + messages(0, next).records.bytes();
-                        let is_full = batch.count() == size || max_bytes.is_some_and(|most| with_next > most);
-                        prop_assert!(is_full || Some(age) == duration, "closed early");
-                    }
-                    start = end;
+                    tokio::time::sleep_until(next).await;
+                    let closed = batcher.push(messages(lengths.len() as u64, chunk));
+                    batches.extend(closed.into_iter().map(|it| (it, next)));
+                    lengths.extend(chunk);
+                    arrived.resize(lengths.len(), next);
                 }
-                prop_assert_eq!(start, lengths.len());
+                batches.extend(batcher.flush().map(|it| (it, Instant::now())));
+            });
+
+            let mut start = 0;
+            for (batch, closed) in &batches {
+                let end = start + batch.count();
+                let expected = messages(start as u64, &lengths[start..end]);
+                prop_assert_eq!(&batch.records, &expected.records);
+                prop_assert_eq!(&batch.positions, &expected.positions);
+                prop_assert_eq!(&batch.defects, &expected.defects);
+
+                let (age, bytes) = (*closed - arrived[start], batch.records.bytes());
+                prop_assert!((1..=size).contains(&batch.count()));
+                prop_assert!(batch.count() == 1 || max_bytes.is_none_or(|most| bytes <= most));
+                prop_assert!(duration.is_none_or(|longest| age <= longest));
+                if let Some(next) = lengths.get(end..=end) {
+                    let with_next = bytes + messages(0, next).records.bytes();
+                    let is_full = batch.count() == size || max_bytes.is_some_and(|most| with_next > most);
+                    prop_assert!(is_full || Some(age) == duration, "closed early");
+                }
+                start = end;
             }
+            prop_assert_eq!(start, lengths.len());
         }
+    }
 }

@@ -193,6 +193,7 @@ impl PathTemplate {
     }
 
     /// One of its paths that starts with as much of `prefix` as some values would make it.
+    #[cfg(feature = "s3")]
     pub fn nearest_to(&self, prefix: &str) -> Option<String> {
         let (sample, pattern) = (self.sample().ok()?, self.outline()?);
         let mut wanted = prefix.split('/');
