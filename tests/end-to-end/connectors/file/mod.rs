@@ -5,6 +5,7 @@ mod charsets;
 mod conformance;
 mod pipes;
 mod quoting;
+pub mod rolled;
 
 use weir_tests::{Finished, Project};
 
