@@ -45,7 +45,7 @@ COVERAGE := -Cpasses=sancov-module -Cdebug-assertions $(addprefix -Cllvm-args=-s
 HOST = $(shell rustc --print host-tuple)
 
 .PHONY: demo install test test-only test-full bench chaos fuzz lint lint-rust lint-python lint-js reference dist children \
-	demo-tools build-tools test-tools lint-tools js-tools peers \
+	demo-tools build-tools test-tools lint-tools js-tools peers debezium \
 	rabbitmq rabbitmq-3 kafka rocketmq artemis postgres minio opensearch trino formats
 .NOTPARALLEL:
 
@@ -68,10 +68,10 @@ test: test-tools children js-tools rabbitmq kafka postgres minio formats
 test-only: test-tools children rabbitmq kafka postgres minio formats
 	cargo test --locked --workspace --test end-to-end -- $(ONLY)
 
-test-full: test opensearch trino rocketmq artemis rabbitmq-3
+test-full: test opensearch trino rocketmq artemis rabbitmq-3 debezium
 	cargo test --locked --workspace --test end-to-end -- --ignored ::full_
 
-bench: test-tools children rabbitmq kafka postgres peers
+bench: test-tools children rabbitmq kafka postgres peers debezium
 	cargo build --locked $(GUESTS) --release -p native
 	WEIR_BENCH_NATIVE="$(abspath $(GUEST_TARGET))/release/native" \
 		cargo bench --locked --bench side-by-side -- $(ONLY)
@@ -164,3 +164,6 @@ peers:
 	@test -x "$(WEIR_BENCH_PEERS)/bin/pip" || python3 -m venv "$(WEIR_BENCH_PEERS)"
 	"$(WEIR_BENCH_PEERS)/bin/pip" install --quiet --disable-pip-version-check -r tests/bench/peers/requirements.txt
 	@$(MAVEN) "$(WEIR_BENCH_PEERS)/streams" tests/bench/peers/streams/pom.xml
+
+debezium:
+	@$(MAVEN) "$(WEIR_BENCH_PEERS)/debezium" tests/bench/peers/debezium/pom.xml

@@ -3,6 +3,7 @@
 mod backlog;
 mod bare;
 mod brokers;
+mod cdc;
 mod chart;
 mod exactly_once;
 mod file;
@@ -25,7 +26,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const CASES: [(&str, fn()); 34] = [
+const CASES: [(&str, fn()); 35] = [
     ("kafka", brokers::kafka),
     ("kafka-scripts", brokers::kafka_scripts),
     ("amqp", brokers::amqp),
@@ -34,6 +35,7 @@ const CASES: [(&str, fn()); 34] = [
     ("file-scripts", file::scripts),
     ("baseline", file::baseline),
     ("postgres", postgres::throughput),
+    ("postgres-cdc", cdc::backlog),
     ("http", http::sink),
     ("sizes", file::batch_sizes),
     ("latency", latency::under_light_load),

@@ -181,6 +181,13 @@ impl Plan {
 /// The body of the message in a dead letter.
 pub fn dead_letter_body(letter: &[u8]) -> Vec<u8> {
     let letter: Value = serde_json::from_slice(letter).unwrap();
+    // A change has its row as JSON, in which bytes are base64.
+    if let Some(text) = letter["fields"]["after"].as_str() {
+        let row: Value = text.parse().unwrap();
+        return BASE64_STANDARD
+            .decode(row["message"].as_str().unwrap())
+            .unwrap();
+    }
     match &letter["fields"]["message"] {
         Value::String(text) => text.clone().into_bytes(),
         other => BASE64_STANDARD

@@ -41,6 +41,6 @@ mod socket;
 ))]
 mod sql;
 
-pub use common::{BuildContext, reads_stdin, writes_files};
+pub use common::{BuildContext, reads_stdin, release_source, writes_files};
 pub use registry::Connectors;
 pub use schema_registry::LinkPlan;

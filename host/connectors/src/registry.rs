@@ -22,6 +22,7 @@ connectors! {
     "socket" => Socket { source: socket::SocketSourceConfig, sink: socket::SocketSinkConfig, confined: true },
     "http" => Http { source: http::HttpSourceConfig, sink: http::HttpSinkConfig, confined: true },
     "postgres" => Postgres { source: sql::PostgresSourceConfig, sink: sql::PostgresSinkConfig, confined: true },
+    "postgres-cdc" => PostgresCdc { source: sql::PostgresCdcSourceConfig, confined: true },
     "mssql" => Mssql { source: sql::MssqlSourceConfig, confined: true },
     "oracle" => Oracle { source: sql::OracleSourceConfig, confined: true },
     "trino" => Trino { source: sql::TrinoSourceConfig, confined: true },

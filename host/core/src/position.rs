@@ -14,7 +14,7 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value as Json;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::{Checkpoint, ConnectorError, blocking, lock};
 
@@ -33,6 +33,8 @@ struct Store {
     entry: Mutex<Option<(String, Arc<dyn Entry>)>>,
     changed: Arc<Notify>,
     is_exactly_once: AtomicBool,
+    /// The latest position that a kill cannot take back. It is kept only while a source watches it.
+    durable: watch::Sender<Json>,
 }
 
 impl PositionStore {
@@ -134,10 +136,35 @@ impl PositionStore {
         };
         let store = self.0.clone();
         blocking(move || match &*lock(&store.entry) {
-            Some((source, entry)) => entry.save(&checkpoint, source),
+            Some((source, entry)) => {
+                let saved = entry.save(&checkpoint, source)?;
+                if let Some(saved) = saved.filter(|_| !store.durable.is_closed()) {
+                    (store.durable).send_replace(saved().map_err(|it| it.to_string())?);
+                }
+                Ok(())
+            }
             None => Ok(()),
         })
         .await
+    }
+
+    /// For a source whose server discards what the step no longer needs: the position from which the
+    /// next run would resume after a kill. It is null until one is saved or committed.
+    pub fn watch_durable(&self) -> watch::Receiver<Json> {
+        self.0.durable.subscribe()
+    }
+
+    /// Call this once `position` is committed with the step's state or records.
+    pub fn set_durable(&self, position: &Json) {
+        if !self.0.durable.is_closed() {
+            self.0.durable.send_replace(position.clone());
+        }
+    }
+
+    /// Whether the source waits for its position to become durable.
+    pub fn awaits_commit(&self) -> bool {
+        let current = || self.snapshot()?.1().ok();
+        !self.0.durable.is_closed() && current().is_some_and(|it| it != *self.0.durable.borrow())
     }
 
     /// Completes once the position has changed since the previous call completed.
@@ -206,22 +233,32 @@ impl<P> Clone for StoredPosition<P> {
 
 /// A position of any type.
 trait Entry: Any + Send + Sync {
-    fn save(&self, checkpoint: &Checkpoint, source: &str) -> Result<(), String>;
+    /// Returns what it has saved, if the position had changed.
+    fn save(
+        &self,
+        checkpoint: &Checkpoint,
+        source: &str,
+    ) -> Result<Option<PositionSnapshot>, String>;
 
     fn snapshot(&self) -> Option<PositionSnapshot>;
 }
 
 impl<P: Clone + Serialize + Send + 'static> Entry for Shared<P> {
-    fn save(&self, checkpoint: &Checkpoint, source: &str) -> Result<(), String> {
+    fn save(
+        &self,
+        checkpoint: &Checkpoint,
+        source: &str,
+    ) -> Result<Option<PositionSnapshot>, String> {
         let mut state = lock(&self.state);
         if std::mem::replace(&mut state.is_saved, true) {
-            return Ok(());
+            return Ok(None);
         }
         // A copy, so that the source can go on while the disk is slow.
         let position = state.position.clone();
         drop(state);
         let saved = checkpoint.save(source, &position);
-        saved.inspect_err(|_| lock(&self.state).is_saved = false)
+        saved.inspect_err(|_| lock(&self.state).is_saved = false)?;
+        Ok(Some(Box::new(|| serde_json::to_value(position))))
     }
 
     fn snapshot(&self) -> Option<PositionSnapshot> {

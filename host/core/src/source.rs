@@ -183,6 +183,11 @@ pub trait SourceBacklog: Send + Sync {
         None
     }
 
+    /// How many bytes of its log the server keeps for the step, if the source reads a log.
+    fn lag_bytes(&self) -> Option<u64> {
+        None
+    }
+
     /// False while silence does not mean that the source is empty, as during a rebalance. Such time
     /// does not end a step by `stop.idle`.
     fn is_caught_up(&self) -> bool {

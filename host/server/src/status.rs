@@ -187,6 +187,8 @@ pub struct StepStatus {
     pub in_flight: u64,
     /// Messages waiting in the source, if the source can tell.
     pub lag: Option<u64>,
+    /// Bytes of a database's log that the step has not confirmed, if its source reads one.
+    pub lag_bytes: Option<u64>,
     /// CPU time spent on decoding and in the step's children.
     pub cpu_seconds: f64,
     /// Memory of the step's instances and its messages in flight.
@@ -206,6 +208,7 @@ impl StepStatus {
         let (snapshot, is_running) = (stats.snapshot(), self.state == StepState::Running);
         let mut status = Self {
             rate: if is_running { stats.rate() } else { 0.0 },
+            lag_bytes: stats.lag_bytes().filter(|_| is_running),
             gaps: snapshot.gaps,
             missed: snapshot.missed,
             first_message_at: snapshot.first_message,

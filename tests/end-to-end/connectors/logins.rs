@@ -90,6 +90,7 @@ fn ibm_mq() {
 #[test]
 fn postgres() {
     assert_refused(&Tables::default(), postgres::PASSWORD, &[]);
+    assert_refused(&Tables::with_changes(), postgres::PASSWORD, &[]);
 }
 
 #[test]

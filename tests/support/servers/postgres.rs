@@ -1,12 +1,17 @@
 //! A PostgreSQL whose time zone is not UTC, with a database for each test.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, sync::LazyLock};
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::TcpStream;
 use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage};
 
-use crate::{Daemon, block_on, certificates, free_port, fresh_identifier};
+use crate::{Daemon, block_on, certificates, eventually, free_port, fresh_identifier};
 
 pub const PASSWORD: &str = "secret-of-the-database";
 
@@ -30,8 +35,16 @@ const SETTINGS: &str = "listen_addresses = '127.0.0.1'
     ssl_key_file = '../server.key'
     ssl_ca_file = '../ca.pem'";
 
+/// A test that fails leaves its slots behind.
+const LOGICAL: &str = "wal_level = logical
+    max_replication_slots = 200
+    max_wal_senders = 100
+    max_connections = 200";
+
 pub struct Postgres {
     pub port: u16,
+    /// Beyond [`SETTINGS`]. Copies of the server have them too.
+    settings: String,
     daemon: Daemon,
 }
 
@@ -41,22 +54,38 @@ impl Postgres {
         &SHARED
     }
 
+    /// For logical replication. It is not [`Self::shared`], because creating a slot waits for every open
+    /// transaction, and tests hold some open there.
+    pub fn shared_logical() -> &'static Self {
+        static SHARED: LazyLock<Postgres> = LazyLock::new(Postgres::start_logical);
+        &SHARED
+    }
+
     /// A server for one test alone.
     pub fn start() -> Self {
+        Self::start_with("")
+    }
+
+    pub fn start_logical() -> Self {
+        Self::start_with(LOGICAL)
+    }
+
+    fn start_with(settings: &str) -> Self {
         let create = "--no-sync --username weir --pwfile password --encoding UTF8 --locale C data";
-        Self::create_with("initdb", create, "")
+        Self::create_with("initdb", create, settings)
     }
 
     /// A server on a copy of this one's files, which offers no TLS.
     pub fn copy(&self) -> Self {
-        Self::create_with("pg_basebackup", &self.backup_arguments(), "ssl = off")
+        let settings = format!("{}\nssl = off", self.settings);
+        Self::create_with("pg_basebackup", &self.backup_arguments(), &settings)
     }
 
     pub fn standby(&self) -> Self {
         Self::create_with(
             "pg_basebackup",
             &(self.backup_arguments() + " --write-recovery-conf"),
-            "",
+            &self.settings,
         )
     }
 
@@ -66,12 +95,11 @@ impl Postgres {
     }
 
     fn create_with(program: &str, arguments: &str, settings: &str) -> Self {
-        let programs = Daemon::installed("WEIR_TEST_POSTGRES").join("bin");
         let (port, folder) = (free_port(), Daemon::folder());
-        certificates::create(&programs.join("openssl"), &folder);
+        certificates::create(&Self::program("openssl"), &folder);
         fs::set_permissions(folder.join("server.key"), fs::Permissions::from_mode(0o600)).unwrap();
         fs::write(folder.join("password"), PASSWORD).unwrap();
-        let mut create = Daemon::unprivileged(programs.join(program));
+        let mut create = Daemon::unprivileged(Self::program(program));
         create.args(arguments.split(' '));
         let created = create.current_dir(&folder).output().unwrap();
         assert!(created.status.success(), "{created:?}");
@@ -81,12 +109,47 @@ impl Postgres {
             format!("port = {port}\n{SETTINGS}\n{settings}"),
         )
         .unwrap();
-        let mut server = Daemon::unprivileged(programs.join("postgres"));
-        let daemon = Daemon::start(server.args(["-D", "data"]), &folder);
+        let (daemon, settings) = (Self::serve(&folder), settings.to_owned());
+        Self {
+            port,
+            settings,
+            daemon,
+        }
+    }
+
+    /// The path of one of PostgreSQL's programs.
+    pub fn program(name: &str) -> PathBuf {
+        Daemon::installed("WEIR_TEST_POSTGRES")
+            .join("bin")
+            .join(name)
+    }
+
+    fn serve(folder: &Path) -> Daemon {
+        let mut server = Daemon::unprivileged(Self::program("postgres"));
+        let daemon = Daemon::start(server.args(["-D", "data"]), folder);
         daemon.until("PostgreSQL is ready", || {
             daemon.log().contains("ready to accept")
         });
-        Self { port, daemon }
+        daemon
+    }
+
+    /// A fast shutdown, and a new start on the same port.
+    pub fn restart(&mut self) {
+        let lock = self.file("data/postmaster.pid");
+        let process = fs::read_to_string(&lock)
+            .unwrap()
+            .lines()
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap();
+        kill_process(Pid::from_raw(process).unwrap(), Signal::INT).unwrap();
+        eventually("PostgreSQL has shut down", || !lock.exists());
+        let folder = Daemon::folder();
+        for name in ["data", "server.pem", "server.key", "ca.pem"] {
+            fs::rename(self.file(name), folder.join(name)).unwrap();
+        }
+        self.daemon = Self::serve(&folder);
     }
 
     /// Kills the process of one session, at which the server ends all others and recovers from its log.

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::anyhow;
 use clap::{Args, Subcommand};
 use serde_json::Value as Json;
-use weir_core::Checkpoint;
+use weir_connectors::{BuildContext, release_source};
+use weir_core::{Checkpoint, Folder};
 use weir_pipeline::CommitPoint;
 use weir_runtime::StateFinder;
 use weir_state::admin::{AdminError, StateQuery};
@@ -26,7 +27,7 @@ const STARTS_ANEW: &str = "will start from the beginning";
 pub enum Command {
     /// Print steps' saved positions
     Show(CheckpointArgs),
-    /// Make stopped steps start from the beginning next time
+    /// Make stopped steps start from the beginning next time, and drop their replication slots
     Reset(CheckpointArgs),
 }
 
@@ -57,16 +58,16 @@ impl Command {
         for (document, manifest) in manifests {
             let name = document.step_name();
             let checkpoint = (steps.state.as_ref()).map(|it| Checkpoint::new(it, &name));
+            let folder = Folder::unconfined(document.folder());
+            let context = BuildContext::new(&name, &folder, &manifest);
             let summary = match (&checkpoint, is_reset) {
                 (_, true) if manifest.is_exactly_once() => {
                     steps.paths = vec![document.path().to_owned()];
-                    reset_exactly_once(&steps, checkpoint, console)
+                    reset_exactly_once(&steps, context, checkpoint, console)
                         .await
                         .map(Some)
                 }
-                (Some(checkpoint), true) => checkpoint
-                    .reset()
-                    .map(|had| had.then(|| STARTS_ANEW.to_owned())),
+                (Some(checkpoint), true) => reset(context, checkpoint).await,
                 (Some(checkpoint), false) => describe(checkpoint),
                 (None, _) => {
                     let cause = anyhow!(
@@ -84,9 +85,30 @@ impl Command {
     }
 }
 
+async fn reset(
+    context: BuildContext<'_>,
+    checkpoint: &Checkpoint,
+) -> Result<Option<String>, String> {
+    if checkpoint.path().exists() {
+        checkpoint.claim()?;
+    }
+    // This comes first, so that a reset that cannot reach the server can be repeated.
+    let dropped = release_source(context, Some(checkpoint)).await?;
+    let had_any = checkpoint.reset()? || dropped.is_some();
+    Ok(had_any.then(|| starts_anew(dropped)))
+}
+
+fn starts_anew(dropped: Option<String>) -> String {
+    match dropped {
+        Some(it) => format!("{STARTS_ANEW}, and {it} is dropped"),
+        None => STARTS_ANEW.to_owned(),
+    }
+}
+
 /// Such a step commits its position with its records, and the checkpoint is only a copy.
 async fn reset_exactly_once(
     steps: &StepArgs,
+    context: BuildContext<'_>,
     checkpoint: Option<Checkpoint>,
     console: &Console,
 ) -> Result<String, String> {
@@ -126,10 +148,11 @@ async fn reset_exactly_once(
     }
     let has_offsets = step.descriptor().has_offsets;
     step.forget_positions().await.map_err(|it| it.to_string())?;
+    let dropped = release_source(context, checkpoint.as_ref()).await?;
     checkpoint.iter().try_for_each(|it| it.reset().map(drop))?;
     Ok(match has_offsets {
         true => "will go on from its group's offsets".to_owned(),
-        false => STARTS_ANEW.to_owned(),
+        false => starts_anew(dropped),
     })
 }
 

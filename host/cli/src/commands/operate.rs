@@ -43,7 +43,7 @@ pub enum Command {
     Cancel {
         #[command(flatten)]
         step: RemoteStepArgs,
-        /// Also remove its manifest, its checkpoint and its stored state
+        /// Also remove its manifest, its checkpoint, its stored state and its replication slot
         #[arg(long)]
         remove: bool,
     },

@@ -35,7 +35,7 @@ pub fn overview(Status { tenants, steps, .. }: &Status) -> String {
             &it.failed,
             &format!("{:.0}/s", it.rate),
             &it.in_flight,
-            &or_dash(it.lag),
+            &lag(it),
             &format!("{:.1}s", it.cpu_seconds),
             &size(it.memory_bytes),
             &error_cell(it.last_error.as_deref(), it.last_error_at),
@@ -71,6 +71,11 @@ pub fn overview(Status { tenants, steps, .. }: &Status) -> String {
         .collect();
     let gap = if notes.is_empty() { "" } else { "\n" };
     format!("{}\n{}{gap}{notes}", aligned(rows), aligned(usage))
+}
+
+fn lag(step: &StepStatus) -> String {
+    step.lag_bytes
+        .map_or_else(|| or_dash(step.lag), |it| size(it).to_string())
 }
 
 fn state(step: &StepStatus) -> String {
@@ -174,7 +179,7 @@ pub fn step(it: &StepStatus) -> String {
                 "{:.0} a second, {} in flight, lag {}",
                 it.rate,
                 it.in_flight,
-                or_dash(it.lag)
+                lag(it)
             ),
         ]),
         row(&[

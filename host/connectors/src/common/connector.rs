@@ -2,8 +2,11 @@
 
 use std::any::Any;
 
+use futures::future::BoxFuture;
+use serde_json::Value as Json;
 use weir_core::{
-    Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource, TransactionalSinks,
+    ConnectorError, Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource,
+    TransactionalSinks,
 };
 use weir_manifest::{Key, Problem, WriterSchema};
 
@@ -11,6 +14,9 @@ use super::context::BuildContext;
 
 pub(crate) const WITHOUT_TRANSACTIONS: &str = "write only to Kafka, only to PostgreSQL or only to files; \
     or remove `delivery`, and let the receiver drop repeats by `keep = [\"weir_record_id\"]`";
+
+/// It gives the name of what it has dropped from the server, if there was anything.
+pub(crate) type Release = BoxFuture<'static, Result<Option<String>, ConnectorError>>;
 
 /// The sinks as the connector's own type `S`.
 #[cfg(any(feature = "kafka", feature = "postgres"))]
@@ -43,6 +49,17 @@ pub(crate) trait SourceConfig: Any + Send + Sync {
 
     fn reads_stdin(&self) -> bool {
         false
+    }
+
+    /// For a source whose server keeps data for the step, as for a replication slot: the work that
+    /// ends that. `position` is the checkpoint's.
+    fn release(
+        &self,
+        _key: &Key,
+        _position: Option<&Json>,
+        _: BuildContext<'_>,
+    ) -> Result<Option<Release>, Problem> {
+        Ok(None)
     }
 }
 

@@ -60,8 +60,8 @@ pub(crate) mod xml;
 
 #[cfg(any(feature = "kafka", feature = "postgres"))]
 pub(crate) use connector::own_sinks;
-pub(crate) use connector::{SinkConfig, SourceConfig};
+pub(crate) use connector::{Release, SinkConfig, SourceConfig};
 pub use context::BuildContext;
 pub(crate) use registered::{Registered, sink_keys, source_keys};
-pub use registered::{reads_stdin, writes_files};
+pub use registered::{reads_stdin, release_source, writes_files};
 pub(crate) use task::spawn;

@@ -3,8 +3,8 @@
 use std::any::Any;
 
 use weir_core::{
-    Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource, TransactionalSinks,
-    records::Field,
+    Checkpoint, Layout, Sink, Source, SourceDescriptor, SourceOverlap, TableSource,
+    TransactionalSinks, records::Field,
 };
 use weir_manifest::{ConnectorConfig, FieldType, Key, Lookup, Manifest, Problem};
 
@@ -69,6 +69,22 @@ pub(crate) fn source_keys<T: SourceConfig>(manifest: &Manifest) -> Option<&T> {
 /// The keys of a sink, if they are a `T`.
 pub(crate) fn sink_keys<T: SinkConfig>(config: &ConnectorConfig) -> Option<&T> {
     (sink_config(config) as &dyn Any).downcast_ref()
+}
+
+/// Makes the source's server stop keeping data for a step that is reset or removed, and names what it
+/// has dropped. Most sources have nothing of the kind, and do not connect.
+pub async fn release_source(
+    context: BuildContext<'_>,
+    checkpoint: Option<&Checkpoint>,
+) -> Result<Option<String>, String> {
+    // A damaged checkpoint must not prevent its own reset.
+    let position = checkpoint.and_then(|it| Some(it.read().ok()??.1));
+    let config = source_config(context.manifest);
+    let release = config.release(&Key::new("source"), position.as_ref(), context);
+    match release.map_err(|it| it.to_string())? {
+        Some(release) => release.await.map_err(|it| it.to_string()),
+        None => Ok(None),
+    }
 }
 
 pub fn reads_stdin(manifest: &Manifest) -> bool {

@@ -1,4 +1,4 @@
-//! The keys of `type = "postgres"`, `"mssql"`, `"oracle"` and `"trino"`.
+//! The keys of `type = "postgres"`, `"postgres-cdc"`, `"mssql"`, `"oracle"` and `"trino"`.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -68,6 +68,12 @@ connector_keys! {
         pub wallet_password: Option<Secret>,
     }
 
+    /// The rows of PostgreSQL tables, and then every change to them.
+    PostgresCdcSourceConfig {
+        /// Up to 1,000 tables, each `NAME` or `SCHEMA.NAME`, with letter case and quotes as in SQL.
+        pub tables: Vec<String>,
+    }
+
     /// Insert into a PostgreSQL table.
     PostgresSinkConfig {
         /// `NAME` or `SCHEMA.NAME`. Each field goes into the column of its name.
@@ -77,7 +83,18 @@ connector_keys! {
         /// A column that increases with each change to a row. A record never replaces a row that
         /// has a higher value.
         pub version: Option<String>,
+        /// Lets records delete rows. It needs `key`.
+        pub delete: Option<Delete>,
     }
+}
+
+/// Which records delete rows.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Delete {
+    /// A field, which goes into no column. If it is true or `delete`, the record deletes the row with
+    /// its `key`, and if it is `truncate`, all rows. Other text must be `read`, `insert` or `update`.
+    pub field: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]

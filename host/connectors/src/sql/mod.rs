@@ -1,4 +1,5 @@
-//! `type = "postgres"`, `"mssql"`, `"oracle"` and `"trino"`. PostgreSQL is also a sink.
+//! `type = "postgres"`, `"mssql"`, `"oracle"` and `"trino"`. PostgreSQL is also a sink, and
+//! `postgres/cdc` reads its log.
 //!
 //! The four sources share one poller (`poller.rs`). Each database's folder adds a `Dialect` that
 //! writes its SQL, and a `Session` that runs it. A database keeps no record of what was read, so
@@ -42,4 +43,6 @@ mod trino;
 mod url;
 mod watermark;
 
+#[cfg(feature = "postgres-cdc")]
+pub use self::config::PostgresCdcSourceConfig;
 pub use self::{config::PostgresSinkConfig, connector::*};

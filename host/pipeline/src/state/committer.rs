@@ -87,6 +87,7 @@ impl Committer {
         let is_overdue =
             self.changelog.is_some() && Instant::now() > self.next_commit + MAX_INTERVAL;
         self.is_dirty |= changes.messages > 0 || !changes.writes.is_empty() || is_overdue;
+        self.is_dirty |= self.is_copy_due() && self.positions.awaits_commit();
         self.settled = changes.batch;
         self.pending.add(changes.writes);
         if self.is_clean() {
@@ -179,9 +180,13 @@ impl Committer {
         self.committed.store(last_batch, Release);
     }
 
+    fn is_copy_due(&self) -> bool {
+        (self.checkpoint_saved).is_none_or(|it| it.elapsed() >= MAX_INTERVAL)
+    }
+
     fn local_commit(&mut self, changes: Vec<ShardChanges>, is_final: bool) -> LocalCommit {
         let (position, saved) = (self.positions.snapshot(), self.checkpoint_saved);
-        let is_due = is_final || saved.is_none_or(|it| it.elapsed() >= MAX_INTERVAL);
+        let is_due = is_final || self.is_copy_due();
         let checkpoint = self
             .positions
             .checkpoint()
@@ -192,6 +197,7 @@ impl Committer {
         LocalCommit {
             changes,
             position,
+            positions: self.positions.clone(),
             checkpoint: checkpoint.cloned(),
             had_checkpoint: saved.is_some(),
             is_durable: self.is_durable,
@@ -203,6 +209,7 @@ impl Committer {
 struct LocalCommit {
     changes: Vec<ShardChanges>,
     position: Option<(String, PositionSnapshot)>,
+    positions: PositionStore,
     /// Where to copy the position afterwards.
     checkpoint: Option<Checkpoint>,
     had_checkpoint: bool,
@@ -240,6 +247,8 @@ impl LocalCommit {
             return Ok(());
         };
         checkpoint.save_copy(&source, &position)?;
+        // Not sooner, because a step that drops its state resumes from the copy.
+        self.positions.set_durable(&position);
         match self.had_checkpoint {
             true => Ok(()),
             false => write(&with_position(Vec::new(), true)),

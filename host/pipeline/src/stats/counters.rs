@@ -128,6 +128,11 @@ impl Stats {
         timeout(LAG_TIMEOUT, backlog.lag()).await.ok()?
     }
 
+    /// See [`SourceBacklog::lag_bytes`].
+    pub fn lag_bytes(&self) -> Option<u64> {
+        lock(&self.source_backlog).as_ref()?.lag_bytes()
+    }
+
     /// Messages processed a second, over the last few seconds.
     pub fn rate(&self) -> f64 {
         lock(&self.meter).rate(Instant::now())

@@ -232,6 +232,7 @@ impl TransactionStage {
             has_work.then(|| self.commit(transactions.clone(), reader, positions, state));
         let checkpoint = self.positions.checkpoint().cloned();
         let is_due = self.written.is_empty() || Instant::now() >= self.next_copy;
+        let durable = (stored.as_ref()).map(|it| (self.positions.clone(), it.1.clone()));
         let copy = checkpoint.zip(stored).filter(|_| is_due);
         if copy.is_some() {
             self.next_copy = Instant::now() + SLOW_INTERVAL;
@@ -240,6 +241,9 @@ impl TransactionStage {
         let running = async move {
             let _wait = stats.stalls.begin(name, Instant::now());
             OptionFuture::from(committing).await.transpose()?;
+            if let Some((positions, position)) = durable {
+                positions.set_durable(&position);
+            }
             transactions.roll_files(false).await?;
             let Some((checkpoint, (source, position))) = copy else {
                 return Ok(());

@@ -23,7 +23,7 @@ use crate::status::{Landlock, Latency, Status, StepState, StepStatus, TenantStat
 type MetricSpec<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 #[rustfmt::skip]
-const STEP_METRICS: [MetricSpec<StepStatus>; 23] = [
+const STEP_METRICS: [MetricSpec<StepStatus>; 24] = [
     ("messages_read_total", "Messages taken from the source.", |it| count(it.read)),
     ("messages_processed_total", "Messages that were finished and did not fail.", |it| count(it.processed)),
     ("messages_failed_total", "Messages that could not be decoded, transformed or delivered.", |it| count(it.failed)),
@@ -34,6 +34,7 @@ const STEP_METRICS: [MetricSpec<StepStatus>; 23] = [
     ("halted", "Whether only an operator may start the step again.", |it| count(it.halted.into())),
     ("messages_in_flight", "Messages read and not yet settled.", |it| count(it.in_flight)),
     ("lag_messages", "Messages that wait in the source.", |it| count(it.lag?)),
+    ("lag_bytes", "Bytes of a database's log that the step has not confirmed.", |it| count(it.lag_bytes?)),
     ("last_message_timestamp_seconds", "When the last message was read.", |it| Some(it.last_message_at?.as_duration().as_secs_f64())),
     ("cpu_seconds_total", "CPU time spent on decoding and in children.", |it| Some(it.cpu_seconds)),
     ("memory_bytes", "Instances and messages in flight.", |it| count(it.memory_bytes)),

@@ -138,6 +138,7 @@ impl StatusCache {
                     (StepState::Failed, Some(now), Some(now));
                 (status.reason, status.last_error) = (Some(message.clone()), Some(message.clone()));
                 (status.in_flight, status.memory_bytes, status.lag) = (0, 0, None);
+                status.lag_bytes = None;
                 (status.rate, status.stalled_on, status.stalled_seconds) = (0.0, None, None);
             }
         }

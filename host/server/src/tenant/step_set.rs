@@ -11,12 +11,17 @@ use std::{
 };
 
 use futures::future::join_all;
+use tracing::Instrument;
 use weir_core::{Checkpoint, MetadataExt, lock};
-use weir_manifest::suggest;
+use weir_manifest::{Document, suggest};
 
 use super::{
-    context::TenantContext, events::send_event, parsed_version::is_same_path,
-    step_supervisor::StepSupervisor, version_error::VersionError,
+    context::TenantContext,
+    events::send_event,
+    parsed_version::{ParsedVersion, is_same_path},
+    step_supervisor::StepSupervisor,
+    version::Version,
+    version_error::VersionError,
 };
 use crate::{
     error::ApiError,
@@ -204,6 +209,9 @@ impl StepSet {
 
     async fn remove(&self, supervisor: &StepSupervisor) -> Result<(), ApiError> {
         let changing = self.changing.lock().await;
+        let version = supervisor
+            .version()
+            .or_else(|| self.parse(&supervisor.file));
         let removed = self
             .tenant
             .folder
@@ -216,13 +224,33 @@ impl StepSet {
             ))
         })?;
         self.unregister(supervisor).await;
-        Checkpoint::new(&self.tenant.config.state, &supervisor.name).remove();
+        let checkpoint = Checkpoint::new(&self.tenant.config.state, &supervisor.name);
+        // Without a checkpoint, whatever the server has may belong to another host's step.
+        if let Some(version) = version.filter(|_| checkpoint.path().exists()) {
+            let releasing = version.release_source(&self.tenant, &checkpoint);
+            releasing.instrument(supervisor.span.clone()).await;
+        }
+        checkpoint.remove();
         supervisor.state_access.remove().await;
         self.tenant.desired.set(&supervisor.name, None)?;
         self.tenant.halts.set(&supervisor.name, None)?;
         drop(changing);
         self.rescan(false).await;
         Ok(())
+    }
+
+    /// The manifest of a step that is not loaded, without its components.
+    fn parse(&self, file: &Path) -> Option<Arc<Version>> {
+        let content = self.tenant.folder.open_file(file).ok()?;
+        let mut document = Document::read_from(content, file).ok()?;
+        let manifest = ParsedVersion::parse(&mut document, &self.tenant)
+            .ok()?
+            .manifest;
+        Some(Arc::new(Version {
+            document,
+            manifest,
+            compiled: Vec::new(),
+        }))
     }
 
     /// Keeps the step's desired state, checkpoint and store, because its manifest may soon be back.

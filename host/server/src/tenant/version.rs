@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
-use weir_connectors::{BuildContext, writes_files};
+use weir_connectors::{BuildContext, release_source, writes_files};
 use weir_core::Checkpoint;
 use weir_manifest::{Document, Key, Manifest, Problem, Target};
 use weir_runtime::{ChildSet, Components, PlannedStep, StartedChild, Wiring};
@@ -132,14 +132,30 @@ impl Version {
         self.run_check(tenant, starting).await
     }
 
+    /// For a step that is being removed. See [`release_source`].
+    pub async fn release_source(&self, tenant: &TenantContext, checkpoint: &Checkpoint) {
+        let name = self.document.step_name();
+        match release_source(self.context(&name, tenant), Some(checkpoint)).await {
+            Ok(Some(dropped)) => tracing::info!("dropped {dropped}"),
+            Ok(None) => {}
+            Err(cause) => tracing::error!("{cause}"),
+        }
+    }
+
     fn wiring<'a>(&'a self, name: &'a str, tenant: &'a TenantContext) -> Wiring<'a> {
-        let context = BuildContext {
+        Wiring::new(
+            self.context(name, tenant),
+            Components::Precompiled(&self.compiled),
+        )
+    }
+
+    fn context<'a>(&'a self, name: &'a str, tenant: &'a TenantContext) -> BuildContext<'a> {
+        BuildContext {
             tenant: Some(&tenant.config.name),
             connect: Some(&tenant.config.connect),
             listen: Some(&tenant.config.listen),
             ..BuildContext::new(name, &tenant.folder, &self.manifest)
-        };
-        Wiring::new(context, Components::Precompiled(&self.compiled))
+        }
     }
 
     /// Runs `work` on the worker threads, because it calls the children's `init`.

@@ -1,10 +1,12 @@
 //! Tables and queries.
 
+mod cdc;
 mod full_failover;
 mod full_trino;
 mod mssql;
 mod oracle;
 mod postgres;
+mod postgres_delete;
 mod postgres_follow;
 mod postgres_missed_rows;
 mod postgres_resume;

@@ -20,6 +20,8 @@ pub struct Tables {
     server: Option<Postgres>,
     proxies: [Proxy; 2],
     state: TempDir,
+    /// The source reads the log, and does not poll.
+    reads_log: bool,
 }
 
 impl Default for Tables {
@@ -39,6 +41,24 @@ impl Tables {
         }
     }
 
+    /// With a source of type `postgres-cdc`.
+    pub fn with_changes() -> Self {
+        Self {
+            reads_log: true,
+            ..Self::on(Postgres::shared_logical())
+        }
+    }
+
+    pub fn with_changes_on_own_server() -> Self {
+        let server = Postgres::start_logical();
+        let tables = Self::on(&server);
+        Self {
+            server: Some(server),
+            reads_log: true,
+            ..tables
+        }
+    }
+
     fn on(server: &Postgres) -> Self {
         let create =
             |it| format!("CREATE TABLE {it}_rows (id bigserial PRIMARY KEY, message bytea);");
@@ -46,6 +66,7 @@ impl Tables {
         Self {
             session: database.session().into(),
             server: None,
+            reads_log: false,
             proxies: [(); 2].map(|()| Proxy::new(database.port, None)),
             database,
             state: tempfile::tempdir().unwrap(),
@@ -55,6 +76,10 @@ impl Tables {
 
 impl System for Tables {
     fn source(&self) -> String {
+        if self.reads_log {
+            let url = self.database.url_at(self.proxies[0].port);
+            return format!("type = 'postgres-cdc'\nurl = '{url}'\ntables = ['{IN}_rows']");
+        }
         let keys = self.database.keys_at(self.proxies[0].port);
         format!("{keys}\ntable = '{IN}_rows'\n{FOLLOW_KEYS}")
     }

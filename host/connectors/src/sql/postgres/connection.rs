@@ -5,7 +5,7 @@ use std::{error::Error as _, io, time::Duration};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_postgres::{
     Client, Config, Error, NoTls, Row,
-    error::{DbError, SqlState},
+    error::SqlState,
     types::{FromSql, ToSql, Type},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -49,14 +49,14 @@ pub(in crate::sql) struct Postgres {
     pub timeout: Duration,
     pub timezone: Option<String>,
     ssl_mode: SslMode,
-    config: Config,
+    pub(super) config: Config,
 }
 
 /// A failed attempt to log in.
-struct LoginFailure {
-    error: ConnectorError,
+pub(super) struct LoginFailure {
+    pub error: ConnectorError,
     /// The server might accept a connection with TLS if this one had none, or the reverse.
-    allows_fallback: bool,
+    pub allows_fallback: bool,
 }
 
 impl From<ConnectorError> for LoginFailure {
@@ -71,9 +71,8 @@ impl From<ConnectorError> for LoginFailure {
 /// Whether `pg_hba.conf` forbids this kind of connection. A wrong password must not be sent again,
 /// least of all without TLS. When LDAP, PAM or RADIUS checked the password, only `routine`
 /// distinguishes the two cases.
-fn is_transport_forbidden(error: &DbError) -> bool {
-    *error.code() == SqlState::INVALID_AUTHORIZATION_SPECIFICATION
-        && error.routine() != Some("auth_failed")
+pub(super) fn is_transport_forbidden(code: &str, routine: Option<&str>) -> bool {
+    code == SqlState::INVALID_AUTHORIZATION_SPECIFICATION.code() && routine != Some("auth_failed")
 }
 
 pub(super) struct Connection {
@@ -127,19 +126,7 @@ impl Postgres {
 
     pub(super) async fn open(&self) -> Result<Connection, ConnectorError> {
         let open = async {
-            let connection = match (
-                self.log_in(self.ssl_mode.first).await,
-                self.ssl_mode.fallback,
-            ) {
-                (Err(first), Some(second)) if first.allows_fallback => self
-                    .log_in(second)
-                    .await
-                    .map_err(|second| match second.error {
-                        ConnectorError::Permanent(_) => first.error,
-                        error => error,
-                    })?,
-                (first, _) => first.map_err(|it| it.error)?,
-            };
+            let connection = self.with_fallback(|it| self.log_in(it)).await?;
             connection
                 .call(
                     connection
@@ -152,6 +139,24 @@ impl Postgres {
         self.server.remote.with_timeout(SETUP_TIMEOUT, open).await
     }
 
+    /// Logs in with each transport that `sslmode` allows, until the server accepts one.
+    pub(super) async fn with_fallback<T, F: Future<Output = Result<T, LoginFailure>>>(
+        &self,
+        log_in: impl Fn(Transport) -> F,
+    ) -> Result<T, ConnectorError> {
+        let first = match log_in(self.ssl_mode.first).await {
+            Ok(connection) => return Ok(connection),
+            Err(failure) => failure,
+        };
+        let Some(second) = self.ssl_mode.fallback.filter(|_| first.allows_fallback) else {
+            return Err(first.error);
+        };
+        log_in(second).await.map_err(|second| match second.error {
+            ConnectorError::Permanent(_) => first.error,
+            error => error,
+        })
+    }
+
     async fn log_in(&self, transport: Transport) -> Result<Connection, LoginFailure> {
         let (stream, is_secure) = self.stream(transport).await?;
         let stream = BufReader::with_capacity(READ_BUFFER_BYTES, stream);
@@ -159,7 +164,9 @@ impl Postgres {
         let (client, driver) = connected.map_err(|error| LoginFailure {
             error: self.classify(&error),
             allows_fallback: (is_secure || transport == Transport::Plain)
-                && error.as_db_error().is_some_and(is_transport_forbidden),
+                && error
+                    .as_db_error()
+                    .is_some_and(|it| is_transport_forbidden(it.code().code(), it.routine())),
         })?;
         Ok(Connection {
             client,
@@ -169,7 +176,10 @@ impl Postgres {
     }
 
     /// Opens the socket and negotiates TLS. Also returns whether the stream is encrypted.
-    async fn stream(&self, transport: Transport) -> Result<(Stream, bool), LoginFailure> {
+    pub(super) async fn stream(
+        &self,
+        transport: Transport,
+    ) -> Result<(Stream, bool), LoginFailure> {
         let remote = &self.server.remote;
         let (reader, writer) = remote.connect_plain().await?.into_split();
         let mut stream = tokio::io::join(BulkReader::new(reader), writer);
@@ -201,7 +211,7 @@ impl Postgres {
     }
 
     pub fn classify(&self, error: &Error) -> ConnectorError {
-        let (server, remote) = (&self.server, &self.server.remote);
+        let remote = &self.server.remote;
         let Some(db_error) = error.as_db_error() else {
             return match error.source() {
                 Some(cause) if let Some(cause) = cause.downcast_ref::<io::Error>() => {
@@ -213,12 +223,17 @@ impl Postgres {
                 None => remote.disconnected(error),
             };
         };
-        match db_error.code().code() {
+        self.classify_code(db_error.code().code(), db_error.message())
+    }
+
+    /// Classifies an error of the server by its SQLSTATE.
+    pub(super) fn classify_code(&self, code: &str, message: &str) -> ConnectorError {
+        let (server, remote) = (&self.server, &self.server.remote);
+        match code {
             "28P01" => server.refused_login(),
             "28000" => ConnectorError::LoginRefused(format!(
-                "{} refused the login: {}; check `username`, `sslmode` and `tls`",
-                remote.endpoint,
-                db_error.message()
+                "{} refused the login: {message}; check `username`, `sslmode` and `tls`",
+                remote.endpoint
             )),
             // Connection failures, rollbacks, exhausted resources, lock timeouts, shutdowns, system
             // errors, a primary that has become a standby, and a transaction that was idle for too long.
@@ -226,13 +241,9 @@ impl Postgres {
                 .iter()
                 .any(|it| code.starts_with(it)) =>
             {
-                ConnectorError::Transient(format!(
-                    "{} said: {}",
-                    remote.endpoint,
-                    db_error.message()
-                ))
+                ConnectorError::Transient(format!("{} said: {message}", remote.endpoint))
             }
-            _ => statement_error(server, db_error.message()),
+            _ => statement_error(server, message),
         }
     }
 }

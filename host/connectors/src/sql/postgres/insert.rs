@@ -10,6 +10,8 @@ use crate::sql::{
 
 /// A field, and the column that it goes into.
 pub(super) struct Target {
+    /// The field's index in the records.
+    pub index: usize,
     pub field: FieldType,
     pub column: Column,
     /// The column's type with its length or precision.
@@ -61,7 +63,7 @@ impl Target {
     }
 
     /// The expression that converts the text column `given` to the target's type.
-    fn value(&self, given: &str) -> String {
+    pub fn value(&self, given: &str) -> String {
         let type_name = &self.column.type_name;
         match (self.field, self.column.kind) {
             // Text without an offset is stored as it is, even in an hour that the session's zone

@@ -11,7 +11,11 @@ use weir_core::{
     records::{Records, Value},
 };
 
-use super::{connection::Connection, insert::Target};
+use super::{
+    connection::Connection,
+    delete::{Action, Deleter},
+    insert::Target,
+};
 use crate::common::outgoing::unsendable;
 
 /// With deferred constraints, a row could fail the commit, where it cannot be found.
@@ -22,10 +26,11 @@ pub(super) struct Inserter {
     pub targets: Vec<Target>,
     pub key: Vec<usize>,
     pub version: Option<usize>,
+    pub deleter: Option<Deleter>,
 }
 
-/// A record's index in its batch, and its values as text.
-pub(super) type Row = (usize, Vec<Option<String>>);
+/// A record's index in its batch, its values as text, and what it does to the table.
+pub(super) type Row = (usize, Vec<Option<String>>, Action);
 
 impl Inserter {
     /// Also returns the records that cannot be sent.
@@ -41,8 +46,17 @@ impl Inserter {
     }
 
     fn texts(&self, records: &Records, row: usize) -> Result<Row, String> {
+        let action = match &self.deleter {
+            Some(deleter) => Action::of(records.value(deleter.field, row))?,
+            None => Action::Store,
+        };
         let text = |(at, target): (usize, &Target)| {
-            let text = match records.value(at, row) {
+            let text = match records.value(target.index, row) {
+                _ if action == Action::Truncate => Ok(None),
+                _ if action == Action::Delete && !self.key.contains(&at) => Ok(None),
+                Value::Null if action == Action::Delete => {
+                    Err("is null, so it is not known which row to delete".to_owned())
+                }
                 Value::Null if self.version == Some(at) => {
                     Err("is null, so it is not known whether the record is newer".to_owned())
                 }
@@ -51,15 +65,22 @@ impl Inserter {
             text.map_err(|cause| format!("its `{}` {cause}", target.column.name))
         };
         let texts = self.targets.iter().enumerate().map(text);
-        Ok((row, texts.collect::<Result<_, _>>()?))
+        Ok((row, texts.collect::<Result<_, _>>()?, action))
     }
 
-    /// Inserts all rows, or none. Returns the reason if a row is refused.
+    /// Inserts all rows, or none. Returns the reason if a row is refused. With a `deleter`, the
+    /// caller must then roll back.
     pub async fn insert(
         &self,
         connection: &Connection,
         rows: &[Row],
     ) -> Result<Option<Refusal>, ConnectorError> {
+        let mut rows = Vec::from_iter(rows);
+        if let Some(deleter) = &self.deleter
+            && let Some(refusal) = self.delete(connection, deleter, &mut rows).await?
+        {
+            return Ok(Some(refusal));
+        }
         // One statement cannot update a row twice, so only the last record of each key is sent.
         // With a `version`, the statement makes that choice itself.
         let mut keys = HashSet::new();
@@ -67,10 +88,44 @@ impl Inserter {
             let key: Option<Vec<_>> = self.key.iter().map(|&at| row.1[at].clone()).collect();
             self.key.is_empty() || self.version.is_some() || key.is_none_or(|it| keys.insert(it))
         };
-        let last = Vec::from_iter(rows.iter().rev().filter(is_last));
+        let last = Vec::from_iter(rows.into_iter().rev().filter(is_last));
         let array = |at: usize| Vec::from_iter(last.iter().rev().map(|row| row.1[at].as_deref()));
         let arrays = Vec::from_iter((0..self.targets.len()).map(array));
-        try_execute(connection, &self.statement, &arrays).await
+        Ok(try_execute(connection, &self.statement, &arrays)
+            .await?
+            .err())
+    }
+
+    /// Makes the deletions, and leaves in `rows` the records that come after the last one of their key.
+    async fn delete(
+        &self,
+        connection: &Connection,
+        deleter: &Deleter,
+        rows: &mut Vec<&Row>,
+    ) -> Result<Option<Refusal>, ConnectorError> {
+        if let Some(last) = rows.iter().rposition(|it| it.2 == Action::Truncate) {
+            rows.drain(..=last);
+            if let Err(refusal) = try_execute(connection, &deleter.delete_all, &[]).await? {
+                return Ok(Some(refusal));
+            }
+        }
+        // Without rows it runs too, which checks the statement on connecting.
+        if !rows.is_empty() && rows.iter().all(|it| it.2 == Action::Store) {
+            return Ok(None);
+        }
+        let array = |&at: &usize| Vec::from_iter(rows.iter().map(|row| row.1[at].as_deref()));
+        let mut arrays = Vec::from_iter(self.key.iter().map(array));
+        let flags = rows.iter().map(|it| (it.2 == Action::Delete).then_some(""));
+        arrays.push(flags.collect());
+        let superseded = match try_execute(connection, &deleter.delete_keys, &arrays).await? {
+            Ok(found) => found,
+            Err(refusal) => return Ok(Some(refusal)),
+        };
+        let numbers = superseded.iter().map(|it| connection.get::<i64>(it, 0));
+        let numbers = numbers.collect::<Result<HashSet<_>, _>>()?;
+        let mut each = 1..;
+        rows.retain(|_| each.next().is_some_and(|it| !numbers.contains(&it)));
+        Ok(None)
     }
 
     /// Explains a refusal. The server does not name the column of a value that does not fit, so
@@ -86,7 +141,7 @@ impl Inserter {
         }
         for (target, text) in self.targets.iter().zip(&row.1) {
             let arrays = [vec![text.as_deref()]];
-            if let Some(Refusal { cause, .. }) =
+            if let Err(Refusal { cause, .. }) =
                 try_execute(connection, &target.validation(), &arrays).await?
             {
                 connection.execute("ROLLBACK TO part").await?;
@@ -131,15 +186,15 @@ async fn try_execute(
     connection: &Connection,
     statement: &str,
     arrays: &[Vec<Option<&str>>],
-) -> Result<Option<Refusal>, ConnectorError> {
+) -> Result<Result<Vec<tokio_postgres::Row>, Refusal>, ConnectorError> {
     let values = arrays
         .iter()
         .map(|it| (it as &(dyn ToSql + Sync), Type::TEXT_ARRAY));
     let values = Vec::from_iter(values);
     let call = connection.client.query_typed(statement, &values);
     match connection.with_timeout(call).await? {
-        Ok(_) => Ok(None),
-        Err(error) => (error.as_db_error().and_then(refusal).map(Some))
+        Ok(rows) => Ok(Ok(rows)),
+        Err(error) => (error.as_db_error().and_then(refusal).map(Err))
             .ok_or_else(|| connection.database.classify(&error)),
     }
 }

@@ -1,10 +1,13 @@
-//! PostgreSQL: a source, a sink, a table of dead letters, and exactly-once `transactions`.
+//! PostgreSQL: two sources, a sink, a table of dead letters, and exactly-once `transactions`.
 
 mod bulk_reader;
 mod catalog;
+#[cfg(feature = "postgres-cdc")]
+mod cdc;
 mod connection;
 mod connector;
 mod dead_letter;
+mod delete;
 mod insert;
 mod inserter;
 mod own_tables;

@@ -11,6 +11,7 @@ use weir_manifest::{Key, Problem};
 
 use super::{
     connection::{Connection, Postgres},
+    delete::{self, Deleter},
     insert::{self, Target},
     inserter::{BEGIN, Inserter},
     types::{self, PostgresDialect},
@@ -28,12 +29,15 @@ pub(super) struct PostgresSink {
     pub database: Postgres,
     description: String,
     name: String,
-    fields: Vec<Field>,
+    /// The fields that go into columns, each with its index in the records.
+    fields: Vec<(usize, Field)>,
     /// A further check of each target column, which is made on connecting.
     pub check_column: fn(&Column) -> Result<(), ConnectorError>,
     /// The indices in `fields` of the columns of `key`.
     key: Vec<usize>,
     version: Option<usize>,
+    /// The index in the records of the field of `delete`.
+    delete: Option<usize>,
 }
 
 const FULL_TYPES: &str = "SELECT format_type(atttypid, atttypmod) FROM pg_attribute \
@@ -50,7 +54,10 @@ impl PostgresSink {
         time_zone(config.timezone.as_deref(), key)?;
         let mut database = Postgres::plan(&config.shared(), "sink", key, context)?;
         database.timezone.get_or_insert("UTC".to_owned());
-        let fields = layout.fields.iter().map(|it| it.name.as_str());
+        let delete = delete::plan(config, key, layout, context)?;
+        let stored = layout.fields.iter().cloned().enumerate();
+        let stored = Vec::from_iter(stored.filter(|it| Some(it.0) != delete));
+        let fields = stored.iter().map(|it| it.1.name.as_str());
         let keys = config.key.iter().flat_map(|it| it.each());
         let key_columns =
             keys.map(|it| identifier::find_column(it, fields.clone(), &key.join("key")));
@@ -75,7 +82,8 @@ impl PostgresSink {
             name: identifier::quote_table(&config.table, &PostgresDialect, key)?,
             key: key_columns,
             version,
-            fields: layout.fields.clone(),
+            delete,
+            fields: stored,
             check_column: |_| Ok(()),
             database,
         })
@@ -84,7 +92,7 @@ impl PostgresSink {
     /// Whether a record may replace a row that is newer than it.
     pub fn overwrites_blindly(&self) -> bool {
         let updates = (0..self.fields.len()).any(|it| !self.key.contains(&it));
-        !self.key.is_empty() && updates && self.version.is_none()
+        self.delete.is_some() || (!self.key.is_empty() && updates && self.version.is_none())
     }
 
     /// Checks that the records fit the table.
@@ -93,6 +101,7 @@ impl PostgresSink {
         (targets.iter()).try_for_each(|it| (self.check_column)(&it.column))?;
         let inserter = Inserter {
             statement: insert::statement(&self.name, &targets, &self.key, self.version),
+            deleter: (self.delete).map(|it| Deleter::new(it, &self.name, &targets, &self.key)),
             key: self.key.clone(),
             version: self.version,
             targets,
@@ -108,11 +117,12 @@ impl PostgresSink {
         let full_types = Statement::new(FULL_TYPES, vec![self.name.clone()]);
         let full_types = connection.texts(&full_types).await?;
         let all = Vec::from_iter(prepared.columns().iter().zip(full_types));
-        let target = |field: &Field| {
+        let target = |(index, field): &(usize, Field)| {
             let names = all.iter().map(|it| it.0.name());
             let at = identifier::find_column(&field.name, names, &Key::default())
                 .map_err(|it| ConnectorError::Permanent(it.to_string()))?;
             Ok(Target {
+                index: *index,
                 field: field.kind,
                 column: types::column(all[at].0),
                 full_type: all[at].1.clone(),
@@ -148,7 +158,8 @@ impl SinkWriter for TableWriter {
     async fn write(&mut self, records: &Records) -> Result<WriteOutcome, ConnectorError> {
         let (connection, inserter) = (&self.connection, &self.inserter);
         let (rows, mut failures) = inserter.rows(records);
-        if inserter.insert(connection, &rows).await?.is_some() {
+        // Deleting takes a statement of its own, and so a transaction.
+        if inserter.deleter.is_some() || inserter.insert(connection, &rows).await?.is_some() {
             connection.execute(BEGIN).await?;
             let refused = inserter.insert_by_bisection(connection, &rows).await?;
             connection.execute("COMMIT").await?;

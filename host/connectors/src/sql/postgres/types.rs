@@ -15,9 +15,28 @@ use crate::sql::{
 };
 
 /// Microseconds from 1970 to PostgreSQL's epoch, which is the year 2000.
-const EPOCH_MICROS: i64 = 946_684_800_000_000;
+pub(super) const EPOCH_MICROS: i64 = 946_684_800_000_000;
 
 pub(super) const BYTEA: &str = "bytea";
+
+/// The kind of the base type with this name.
+pub(super) fn kind_of(name: &str) -> Option<ColumnKind> {
+    match name {
+        "bool" => Some(ColumnKind::Boolean),
+        "int2" | "int4" | "int8" => Some(ColumnKind::Integer),
+        "float4" | "float8" => Some(ColumnKind::Number),
+        "numeric" | "money" => Some(ColumnKind::Decimal),
+        BYTEA => Some(ColumnKind::Binary),
+        "json" | "jsonb" => Some(ColumnKind::Json),
+        "date" => Some(ColumnKind::Date),
+        "timestamp" => Some(ColumnKind::Local),
+        "timestamptz" => Some(ColumnKind::Instant),
+        "text" | "varchar" | "bpchar" | "char" | "name" | "citext" | "uuid" | "xml" | "time"
+        | "timetz" | "interval" | "inet" | "cidr" | "macaddr" | "macaddr8" | "bit" | "varbit"
+        | "oid" | "pg_lsn" => Some(ColumnKind::Text),
+        _ => None,
+    }
+}
 
 pub(super) fn column(column: &tokio_postgres::Column) -> Column {
     let column_type = column.type_();
@@ -26,22 +45,7 @@ pub(super) fn column(column: &tokio_postgres::Column) -> Column {
         (_, TypeKind::Enum(_) | TypeKind::Range(_) | TypeKind::Multirange(_)) => {
             Some(ColumnKind::Text)
         }
-        ("bool", _) => Some(ColumnKind::Boolean),
-        ("int2" | "int4" | "int8", _) => Some(ColumnKind::Integer),
-        ("float4" | "float8", _) => Some(ColumnKind::Number),
-        ("numeric" | "money", _) => Some(ColumnKind::Decimal),
-        (BYTEA, _) => Some(ColumnKind::Binary),
-        ("json" | "jsonb", _) => Some(ColumnKind::Json),
-        ("date", _) => Some(ColumnKind::Date),
-        ("timestamp", _) => Some(ColumnKind::Local),
-        ("timestamptz", _) => Some(ColumnKind::Instant),
-        (
-            "text" | "varchar" | "bpchar" | "char" | "name" | "citext" | "uuid" | "xml" | "time"
-            | "timetz" | "interval" | "inet" | "cidr" | "macaddr" | "macaddr8" | "bit" | "varbit"
-            | "oid" | "pg_lsn",
-            _,
-        ) => Some(ColumnKind::Text),
-        _ => None,
+        (name, _) => kind_of(name),
     };
     // The name has no length, so that a cast truncates nothing. `bit` and `char` imply a length of
     // 1 unless they are quoted.
