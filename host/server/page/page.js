@@ -12,7 +12,8 @@ import { SPAN, drawChain, drawLatency, drawThroughput, plain } from "./drawing.j
  *   watermark_lag_seconds: number | null, duplicates: number,
  *   restore: { partitions: number, done: number, remaining: number } | null }} KeyedState
  * @typedef {Common & Record<(typeof COUNTS)[number], number> & { tenant: string, halted: boolean,
- *   problem: string | null, rate: number, lag: number | null, gaps: number, missed: number,
+ *   problem: string | null, rate: number, lag: number | null,
+ *   lag_bytes: number | null, gaps: number, missed: number,
  *   started_at: string | null, restart_at: string | null, swaps: number,
  *   keyed_state: KeyedState | null, chain: import("./drawing.js").Link[] }} Step
  * @typedef {{ id: number, time: string, level: string, child: string | null,
@@ -205,10 +206,11 @@ function showStep(element, step, isDown) {
 /** @type {(element: HTMLElement, step: Step) => void} */
 function showCounts(element, step) {
   find(".failed", element).dataset.tone = step.failed ? "bad" : "";
+  const waiting = step.lag === null ? "–" : count(step.lag);
   write(element, {
     ...Object.fromEntries(COUNTS.map((it) => [`.${it}`, count(step[it])])),
     ".rate": `${step.rate < 100 ? rough(step.rate) : count(Math.round(step.rate))}/s`,
-    ".lag": step.lag === null ? "–" : count(step.lag),
+    ".lag": step.lag_bytes === null ? waiting : bytes(step.lag_bytes),
     ".memory": bytes(step.memory_bytes),
   });
   showKeyedState(element, step.keyed_state);

@@ -274,3 +274,16 @@ fn partitions_count_as_their_table_and_heirs_do_not() {
         ["delete public.t {id:1}", "insert public.t {id:11}"]
     );
 }
+
+#[test]
+fn a_record_id_tells_changes_apart_and_outlasts_a_new_snapshot() {
+    let database = database(&format!("{TABLE} INSERT INTO t VALUES (1, 'a'), (2, 'a')"));
+    let step = printer(&database, "'t'", "[fields]\nop = {}");
+    step.edit("step.toml", "'jsonl'", "'jsonl'\nkeep = ['weir_record_id']");
+    let reads = changes(&step);
+    database.run("UPDATE t SET note = 'a' WHERE id = 1; UPDATE t SET note = 'a' WHERE id = 1");
+    let updates = changes(&step);
+    assert!(reads[0] != reads[1] && updates[0] != updates[1]);
+    step.command("checkpoint reset step.toml").exits(0);
+    assert_eq!(changes(&step), reads);
+}

@@ -77,6 +77,8 @@ fn the_events_are_those_of_debezium() {
     }
     let own = parse(&step.run().exits(0).stdout);
     assert_eq!(own.len(), 3 * 39 + 2 * 2);
+    // Debezium takes the server's default, which the test server sets to drop digits.
+    database.run(&format!("ALTER DATABASE {slot} SET extra_float_digits = 1"));
     debezium::compile(&step);
     let theirs = debezium::read(&step, &database, slot, &publication, own.len());
     let theirs = parse(&theirs.finish().exits(0).stdout);

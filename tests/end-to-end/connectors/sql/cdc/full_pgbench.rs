@@ -42,7 +42,7 @@ fn run(keys: &str) {
     database
         .run("ALTER TABLE t RENAME TO pgbench_accounts; CREATE VIEW t AS TABLE pgbench_accounts");
     step.edit("step.toml", "['t']", "['pgbench_accounts']");
-    // Slow enough that about half of the kills come during the snapshot.
+    // Slow enough that the first kills come during the snapshot.
     step.edit("step.toml", "[stop]", "[batch]\nrate = 10000\n[stop]");
     let load = || {
         pgbench(
@@ -67,6 +67,9 @@ fn run(keys: &str) {
             writers = load();
             until_written(&mut weir);
         }
+        if kill == KILLS / 2 && weir.log().contains("taking a snapshot") {
+            weir.until_logged("has read the snapshot");
+        }
         sleep(Duration::from_millis(random.u64(..1200)));
         let log = weir.end_with(Signal::KILL).log;
         in_snapshot += usize::from(
@@ -89,7 +92,7 @@ fn run(keys: &str) {
     println!(
         "{in_snapshot} of {KILLS} kills came during the snapshot, among {history} of pgbench's own transactions"
     );
-    assert!(in_snapshot > 0 && history != "0");
+    assert!((1..=KILLS / 2).contains(&in_snapshot) && history != "0");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs};
 use serde_json::Value as Json;
 use weir_tests::{
     Project, Signal, repository,
-    systems::{IN, OUT, System, Tables},
+    systems::{Files, IN, OUT, System, Tables},
 };
 
 use super::{
@@ -170,8 +170,8 @@ fn a_position_of_version_1_resumes() {
 
 #[test]
 #[ignore = "run by make test-full"]
-fn full_changes_reach_a_table_exactly_once_through_chaos() {
-    let (source, sink) = (Tables::with_changes_on_own_server(), Tables::default());
+fn full_changes_reach_a_file_exactly_once_through_chaos() {
+    let (source, sink) = (Tables::with_changes_on_own_server(), Files::default());
     let route = weir_tests::exactly_once::Route {
         source: &source,
         sink: &sink,

@@ -14,6 +14,7 @@ use weir_core::{ConnectorError, GapReporter};
 use super::{
     change::Change,
     fields::TypedColumn,
+    slot::needs_reset,
     table::{Table, column_of_t},
 };
 use crate::sql::postgres::connection::Connection;
@@ -82,6 +83,8 @@ impl Keys {
                 "a column that the step reads has been dropped or renamed ({}); start the step again",
                 cause.message()
             )),
+            // The server's text would quote the value.
+            Some(cause) if cause.code().code().starts_with("22") => needs_reset("a key in the log no longer fits its column's type"),
             _ => catalog.database.classify(&error),
         })?;
         let indexed = |row| Ok(((catalog.get::<i64>(&row, 0)? as usize).wrapping_sub(1), row));
