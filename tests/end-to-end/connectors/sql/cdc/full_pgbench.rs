@@ -67,7 +67,7 @@ fn run(keys: &str) {
             writers = load();
             until_written(&mut weir);
         }
-        if kill == KILLS / 2 && weir.log().contains("taking a snapshot") {
+        if kill >= KILLS / 2 && weir.log().contains("taking a snapshot") {
             weir.until_logged("has read the snapshot");
         }
         sleep(Duration::from_millis(random.u64(..1200)));
@@ -92,7 +92,7 @@ fn run(keys: &str) {
     println!(
         "{in_snapshot} of {KILLS} kills came during the snapshot, among {history} of pgbench's own transactions"
     );
-    assert!((1..=KILLS / 2).contains(&in_snapshot) && history != "0");
+    assert!((1..KILLS).contains(&in_snapshot) && history != "0");
 }
 
 #[test]

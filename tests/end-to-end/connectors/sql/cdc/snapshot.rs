@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fs};
 use serde_json::Value as Json;
 use weir_tests::{
     Project, Signal, repository,
+    servers::postgres::{Database, Postgres},
     systems::{Files, IN, OUT, System, Tables},
 };
 
@@ -185,4 +186,21 @@ fn full_changes_reach_a_file_exactly_once_through_chaos() {
     let report = route.run(env!("CARGO_BIN_EXE_weir"), plan);
     assert!(report.passed() && report.duplicated == 0, "{report}");
     assert_eq!(sink.count(OUT) + report.dead_lettered, source.count(IN));
+}
+
+#[test]
+fn a_snapshot_waits_for_an_open_transaction_and_notices_what_that_has_altered() {
+    let server = Postgres::start_logical();
+    for (alteration, status, outcome) in [
+        ("ALTER TABLE t ALTER id TYPE int8", 0, "read 2,"),
+        ("ALTER TABLE t DROP note", 1, "has been dropped or renamed"),
+    ] {
+        let database = Database::on(&server, &format!("{TABLE} INSERT INTO t VALUES (1, 'a')"));
+        let (step, open) = (printer(&database, "'t'", ""), database.session());
+        open.run("BEGIN; INSERT INTO t VALUES (2, 'b')");
+        let mut weir = step.start();
+        weir.until_logged("taking a snapshot");
+        open.run(&format!("{alteration}; COMMIT"));
+        weir.wait().exits(status).says(outcome);
+    }
 }

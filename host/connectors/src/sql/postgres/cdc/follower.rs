@@ -213,6 +213,9 @@ impl Follower {
     ) -> Result<(), ConnectorError> {
         let typed = &self.builder.schema.columns;
         let relation = Relation::new(&self.catalog, (index, table), &table.columns, typed).await?;
+        if let Some(gone) = relation.typed.iter().position(Option::is_none) {
+            return Err(lookup::column_is_gone(&format!("`{}`", typed[gone].name)));
+        }
         let stored = position.snapshot.take().unwrap_or_default();
         let after = self.resumes_after(&stored);
         let at = |table, key, after| Some(SnapshotPosition { table, key, after });

@@ -79,17 +79,24 @@ impl Keys {
             .with_timeout(catalog.client.query_typed(statement, &values))
             .await?;
         let rows = rows.map_err(|error| match error.as_db_error() {
-            Some(cause) if *cause.code() == SqlState::UNDEFINED_COLUMN => ConnectorError::Permanent(format!(
-                "a column that the step reads has been dropped or renamed ({}); start the step again",
-                cause.message()
-            )),
+            Some(cause) if *cause.code() == SqlState::UNDEFINED_COLUMN => {
+                column_is_gone(cause.message())
+            }
             // The server's text would quote the value.
-            Some(cause) if cause.code().code().starts_with("22") => needs_reset("a key in the log no longer fits its column's type"),
+            Some(cause) if cause.code().code().starts_with("22") => {
+                needs_reset("a key in the log no longer fits its column's type")
+            }
             _ => catalog.database.classify(&error),
         })?;
         let indexed = |row| Ok(((catalog.get::<i64>(&row, 0)? as usize).wrapping_sub(1), row));
         rows.into_iter().map(indexed).collect()
     }
+}
+
+pub(super) fn column_is_gone(which: &str) -> ConnectorError {
+    ConnectorError::Permanent(format!(
+        "a column that the step reads has been dropped or renamed ({which}); start the step again"
+    ))
 }
 
 /// The condition that `key` comes after the row with the values `after`.

@@ -22,6 +22,9 @@ use crate::sql::{
 /// The calendar repeats after 400 years, which are this many microseconds.
 const CYCLE_MICROS: i64 = 146_097 * 86_400_000_000;
 
+/// A type inside more arrays, records and domains than this is text.
+const MAX_DEPTH: usize = 32;
+
 const TYPE: &str = "SELECT typbasetype, \
     CASE WHEN typinput = 'array_in'::regproc THEN typelem END, typdelim, typtype = 'c', \
     ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 \
@@ -47,14 +50,27 @@ impl Shape {
 
     /// A type that is unknown, or has been dropped since, is text.
     pub async fn of(catalog: &Connection, type_id: u32) -> Result<Self, ConnectorError> {
+        Self::nested(catalog, type_id, MAX_DEPTH).await
+    }
+
+    async fn nested(
+        catalog: &Connection,
+        type_id: u32,
+        depth: usize,
+    ) -> Result<Self, ConnectorError> {
         let built_in = Type::from_oid(type_id).filter(|it| *it != Type::MONEY);
         if let Some(kind) = built_in.and_then(|it| kind_of(it.name())) {
             return Ok(Self::Plain(kind));
         }
-        let Some(row) = catalog.rows(TYPE, &[(&type_id, Type::OID)]).await?.pop() else {
+        let Some(row) = catalog
+            .rows(TYPE, &[(&type_id, Type::OID)])
+            .await?
+            .pop()
+            .filter(|_| depth > 0)
+        else {
             return Ok(Self::TEXT);
         };
-        let inner = |id| Box::pin(Self::of(catalog, id));
+        let inner = |id| Box::pin(Self::nested(catalog, id, depth - 1));
         let (base, element): (u32, Option<u32>) = (catalog.get(&row, 0)?, catalog.get(&row, 1)?);
         Ok(if type_id == Type::MONEY.oid() {
             Self::Money(catalog.get::<i32>(&row, 6)?.clamp(0, 10) as usize)
