@@ -8,11 +8,8 @@ use std::{
     sync::Arc,
 };
 
-pub use cap_std::fs::{Dir, MetadataExt, OpenOptions};
-use cap_std::{
-    ambient_authority,
-    fs::{Metadata, OpenOptionsExt},
-};
+pub use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions};
+use cap_std::{ambient_authority, fs::OpenOptionsExt};
 use rustix::fs::OFlags;
 use weir_manifest::{Key, Problem};
 

@@ -31,7 +31,7 @@ pub use checkpoint::Checkpoint;
 pub use child::{CallKind, Child, ChildFailure, Emitted, Outcome, Output, Refusal};
 pub use descriptor::{Identity, OtherNames, SourceDescriptor};
 pub use error::{ConnectorError, RowFailure};
-pub use folder::{Dir, Folder, MetadataExt, OpenOptions};
+pub use folder::{Dir, Folder, Metadata, MetadataExt, OpenOptions};
 pub use gaps::GapReporter;
 pub use keyed::{
     EventKind, KeyedCall, KeyedChild, KeyedEvent, KeyedFailure, KeyedOutcome, KeyedSetup,

@@ -137,6 +137,11 @@ pub trait SourceReader: Send {
         Vec::new()
     }
 
+    /// When [`Self::partitions`] was found, for a source that looks only now and then.
+    fn partitions_found_at(&self) -> Option<Instant> {
+        None
+    }
+
     /// Pauses these of its [partitions](Self::partitions), and resumes the others. It may ignore this.
     fn hold_back(&self, _partitions: &[Arc<str>]) {}
 

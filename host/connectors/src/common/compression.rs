@@ -17,6 +17,18 @@ pub enum Compression {
 /// Limits the memory that a frame may ask for to 128 MiB, as the `zstd` program does.
 const ZSTD_WINDOW_LOG: u32 = 27;
 
+/// How a stream with these first four bytes is compressed, unless `configured` says so.
+pub(crate) fn detect(start: &[u8], configured: Option<Compression>) -> Compression {
+    match (configured, start) {
+        (_, []) => Compression::None,
+        (Some(compression), _) => compression,
+        (None, [0x1f, 0x8b, 8, ..]) => Compression::Gzip,
+        // The second is a skippable frame, which starts the files of `pzstd`.
+        (None, [0x28, 0xb5, 0x2f, 0xfd] | [0x50, 0x2a, 0x4d, 0x18]) => Compression::Zstd,
+        (None, _) => Compression::None,
+    }
+}
+
 /// Without `compression`, it is detected from the first bytes.
 pub(crate) fn decompress(
     mut input: impl Read + Send + 'static,
@@ -24,14 +36,7 @@ pub(crate) fn decompress(
 ) -> io::Result<Box<dyn Read + Send>> {
     let mut start = Vec::new();
     input.by_ref().take(4).read_to_end(&mut start)?;
-    let compression = match (compression, &start[..]) {
-        (_, []) => Compression::None,
-        (Some(compression), _) => compression,
-        (None, [0x1f, 0x8b, 8, ..]) => Compression::Gzip,
-        // The second is a skippable frame, which starts the files of `pzstd`.
-        (None, [0x28, 0xb5, 0x2f, 0xfd] | [0x50, 0x2a, 0x4d, 0x18]) => Compression::Zstd,
-        (None, _) => Compression::None,
-    };
+    let compression = detect(&start, compression);
     let input = Cursor::new(start).chain(input);
     Ok(match compression {
         Compression::None => Box::new(input),

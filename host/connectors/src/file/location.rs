@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use weir_core::{Folder, OpenOptions};
+use weir_core::{Folder, Metadata, OpenOptions};
 use weir_manifest::{Key, Problem};
 
 use crate::common::BuildContext;
@@ -58,21 +58,27 @@ impl Location {
         let Self::Path(folder, path) = self else {
             return Ok(true);
         };
-        let (why, fix) = match folder.metadata(path) {
-            Ok(found) if !found.is_dir() => return Ok(!found.is_file()),
-            Ok(_) => ("is a folder".to_owned(), "name a file"),
-            Err(error) => (
-                format!("cannot be read: {error}"),
-                match folder.is_confined() {
-                    true => {
-                        "put it in the tenant's folder on the host; `weir deploy` sends only the \
-                         manifest, its components and its descriptor set"
-                    }
-                    false => "the path is relative to the manifest; `-` is standard input",
-                },
-            ),
-        };
-        let problem = format!("`{}` {why}", folder.name(path).display());
-        Err(key.join("path").problem(problem).fix(fix))
+        match existing(folder, path, key)? {
+            found if found.is_dir() => {
+                let problem = format!("`{}` is a folder", folder.name(path).display());
+                Err(key.join("path").problem(problem).fix("name a file"))
+            }
+            found => Ok(!found.is_file()),
+        }
     }
+}
+
+/// Fails with advice if nothing is at `path`. `key` is the connector's section.
+pub(super) fn existing(folder: &Folder, path: &Path, key: &Key) -> Result<Metadata, Problem> {
+    folder.metadata(path).map_err(|error| {
+        let problem = format!("`{}` cannot be read: {error}", folder.name(path).display());
+        let fix = match folder.is_confined() {
+            true => {
+                "put it in the tenant's folder on the host; `weir deploy` sends only the manifest, \
+                 its components and its descriptor set"
+            }
+            false => "the path is relative to the manifest; `-` is standard input",
+        };
+        key.join("path").problem(problem).fix(fix)
+    })
 }

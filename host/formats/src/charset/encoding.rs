@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::{Encoding, UTF_8, mem::decode_latin1};
+use encoding_rs::{Encoding, ISO_2022_JP, UTF_8, UTF_16BE, UTF_16LE, mem::decode_latin1};
 use weir_manifest::{Key, Problem};
 
 // The Encoding Standard, and so `encoding_rs`, treats all these labels as windows-1252.
@@ -64,8 +64,19 @@ impl Charset {
         text.ok_or(charset.name())
     }
 
+    /// The bytes of a line feed, which are aligned to their own length. `None` if decoding cannot start
+    /// after one, because it depends on earlier lines.
+    pub fn line_feed(self) -> Option<&'static [u8]> {
+        match self {
+            Self::Other(it) if it == UTF_16LE => Some(b"\n\0"),
+            Self::Other(it) if it == UTF_16BE => Some(b"\0\n"),
+            Self::Other(it) if it == ISO_2022_JP => None,
+            _ => Some(b"\n"),
+        }
+    }
+
     /// Returns the charset of the byte order mark, or else this one, and the bytes after the mark.
-    pub(crate) fn strip_bom(self, bytes: &[u8]) -> (Self, &[u8]) {
+    pub fn strip_bom(self, bytes: &[u8]) -> (Self, &[u8]) {
         match Encoding::for_bom(bytes) {
             Some((encoding, length)) => (Self::Other(encoding), &bytes[length..]),
             None => (self, bytes),

@@ -33,6 +33,13 @@ impl Transcoder {
         }
     }
 
+    pub fn without_bom(charset: Charset) -> Self {
+        Self {
+            start: None,
+            ..Self::new(charset)
+        }
+    }
+
     pub fn charset(&self) -> Charset {
         self.charset
     }

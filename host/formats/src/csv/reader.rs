@@ -15,7 +15,6 @@ use crate::framing::{
     Input, InputEnd,
     reader::{
         CHUNK_ROWS, LINE_NUMBER, MESSAGE, MessageReader, TRUNCATED_REASON, not_text, too_long,
-        warn_unfinished,
     },
 };
 
@@ -44,6 +43,8 @@ pub struct CsvReader {
     /// The line feeds before `start`.
     line_feeds: u64,
     last_line: u64,
+    /// A line feed has followed the last row.
+    is_on_new_line: bool,
     rows_seen: usize,
     /// Where each requested field gets its value.
     origins: Vec<FieldOrigin>,
@@ -92,11 +93,12 @@ impl CsvReader {
             let sample = &input.buffer[..lines_end];
             let enough = input.end.is_some() || line_feeds(sample) > SAMPLE_ROWS as u64;
             match Header::find(sample, options.delimiter, options.quoting, &options.wanted) {
+                // The real header may be yet to come.
+                Some(it) if it.is_tentative && input.end.is_some_and(InputEnd::may_grow) => {
+                    return Ok(None);
+                }
                 Some(header) if enough || !header.is_tentative => break header,
                 None if input.end.is_some() && sample.trim_ascii().is_empty() => {
-                    if lines_end < input.buffer.len() {
-                        warn_unfinished("the header");
-                    }
                     return Ok(None);
                 }
                 None if enough => {
@@ -115,10 +117,24 @@ impl CsvReader {
             lines_end,
             line_feeds: 0,
             last_line: 0,
+            is_on_new_line: false,
             rows_seen: 0,
             origins: Vec::new(),
             error: None,
         }))
+    }
+
+    /// Goes on with `input`, which starts after this many lines of the same file.
+    pub fn jump(self, input: Input, lines: u64) -> Self {
+        Self {
+            input,
+            lines_end: 0,
+            line_feeds: lines,
+            last_line: lines,
+            is_on_new_line: true,
+            rows_seen: self.header.row + 1,
+            ..self
+        }
     }
 
     pub fn header(&self) -> &Header {
@@ -141,8 +157,13 @@ impl CsvReader {
     /// Reads until it has some rows, or the input has ended.
     fn read_rows(&mut self, rows: &mut RowsBuilder) -> Result<(), String> {
         let max_rows = (CHUNK_CELLS / self.origins.len().max(1)).clamp(1, CHUNK_ROWS);
-        while rows.positions.len() < max_rows {
+        loop {
+            let before = self.line_feeds;
             self.advance(leading_line_breaks(&self.input.buffer[self.start..]));
+            self.is_on_new_line |= self.line_feeds > before;
+            if rows.positions.len() == max_rows {
+                break;
+            }
             let lines = &self.input.buffer[self.start..self.lines_end];
             let length = self.parser.read_row(lines, self.input.end.is_some());
             if length.unwrap_or(self.input.buffer.len() - self.start) > self.options.max_size.0 {
@@ -187,7 +208,7 @@ impl CsvReader {
             let text = &self.input.buffer[self.start..][..length];
             self.push(text, self.cells(text), rows);
         }
-        self.last_line = line;
+        (self.last_line, self.is_on_new_line) = (line, false);
         self.advance(length);
     }
 
@@ -200,7 +221,7 @@ impl CsvReader {
                 let fix = self.options.quoting.open_quote_fix();
                 return Err(format!("a quote on line {line} is never closed; {fix}"));
             }
-            InputEnd::Unfinished => warn_unfinished(&format!("line {line}")),
+            InputEnd::Unfinished | InputEnd::Idle => {}
             InputEnd::Truncated => self.push(rest, Err(TRUNCATED_REASON.to_owned()), rows),
         }
         self.input.buffer.clear();
@@ -282,5 +303,11 @@ impl MessageReader for CsvReader {
             deadlines: Vec::new(),
             defects: rows.defects,
         }))
+    }
+
+    fn lines_done(&self) -> Option<u64> {
+        let is_below_header = self.rows_seen > self.header.row;
+        (is_below_header && self.is_on_new_line && self.last_line <= self.line_feeds)
+            .then_some(self.line_feeds)
     }
 }

@@ -27,6 +27,9 @@ pub enum InputEnd {
     Complete,
     /// The start of a message that is still being written. It stays in the file.
     Unfinished,
+    /// Like `Unfinished`, but the writer has paused for so long that a record of several lines is
+    /// complete if its last line is.
+    Idle,
     /// The start of a message whose rest will not come.
     Truncated,
 }
@@ -40,6 +43,12 @@ impl<R: Read + Send> ByteSource for CompleteInput<R> {
             0 => Chunk::End(InputEnd::Complete),
             count => Chunk::Bytes(count),
         })
+    }
+}
+
+impl InputEnd {
+    pub(crate) fn may_grow(self) -> bool {
+        matches!(self, Self::Unfinished | Self::Idle)
     }
 }
 
@@ -69,6 +78,15 @@ impl Input {
             buffer: Vec::new(),
             end: None,
             chunk: vec![0; CHUNK_BYTES].into(),
+        }
+    }
+
+    /// For a stream that starts after a line feed in the middle of a file, where no byte order mark
+    /// can be.
+    pub fn continuing(source: Box<dyn ByteSource>, charset: Charset) -> Self {
+        Self {
+            transcoder: Transcoder::without_bom(charset),
+            ..Self::new(source, None)
         }
     }
 

@@ -7,7 +7,7 @@ use weir_manifest::Size;
 use super::{
     builder::{Defect, MessageBuilder},
     input::{Input, InputEnd},
-    reader::{CHUNK_ROWS, MessageReader, too_long, warn_unfinished},
+    reader::{CHUNK_ROWS, MessageReader, too_long},
 };
 
 pub struct LineReader {
@@ -28,6 +28,12 @@ impl LineReader {
         }
     }
 
+    /// For an input that starts after this many lines.
+    pub fn after(self, lines: u64) -> Self {
+        let line = lines + 1;
+        Self { line, ..self }
+    }
+
     /// Returns false at the end of the input.
     fn wait_for_line(&mut self) -> Result<bool, String> {
         let mut searched = 0;
@@ -40,8 +46,8 @@ impl LineReader {
                 return Ok(false);
             }
             self.input.fill()?;
-            if self.input.end.is_some() {
-                if self.line == 1 {
+            if let Some(end) = self.input.end {
+                if self.line == 1 && !end.may_grow() {
                     self.split_at_carriage_returns();
                 }
                 self.input.end_last_line();
@@ -68,10 +74,7 @@ impl LineReader {
                 Some(Defect::Truncated),
                 fields,
             )),
-            _ => {
-                warn_unfinished(&format!("line {}", self.line));
-                None
-            }
+            _ => None,
         }
     }
 }
@@ -107,5 +110,9 @@ impl MessageReader for LineReader {
         }
         buffer.drain(..start);
         Ok(Some(lines.finish(fields)))
+    }
+
+    fn lines_done(&self) -> Option<u64> {
+        Some(self.line - 1)
     }
 }

@@ -16,14 +16,16 @@ pub trait MessageReader: Send {
     /// Blocks for the next messages, of which there may be zero. `None` is the end of the stream.
     /// Every call must pass the same `fields`, and an error ends the stream.
     fn next(&mut self, fields: &[Field]) -> Result<Option<Messages>, String>;
+
+    /// How many lines of the stream it has finished, if another reader could start after those and
+    /// return exactly the remaining messages.
+    fn lines_done(&self) -> Option<u64> {
+        None
+    }
 }
 
 pub(crate) const TRUNCATED_REASON: &str =
     "it was cut short, because the step ended before its rest came";
-
-pub(crate) fn warn_unfinished(what: &str) {
-    tracing::warn!("{what} is still being written, and is left for the next run");
-}
 
 /// Why a message with bytes that are invalid in `charset` fails.
 pub fn not_text(charset: &str) -> String {

@@ -6,7 +6,7 @@ use weir_manifest::Size;
 use super::{
     builder::{Defect, MessageBuilder},
     input::{ByteSource, CHUNK_BYTES, Chunk, InputEnd, unreadable},
-    reader::{MessageReader, warn_unfinished},
+    reader::MessageReader,
 };
 use crate::charset::Charset;
 
@@ -47,10 +47,7 @@ impl MessageReader for WholeReader {
         };
         let text = self.charset.map(|charset| charset.text(&bytes));
         let (body, defect) = match (end, &text) {
-            (InputEnd::Unfinished, _) => {
-                warn_unfinished("the file");
-                return Ok(None);
-            }
+            (InputEnd::Unfinished | InputEnd::Idle, _) => return Ok(None),
             (InputEnd::Truncated, _) if bytes.is_empty() => return Ok(None),
             (InputEnd::Truncated, _) => (&bytes[..], Some(Defect::Truncated)),
             (_, Some(Ok(text))) => (text.as_bytes(), None),

@@ -83,7 +83,8 @@ impl Partitions {
             self.all.iter_mut().for_each(Tracked::reset);
         }
         if self.are_listed {
-            return self.refresh_listed(reader.partitions(), now);
+            let found_at = reader.partitions_found_at().unwrap_or(now);
+            return self.refresh_listed(reader.partitions(), found_at, now);
         }
         let caught_up_at =
             ready_since.and_then(|_| reader.backlog().map_or(Some(now), |it| it.caught_up_at()));
@@ -144,7 +145,7 @@ impl Partitions {
         self.all.iter_mut().map(report).collect()
     }
 
-    fn refresh_listed(&mut self, listed: Vec<PartitionStatus>, now: Instant) {
+    fn refresh_listed(&mut self, listed: Vec<PartitionStatus>, found_at: Instant, now: Instant) {
         // A partition that is no longer listed, as that of a deleted topic, has nothing more.
         let mut is_behind = vec![false; self.all.len()];
         for status in listed {
@@ -161,7 +162,7 @@ impl Partitions {
             tracked.is_behind = is_behind;
             match is_behind {
                 true => tracked.reset(),
-                false => tracked.quiet_until(now, now),
+                false => tracked.quiet_until(found_at, now),
             }
         }
     }

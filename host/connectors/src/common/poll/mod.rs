@@ -1,5 +1,5 @@
 //! Sources that are polled for what is new, and whose servers do not remember what was read:
-//! tables, buckets and indices.
+//! tables, buckets, indices and files.
 //!
 //! A connector implements [`Pollable`] and [`Poller`], and [`PollingSource`] makes a source of them.
 //! A task polls on the [`Schedule`] and sends pages. Each page comes with a function that advances
@@ -15,7 +15,7 @@ mod watermark;
 
 pub(crate) use self::{
     fingerprint::{FingerprintSet, MAX_FINGERPRINTS, fingerprint},
-    poller::{PageSender, PollOptions, PollOutcome, Pollable, Poller},
+    poller::{PageSender, PartitionUpdate, PollOptions, PollOutcome, Pollable, Poller},
     schedule::Schedule,
     since::{identity_since, parse_since, pin_since},
     source::PollingSource,

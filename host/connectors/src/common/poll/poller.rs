@@ -1,13 +1,16 @@
 //! What a polled connector implements.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 use weir_core::{ConnectorError, GapReporter, Messages, PositionStore, records::Field};
 
-/// A configured table, bucket or index.
+/// A configured table, bucket, index or set of files.
 #[async_trait]
 pub(crate) trait Pollable: Send + Sync + 'static {
     /// The stored position. Users keep it in checkpoints, so every release must read earlier forms.
@@ -67,12 +70,24 @@ pub(crate) enum PollOutcome {
 /// with the page's length.
 pub(super) type Advance<P> = Box<dyn FnMut(usize, &mut P) + Send>;
 
-pub(super) type Page<P> = (Messages, Advance<P>);
+pub(super) enum Sent<P> {
+    Page(Messages, Advance<P>),
+    Partitions(PartitionUpdate),
+}
 
+/// For a source that [lists its partitions](weir_core::SourceDescriptor::lists_partitions). It takes
+/// effect once the pages before it have been read.
+pub(crate) enum PartitionUpdate {
+    /// Every partition as of that time, and whether it is caught up.
+    All(Instant, Vec<(Arc<str>, bool)>),
+    CaughtUp(Arc<str>),
+}
+
+#[derive(Clone)]
 pub(crate) struct PageSender<P> {
-    pub(super) channel: mpsc::Sender<Result<Page<P>, ConnectorError>>,
+    pub(super) channel: mpsc::Sender<Result<Sent<P>, ConnectorError>>,
     /// Whether a page since the start of the poll had a message.
-    pub(super) has_sent: AtomicBool,
+    pub(super) has_sent: Arc<AtomicBool>,
 }
 
 impl<P> PageSender<P> {
@@ -82,11 +97,28 @@ impl<P> PageSender<P> {
         messages: Messages,
         advance: impl FnMut(usize, &mut P) + Send + 'static,
     ) {
+        let page = self.page(messages, Box::new(advance));
+        self.channel.send(Ok(page)).await.ok();
+    }
+
+    /// Like [`Self::send`], on a thread that may block.
+    pub fn blocking_send(
+        &self,
+        messages: Messages,
+        advance: impl FnMut(usize, &mut P) + Send + 'static,
+    ) {
+        let page = self.page(messages, Box::new(advance));
+        self.channel.blocking_send(Ok(page)).ok();
+    }
+
+    /// This blocks the thread.
+    pub fn update_partitions(&self, update: PartitionUpdate) {
+        (self.channel.blocking_send(Ok(Sent::Partitions(update)))).ok();
+    }
+
+    fn page(&self, messages: Messages, advance: Advance<P>) -> Sent<P> {
         self.has_sent.fetch_or(messages.count() > 0, Relaxed);
-        self.channel
-            .send(Ok((messages, Box::new(advance))))
-            .await
-            .ok();
+        Sent::Page(messages, advance)
     }
 
     /// Applies `update` to the poller's own record, `sent`, now, and to the stored position once all

@@ -1,24 +1,27 @@
 //! Hands a poller's pages to the pipeline, and advances the position as messages are settled.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use weir_core::{
-    Closed, ConnectorError, Disposition, Messages, SourceBacklog, SourceEvent, SourceReader,
-    StoredPosition,
+    Closed, ConnectorError, Disposition, Messages, PartitionStatus, SourceBacklog, SourceEvent,
+    SourceReader, StoredPosition,
 };
 
 use super::{
     Schedule,
-    poller::{Advance, Page, PageSender, Poller},
+    poller::{Advance, PageSender, PartitionUpdate, Poller, Sent},
     schedule::PollBacklog,
 };
 use crate::common::spawn;
 
 pub(super) struct PollingReader<P> {
-    pages: mpsc::Receiver<Result<Page<P>, ConnectorError>>,
+    pages: mpsc::Receiver<Result<Sent<P>, ConnectorError>>,
     task: AbortOnDropHandle<()>,
     position: StoredPosition<P>,
     backlog: Arc<PollBacklog>,
@@ -28,6 +31,9 @@ pub(super) struct PollingReader<P> {
     read: usize,
     /// Oldest first.
     unsettled: VecDeque<UnsettledPage<P>>,
+    /// Whether each is caught up.
+    partitions: BTreeMap<Arc<str>, bool>,
+    partitions_found_at: Option<Instant>,
 }
 
 struct UnsettledPage<P> {
@@ -48,7 +54,7 @@ impl<P: Default + Send + 'static> PollingReader<P> {
         let task = spawn(async move {
             let pages = PageSender {
                 channel: sender,
-                has_sent: false.into(),
+                has_sent: Arc::default(),
             };
             if let Err(error) = schedule.run(&mut *poller, &pages, &found).await {
                 pages.channel.send(Err(error)).await.ok();
@@ -62,6 +68,21 @@ impl<P: Default + Send + 'static> PollingReader<P> {
             page: Messages::default(),
             read: 0,
             unsettled: VecDeque::new(),
+            partitions: BTreeMap::new(),
+            partitions_found_at: None,
+        }
+    }
+
+    fn update_partitions(&mut self, update: PartitionUpdate) {
+        match update {
+            PartitionUpdate::All(found_at, all) => {
+                self.partitions_found_at = Some(found_at);
+                self.partitions.clear();
+                for (name, is_caught_up) in all {
+                    *self.partitions.entry(name).or_insert(true) &= is_caught_up;
+                }
+            }
+            PartitionUpdate::CaughtUp(name) => drop(self.partitions.insert(name, true)),
         }
     }
 
@@ -86,10 +107,17 @@ impl<P: Default + Send + 'static> PollingReader<P> {
 impl<P: Default + Send + 'static> SourceReader for PollingReader<P> {
     async fn read(&mut self, max: usize) -> Result<SourceEvent, ConnectorError> {
         while self.read >= self.page.count() {
-            let Some((messages, advance)) = self.pages.recv().await.transpose()? else {
+            let Some(sent) = self.pages.recv().await.transpose()? else {
                 // A panic also closes the channel, and must not pass for the end of the source.
                 let ended = (&mut self.task).await.map(|()| SourceEvent::End);
                 return ended.map_err(|panic| ConnectorError::Permanent(panic.to_string()));
+            };
+            let (messages, advance) = match sent {
+                Sent::Page(messages, advance) => (messages, advance),
+                Sent::Partitions(update) => {
+                    self.update_partitions(update);
+                    continue;
+                }
             };
             self.unsettled.push_back(UnsettledPage {
                 count: messages.count(),
@@ -112,6 +140,19 @@ impl<P: Default + Send + 'static> SourceReader for PollingReader<P> {
 
     fn backlog(&self) -> Option<Arc<dyn SourceBacklog>> {
         Some(self.backlog.clone())
+    }
+
+    fn partitions(&self) -> Vec<PartitionStatus> {
+        let status = |(name, &is_caught_up): (&Arc<str>, _)| PartitionStatus {
+            name: name.clone(),
+            shard: 0,
+            is_caught_up,
+        };
+        self.partitions.iter().map(status).collect()
+    }
+
+    fn partitions_found_at(&self) -> Option<Instant> {
+        self.partitions_found_at
     }
 
     async fn close(self: Box<Self>) -> Result<Closed, ConnectorError> {

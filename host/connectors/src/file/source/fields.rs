@@ -1,10 +1,10 @@
 //! The source's fields, and how a redrive restores them from dead letters.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, iter::repeat_n};
 
 use weir_core::{
     OtherNames, RowFailure, SourceDescriptor,
-    records::{Field, FieldType, Records, Value},
+    records::{Column, ColumnBuilder, Field, FieldType, Records, Value},
 };
 use weir_formats::{
     Charset,
@@ -14,6 +14,22 @@ use weir_formats::{
 
 use super::{config::FileSourceFormat as Format, format::ReadFormat};
 use crate::common::restore::rewrite_bodies;
+
+/// The file's path below the folder, or below the part of a glob that has no wildcard.
+pub(super) const FILE_NAME: &str = "file_name";
+
+/// Adds [`FILE_NAME`], unless a column has that name. Returns whether it did.
+pub(super) fn add_file_name(descriptor: &mut SourceDescriptor) -> bool {
+    let is_free = descriptor.fields.iter().all(|it| it.name != FILE_NAME);
+    let field = is_free.then(|| Field::new(FILE_NAME, FieldType::String));
+    descriptor.fields.extend(field.clone());
+    descriptor.dead_letter_fields.extend(field);
+    is_free
+}
+
+pub(super) fn file_names(name: &str, rows: usize) -> Column {
+    ColumnBuilder::collect(FieldType::String, repeat_n(Value::String(name), rows))
+}
 
 /// `header` is a CSV file's, if that has been read. Otherwise the columns are those that the
 /// manifest names.
@@ -42,7 +58,7 @@ pub(super) fn descriptor(format: &ReadFormat, header: Option<&Header>) -> Source
                 Some("for the parts of a line, set the source's `format` to \"csv\" or \"jsonl\"")
             }
             Format::Whole => Some("for the parts of the file, add `[decode]`"),
-            Format::Jsonl | Format::Csv => None,
+            Format::Jsonl | Format::Csv | Format::Parquet => None,
         },
         position_unit: match format.kind {
             Format::Whole => "message",

@@ -1,19 +1,37 @@
 //! Reads files.
 //!
-//! A thread (`reader`) takes bytes from a `regular_file` or a `pipe`, and splits them by the source's
-//! `format`. Acknowledging a message changes nothing in the file. With a checkpoint, `resume` stores
-//! the last settled line, and the next run skips up to it.
+//! A `pipe` is read once, on a thread (`reader`), and split by the source's `format`.
+//!
+//! Regular files are polled, even a single one that is read once. The `position` has a cursor in each
+//! file, which knows the file's `content` by a `fingerprint`. Each round of the `poller` makes a
+//! `listing` of what the `pattern` names, finds by `matching` where each cursor's content is now, and
+//! has the `tracker` add and drop cursors. A `pass` then reads each changed file from its cursor.
 
 mod build;
 mod config;
 mod connector;
+mod content;
 mod fields;
+mod files;
+mod fingerprint;
 mod format;
+mod handles;
+mod hashed;
+mod listing;
+mod matching;
+mod parquet;
+mod pass;
+mod pattern;
 mod pipe;
+mod poller;
+mod position;
+mod progress;
 mod reader;
 mod regular_file;
-mod resume;
+mod rotation;
 mod table;
+mod tracker;
+mod writers;
 
 pub(crate) use config::FileSourceConfig;
 pub(super) use reader::ThreadReader;

@@ -1,4 +1,4 @@
-//! Reads messages on a thread, a little ahead of the pipeline, because reading a file blocks.
+//! Reads a pipe or dead letters on a thread, a little ahead of the pipeline, because reading a file blocks.
 
 use std::thread;
 

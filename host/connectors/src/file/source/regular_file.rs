@@ -1,57 +1,76 @@
 //! Reads a regular file, which other programs may be writing at the same time.
 
-use std::{
-    fs::{self, File},
-    io,
-    os::unix::fs::{FileExt, PermissionsExt},
-    sync::{Arc, Mutex},
-    thread::sleep,
-    time::Duration,
-};
+use std::{fs::File, io, os::unix::fs::FileExt, sync::Arc, thread::sleep, time::Duration};
 
-use sha2::{Digest, Sha256};
-use weir_core::{Folder, lock};
 use weir_formats::framing::{ByteSource, Chunk, InputEnd};
 
+use super::{content::Content, fingerprint::Sample, writers::has_writer};
 use crate::file::file_io::{age, has_bytes_at};
 
-/// A last line without a line break counts as complete once the file is unchanged for this long.
-const QUIET_PERIOD: Duration = Duration::from_secs(1);
+/// A file that nobody is expected to write to is complete once it is unchanged for this long.
+pub(super) const QUIET_PERIOD: Duration = Duration::from_secs(1);
+
+pub(super) const REWRITTEN: &str =
+    "another program has emptied or rewritten it meanwhile; run the step again";
 
 /// How many of the last bytes read are compared again, to detect that the file was rewritten.
 const OVERLAP_BYTES: usize = 4096;
 
-/// The length and hash of everything read so far, for the checkpoint.
-#[derive(Clone, Default)]
-pub(super) struct BytesRead {
-    pub length: u64,
-    pub hash: Sha256,
+/// What becomes of a partial message at the end of the file.
+#[derive(Clone, Copy)]
+pub(super) enum Ending {
+    /// The file is read once, so the reader waits a moment for the rest.
+    Wait { has_checkpoint: bool },
+    /// A later poll can read it. It is complete if the file still has this `size`, `is_old`, and has no
+    /// writer.
+    Leave {
+        size: u64,
+        is_old: bool,
+        is_idle: bool,
+    },
 }
 
 pub(super) struct RegularFile {
     file: Arc<File>,
     offset: u64,
-    /// The last bytes before `offset`.
-    recent: Vec<u8>,
-    /// `None` without a checkpoint.
-    bytes_read: Option<Arc<Mutex<BytesRead>>>,
+    /// Bytes that the file is known to have had, and their offset.
+    recent: (u64, Vec<u8>),
+    ending: Ending,
     has_waited: bool,
 }
 
 impl RegularFile {
-    pub fn new(file: Arc<File>, bytes_read: Option<Arc<Mutex<BytesRead>>>) -> Self {
+    /// Starts at `offset` of the content, and fails once the file no longer has `known`.
+    pub fn new(content: &Content, offset: u64, known: Option<&Sample>, ending: Ending) -> Self {
+        let recent = known.map(|it| {
+            let bytes = &it.tail[it.tail.len().saturating_sub(OVERLAP_BYTES)..];
+            (
+                content.hole + it.length - bytes.len() as u64,
+                bytes.to_vec(),
+            )
+        });
         Self {
-            file,
-            offset: 0,
-            recent: Vec::new(),
-            bytes_read,
+            file: content.file.clone(),
+            offset: content.hole.saturating_add(offset),
+            recent: recent.unwrap_or_default(),
+            ending,
             has_waited: false,
         }
     }
 
     /// Classifies a partial message at the end of the file. `None` if the file has grown meanwhile.
     fn classify_end(&mut self) -> io::Result<Option<InputEnd>> {
-        let (has_writer, has_checkpoint) = (has_writer(&self.file), self.bytes_read.is_some());
+        Ok(Some(match self.ending {
+            Ending::Wait { has_checkpoint } => return self.wait_for_rest(has_checkpoint),
+            Ending::Leave { size, .. } if size != self.offset => InputEnd::Unfinished,
+            Ending::Leave { is_old: true, .. } if !has_writer(&self.file) => InputEnd::Complete,
+            Ending::Leave { is_idle: true, .. } => InputEnd::Idle,
+            Ending::Leave { .. } => InputEnd::Unfinished,
+        }))
+    }
+
+    fn wait_for_rest(&mut self, has_checkpoint: bool) -> io::Result<Option<InputEnd>> {
+        let has_writer = has_writer(&self.file);
         if has_writer || has_checkpoint {
             sleep(QUIET_PERIOD.saturating_sub(age(&self.file)?));
         }
@@ -76,11 +95,8 @@ impl RegularFile {
 impl ByteSource for RegularFile {
     fn read(&mut self, into: &mut [u8], is_mid_message: bool) -> io::Result<Chunk> {
         let count = self.file.read_at(into, self.offset)?;
-        let recent_at = self.offset - self.recent.len() as u64;
-        if !has_bytes_at(&self.file, recent_at, &self.recent)? {
-            return Err(io::Error::other(
-                "another program has emptied or rewritten it meanwhile; run the step again",
-            ));
+        if !has_bytes_at(&self.file, self.recent.0, &self.recent.1)? {
+            return Err(io::Error::other(REWRITTEN));
         }
         if count == 0 {
             let end = if is_mid_message {
@@ -90,31 +106,13 @@ impl ByteSource for RegularFile {
             };
             return end.map_or_else(|| self.read(into, is_mid_message), |it| Ok(Chunk::End(it)));
         }
+        self.offset += count as u64;
         // Skip the comparison for files such as those in `/proc`, which have no length and may
         // differ on every read.
-        if !self.recent.is_empty() || self.file.metadata()?.len() >= self.offset + count as u64 {
-            self.recent = into[count.saturating_sub(OVERLAP_BYTES)..count].to_vec();
-        }
-        self.offset += count as u64;
-        if let Some(bytes_read) = &self.bytes_read {
-            let mut bytes_read = lock(bytes_read);
-            bytes_read.length = self.offset;
-            bytes_read.hash.update(&into[..count]);
+        if !self.recent.1.is_empty() || self.file.metadata()?.len() >= self.offset {
+            let bytes = &into[count.saturating_sub(OVERLAP_BYTES)..count];
+            self.recent = (self.offset - bytes.len() as u64, bytes.to_vec());
         }
         Ok(Chunk::Bytes(count))
     }
-}
-
-/// Whether any process that is visible in `/proc` has the file open for writing.
-fn has_writer(file: &File) -> bool {
-    let Ok(path) = fs::read_link(Folder::alias(file)) else {
-        return false;
-    };
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let folders = processes.flat_map(|it| fs::read_dir(it.path().join("fd")));
-    // The permissions of a link in `fd` show the mode in which its file was opened.
-    folders.flatten().flatten().any(|link| {
-        fs::read_link(link.path()).is_ok_and(|it| it == path)
-            && (link.metadata()).is_ok_and(|it| it.permissions().mode() & 0o200 != 0)
-    })
 }

@@ -4,14 +4,21 @@ use std::{fs::File, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc, time::D
 
 use async_trait::async_trait;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 use weir_core::{
     ConnectorError, Folder, OpenOptions, SourceDescriptor, TableEvent, TableInfo, TableReader,
     TableSource, blocking, records::Field,
 };
-use weir_formats::framing::{MessageReader, unreadable};
+use weir_formats::framing::{InputEnd, MessageReader, unreadable};
 use weir_manifest::{Key, Problem};
 
-use super::{build, config::FileSourceConfig, format::ReadFormat, regular_file::RegularFile};
+use super::{
+    build,
+    config::FileSourceConfig,
+    content::Content,
+    format::{ReadFormat, refuse_keys},
+    parquet,
+};
 use crate::{
     common::BuildContext,
     file::{file_io::age, location::Location},
@@ -42,13 +49,19 @@ pub(super) fn build(
     key: &Key,
     context: BuildContext<'_>,
 ) -> Result<Box<dyn TableSource>, Problem> {
+    refuse_keys(
+        &config.polling_keys(),
+        key,
+        "a lookup reads its file again whenever that changes",
+    )?;
     if Location::new(&config.path, key, context)?.is_pipe(key)? {
         let problem = "a lookup cannot read a pipe, which gives its data only once";
         return Err(key.join("path").problem(problem).fix("name a regular file"));
     }
+    let source = build::plan(config, key, context)?;
     Ok(Box::new(FileTable {
-        descriptor: build::build(config, key, context)?.descriptor().clone(),
-        format: ReadFormat::plan(config, key, context)?,
+        descriptor: source.descriptor,
+        format: source.format,
         folder: context.folder.clone(),
         path: config.path.clone(),
         opened: None,
@@ -107,11 +120,19 @@ impl TableSource for FileTable {
         let (file, stamp) = self.open_when_quiet().await?;
         self.opened = Some(stamp);
         let (file, format) = (Arc::new(file), self.format.clone());
-        let bytes = Box::new(RegularFile::new(file.clone(), None));
-        let is_empty = file.metadata().is_ok_and(|it| it.len() == 0);
-        let open = move || {
+        let (opened, wanted) = (file.clone(), fields.to_vec());
+        let open = move || -> Result<Box<dyn MessageReader>, String> {
+            if format.parquet.is_some() {
+                return Ok(Box::new(parquet::Rows::open(
+                    &opened, "", &format, &wanted, 0,
+                )?));
+            }
+            let content = Content::new(opened, &format, &CancellationToken::new());
+            let content = content.map_err(unreadable)?;
+            let is_empty = content.bytes(0, 1).map_err(unreadable)?.is_empty();
+            let bytes = content.range(0, u64::MAX, InputEnd::Complete);
             format
-                .open(bytes)?
+                .open(bytes.map_err(unreadable)?)?
                 .filter(|_| !is_empty)
                 .ok_or(EMPTY.to_owned())
         };

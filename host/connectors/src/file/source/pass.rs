@@ -1,0 +1,343 @@
+//! Reads one file from its cursor, and sends its messages.
+
+use std::{
+    io::{self, ErrorKind},
+    iter::from_fn,
+    sync::{Arc, Mutex},
+};
+
+use weir_core::{
+    ConnectorError, Messages, PositionStore, lock,
+    records::{Field, Records},
+};
+use weir_formats::framing::{ByteSource, Input, InputEnd, MessageReader, unreadable};
+
+use super::{
+    config::FileSourceFormat as Format,
+    content::Content,
+    fields::{FILE_NAME, file_names},
+    files::Files,
+    fingerprint::Sample,
+    listing::Stat,
+    parquet,
+    position::{Cursor, FilesPosition, Mark},
+    progress::{Progress, SharedProgress, Watched},
+    regular_file::{Ending, REWRITTEN, RegularFile},
+};
+use crate::common::poll::PageSender;
+
+/// How much of one followed file is read before the others have their turn.
+const TURN_BYTES: u64 = 8 << 20;
+
+pub(super) enum Passed {
+    Done,
+    /// Its turn is over.
+    More,
+    /// It ends in a message that is still being written.
+    Unfinished,
+}
+
+pub(super) enum PassError {
+    /// The file is being replaced, truncated or written anew, so the next listing must decide.
+    Moved,
+    /// A sentence about "it".
+    Unreadable(String),
+    Fatal(ConnectorError),
+}
+
+impl From<io::Error> for PassError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::NotFound => Self::Moved,
+            _ => Self::Unreadable(unreadable(error)),
+        }
+    }
+}
+
+impl From<String> for PassError {
+    fn from(cause: String) -> Self {
+        Self::Unreadable(cause)
+    }
+}
+
+pub(super) struct Pass<'a> {
+    pub files: &'a Files,
+    pub fields: &'a [Field],
+    pub positions: &'a PositionStore,
+    pub pages: &'a PageSender<FilesPosition>,
+    pub key: u64,
+    /// As far as messages have been sent.
+    pub cursor: &'a mut Arc<Cursor>,
+    pub content: &'a Content,
+}
+
+/// What logs and event time call the file.
+pub(super) fn partition(cursor: &Cursor) -> Arc<str> {
+    format!("`{}`", cursor.file_name()).into()
+}
+
+impl Pass<'_> {
+    pub fn run(&mut self, ending: Ending) -> Result<Passed, PassError> {
+        let passed = match self.files.format.kind {
+            Format::Parquet => self.read_parquet(),
+            _ => self.read(ending),
+        };
+        match passed {
+            Err(PassError::Unreadable(it))
+                if it.ends_with(REWRITTEN) && !self.files.is_single() =>
+            {
+                Err(PassError::Moved)
+            }
+            Err(PassError::Unreadable(cause)) => {
+                self.update(|it| it.done = None);
+                Err(cause.into())
+            }
+            result => result,
+        }
+    }
+
+    fn read(&mut self, ending: Ending) -> Result<Passed, PassError> {
+        let (content, format) = (self.content, &self.files.format);
+        let stat = Stat::of(&content.file)?;
+        let stamp = Some(stat.stamp(content.is_packed()));
+        let sample = self.cursor.read.find_in(content, format.kind)?;
+        let sample = sample.ok_or(PassError::Moved)?;
+        let fields = Vec::from_iter(
+            self.fields
+                .iter()
+                .filter(|it| !self.is_file_name(it))
+                .cloned(),
+        );
+        if self.cursor.is_skipped {
+            self.count_skipped(&fields)?;
+        }
+        let mut earlier = self.unterminated_message(&sample, &fields)?;
+        let start = self.cursor.start;
+        let bytes = match content.is_packed() {
+            true => content.range(start.0, u64::MAX, InputEnd::Complete)?,
+            false => Box::new(RegularFile::new(content, start.0, Some(&sample), ending)),
+        };
+        let (bytes, progress) = self.watch(bytes, sample)?;
+        let mut reader = self.open(bytes)?;
+        let has_turns = self.files.follows && format.is_text() && !content.is_packed();
+        while let Some(reader) = &mut reader
+            && let Some(messages) = reader.next(&fields)?
+        {
+            if self.files.cancelled.is_cancelled() {
+                return Ok(Passed::More);
+            }
+            let messages = self.unsent(messages, &mut earlier)?;
+            let mut progress = lock(&progress);
+            let mark = reader.lines_done().and_then(|it| progress.mark(it));
+            let at_end = match mark {
+                Some(mark) => !content.is_packed() && content.hole + mark.0 == stat.size,
+                None => format.kind == Format::Whole,
+            };
+            let after = Cursor {
+                start: mark.unwrap_or(self.cursor.start),
+                read: progress.sample.fingerprint(),
+                modified: Stat::of(&content.file)?.modified,
+                done: stamp.filter(|_| at_end),
+                is_packed: content.is_packed(),
+                ..Cursor::clone(self.cursor)
+            };
+            self.send(messages, after);
+            if has_turns && self.cursor.start.0 - start.0 >= TURN_BYTES {
+                return Ok(Passed::More);
+            }
+        }
+        let (progress, modified) = (lock(&progress), Stat::of(&content.file)?.modified);
+        let is_done = progress.end == Some(InputEnd::Complete)
+            || (progress.offset == self.cursor.start.0 && progress.end.is_some());
+        self.update(|it| {
+            (it.done, it.modified) = (stamp.filter(|_| is_done), modified);
+            it.is_packed = content.is_packed();
+            if format.is_text() {
+                it.read = progress.sample.fingerprint();
+            }
+        });
+        Ok(if is_done {
+            Passed::Done
+        } else {
+            Passed::Unfinished
+        })
+    }
+
+    /// The cursor's `line` counts rows.
+    fn read_parquet(&mut self) -> Result<Passed, PassError> {
+        let (content, format) = (self.content, &self.files.format);
+        let stat = Stat::of(&content.file)?;
+        (self.cursor.read.find_in(content, format.kind)?).ok_or(PassError::Moved)?;
+        let read = Sample::read(content, stat.size, format.kind)?.fingerprint();
+        let (name, skip) = (self.cursor.file_name(), self.cursor.line);
+        let mut rows = parquet::Rows::open(&content.file, name, format, self.fields, skip)?;
+        while let Some(messages) = rows.next(self.fields)? {
+            if self.files.cancelled.is_cancelled() {
+                return Ok(Passed::More);
+            }
+            if Stat::of(&content.file)?.modified != stat.modified {
+                return Err(REWRITTEN.to_owned().into());
+            }
+            self.send(
+                messages,
+                Cursor {
+                    read,
+                    ..Cursor::clone(self.cursor)
+                },
+            );
+        }
+        self.update(|it| it.done = Some(stat.stamp(false)));
+        Ok(Passed::Done)
+    }
+
+    fn is_file_name(&self, field: &Field) -> bool {
+        self.files.has_file_name && field.name == FILE_NAME
+    }
+
+    fn watch(
+        &self,
+        bytes: Box<dyn ByteSource>,
+        sample: Sample,
+    ) -> io::Result<(Box<dyn ByteSource>, SharedProgress)> {
+        let format = &self.files.format;
+        let line_feed = format.charset_of(&self.content.bytes(0, 3)?).line_feed();
+        let line_feed = line_feed.filter(|_| format.is_text() && !self.files.is_one_off());
+        let progress = Arc::new(Mutex::new(Progress::new(
+            sample,
+            self.cursor.start,
+            line_feed,
+        )));
+        Ok((Box::new(Watched(bytes, progress.clone())), progress))
+    }
+
+    /// `bytes` start at the cursor's mark.
+    fn open(
+        &self,
+        bytes: Box<dyn ByteSource>,
+    ) -> Result<Option<Box<dyn MessageReader>>, PassError> {
+        let (format, Mark(offset, lines)) = (self.files.format.clone(), self.cursor.start);
+        if offset == 0 {
+            return Ok(format.open(bytes)?);
+        }
+        let input = Input::continuing(bytes, format.charset_of(&self.content.bytes(0, 3)?));
+        if format.kind != Format::Csv {
+            return Ok(Some(format.open_lines(input, lines)));
+        }
+        let top = self.content.range(0, u64::MAX, InputEnd::Complete)?;
+        let reader = format.open_csv(top)?.ok_or(PassError::Moved)?;
+        Ok(Some(Box::new(reader.jump(input, lines))))
+    }
+
+    /// Moves the cursor past the messages that predate `since`.
+    fn count_skipped(&mut self, fields: &[Field]) -> Result<(), PassError> {
+        let bytes = (self.content).range(0, self.cursor.read.length, InputEnd::Idle)?;
+        let sample = Sample::read(self.content, 0, self.files.format.kind)?;
+        let (bytes, progress) = self.watch(bytes, sample)?;
+        let (mut reader, mut start, mut line) = (self.open(bytes)?, Mark::default(), 0);
+        while let Some(reader) = &mut reader
+            && let Some(messages) = reader.next(fields)?
+        {
+            let mark = reader.lines_done().and_then(|it| lock(&progress).mark(it));
+            start = mark.unwrap_or(start);
+            line = messages.positions.last().map_or(line, |it| it.offset);
+        }
+        self.update(|it| (it.start, it.line, it.is_skipped) = (start, line, false));
+        Ok(())
+    }
+
+    /// The last message that was sent, as it was then, if it had no line break and the file has grown.
+    fn unterminated_message(
+        &self,
+        sample: &Sample,
+        fields: &[Field],
+    ) -> io::Result<Option<Messages>> {
+        let Cursor { start, line, .. } = **self.cursor;
+        if line <= start.1
+            || !self.files.format.is_text()
+            || sample.tail.ends_with(b"\n")
+            || self.content.bytes(sample.length, 1)?.is_empty()
+        {
+            return Ok(None);
+        }
+        let bytes = (self.content).range(start.0, sample.length, InputEnd::Complete)?;
+        let Ok(Some(mut reader)) = self.open(bytes) else {
+            return Ok(None);
+        };
+        // The bytes may end anywhere in a later line, so an error only ends the search.
+        Ok(from_fn(|| reader.next(fields).ok()?).find_map(|it| message_at(&it, line)))
+    }
+
+    /// Drops the messages up to the cursor's line, unless that is no longer `earlier`.
+    fn unsent(
+        &self,
+        mut messages: Messages,
+        earlier: &mut Option<Messages>,
+    ) -> Result<Messages, PassError> {
+        let line = self.cursor.line;
+        let mut skipped = (messages.positions).partition_point(|it| it.offset <= line);
+        if let Some(now) = earlier.as_ref().and_then(|_| message_at(&messages, line))
+            && let Some(then) = earlier.take()
+            && (&now.records, &now.defects) != (&then.records, &then.defects)
+        {
+            let cause = match self.files.is_single() {
+                true => format!("line {line} was cut short when an earlier run read it"),
+                false => format!("line {line} of {} was cut short", partition(self.cursor)),
+            };
+            if self.files.is_single() {
+                (self.positions.start_over(&cause)).map_err(PassError::Fatal)?;
+            }
+            tracing::warn!("{cause}, and is now delivered whole");
+            skipped -= 1;
+        }
+        Ok(messages.cut(skipped, messages.count() - skipped))
+    }
+
+    /// Sends `messages`, which take the cursor to `after`.
+    fn send(&mut self, mut messages: Messages, mut after: Cursor) {
+        if !self.files.is_single() {
+            let partition = Some(partition(self.cursor));
+            (messages.positions.iter_mut()).for_each(|it| it.partition.clone_from(&partition));
+        }
+        if messages.records.columns().len() < self.fields.len() {
+            let (rows, mut read) = (messages.count(), messages.records.columns().iter().cloned());
+            let columns = self
+                .fields
+                .iter()
+                .filter_map(|it| match self.is_file_name(it) {
+                    true => Some(file_names(self.cursor.file_name(), rows)),
+                    false => read.next(),
+                });
+            messages.records = Records::new(rows, columns.collect());
+        }
+        let lines = Vec::from_iter(messages.positions.iter().map(|it| it.offset));
+        after.line = lines.last().copied().unwrap_or(after.line);
+        let (key, start, after) = (self.key, self.cursor.start, Arc::new(after));
+        *self.cursor = after.clone();
+        let advance = move |count: usize, position: &mut FilesPosition| {
+            let cursor = match lines[..count].last() {
+                Some(&line) if count < lines.len() => Arc::new(Cursor {
+                    start,
+                    line,
+                    done: None,
+                    ..Cursor::clone(&after)
+                }),
+                _ => after.clone(),
+            };
+            position.files.insert(key, cursor);
+        };
+        self.pages.blocking_send(messages, advance);
+    }
+
+    fn update(&mut self, change: impl FnOnce(&mut Cursor)) {
+        let mut after = Cursor::clone(self.cursor);
+        change(&mut after);
+        if after != **self.cursor {
+            self.send(Messages::default(), after);
+        }
+    }
+}
+
+fn message_at(messages: &Messages, line: u64) -> Option<Messages> {
+    let row = (messages.positions).binary_search_by_key(&line, |it| it.offset);
+    row.ok().map(|row| messages.slice(row, 1))
+}

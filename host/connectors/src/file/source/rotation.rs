@@ -1,0 +1,44 @@
+//! The names that rotation gives a file: `app.log.1`, `app.log-20270101`, and those with `.gz` or `.zst`.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+static SUFFIX: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^(\.[0-9]+|[._-][0-9]{4}[0-9._T:-]{2,})$").expect("it is a valid expression")
+});
+
+/// The name before compression, if this is an archive's.
+pub(super) fn unpacked(name: &str) -> Option<&str> {
+    name.strip_suffix(".gz").or(name.strip_suffix(".zst"))
+}
+
+/// The names of which `name` could be a rotation, longest first.
+pub(super) fn originals(name: &str) -> impl Iterator<Item = &str> {
+    let plain = unpacked(name).unwrap_or(name);
+    let is_in_suffix = |it: char| it.is_ascii_digit() || "._T:-".contains(it);
+    let earliest = plain.trim_end_matches(is_in_suffix).len();
+    let cuts = (earliest..plain.len()).rev();
+    let cuts = cuts.filter(|&at| SUFFIX.is_match(&plain[at..]));
+    let names = unpacked(name)
+        .into_iter()
+        .chain(cuts.map(|it| &plain[..it]));
+    names.filter(|it| !it.is_empty() && !it.ends_with('/'))
+}
+
+/// What a file and all its rotations have in common.
+pub(super) fn family(name: &str) -> &str {
+    originals(name).last().unwrap_or(name)
+}
+
+/// The 2 of `app.log.2.gz`. A higher one is older.
+pub(super) fn generation(name: &str) -> u8 {
+    let suffix = unpacked(name).unwrap_or(name).rsplit_once('.');
+    suffix.and_then(|it| it.1.parse().ok()).unwrap_or(0)
+}
+
+/// The `app` of `app.log`.
+pub(super) fn stem(name: &str) -> &str {
+    let dot = name.rfind('.').filter(|at| !name[*at..].contains('/'));
+    dot.map_or(name, |at| &name[..at])
+}
