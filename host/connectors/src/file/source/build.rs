@@ -160,6 +160,7 @@ fn files(
         follows: schedule.follows(),
         has_checkpoint: context.has_checkpoint,
         has_file_name: false,
+        lists_partitions: !is_one && context.manifest.has_state(),
         cancelled: CancellationToken::new(),
     };
     // A file that will not be read, or is yet to come, need not exist.
@@ -177,7 +178,7 @@ fn files(
         files.has_file_name = !is_single && fields::add_file_name(&mut descriptor);
     }
     let format = files.format.clone();
-    descriptor.lists_partitions = !is_one;
+    descriptor.lists_partitions = files.lists_partitions;
     descriptor.description = match is_one {
         true => location.describe("input"),
         false => format!("files `{}`", context.folder.name(&config.path).display()),

@@ -25,6 +25,8 @@ pub(super) struct Files {
     pub has_checkpoint: bool,
     /// Whether the source has the field `file_name`.
     pub has_file_name: bool,
+    /// Whether each file has its own event time.
+    pub lists_partitions: bool,
     /// Cancelled when the connection ends.
     pub cancelled: CancellationToken,
 }
@@ -38,6 +40,11 @@ impl Files {
     /// Whether nothing will ever resume from the position.
     pub fn is_one_off(&self) -> bool {
         self.is_single() && !self.has_checkpoint
+    }
+
+    /// Whether a file may get more lines after it has been deleted.
+    pub fn keeps_handles(&self) -> bool {
+        self.follows && self.format.is_text()
     }
 
     /// `known` are the inodes of the files that have been read.

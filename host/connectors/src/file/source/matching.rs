@@ -121,35 +121,39 @@ impl Matcher<'_> {
             !self.is_taken[*it] && !is_archive_in_progress(it) && listed[*it].role != Role::Renamed
         }));
         free.sort_by_cached_key(|it| listed[*it].order());
-        let mut families: HashMap<&str, Vec<usize>> = HashMap::new();
+        let mut made_from: HashMap<&str, Vec<usize>> = HashMap::new();
         for &index in &free {
-            families
-                .entry(listed[index].family())
-                .or_default()
-                .push(index);
+            let name = &*listed[index].name;
+            for original in rotation::originals(name).chain([name]) {
+                made_from.entry(original).or_default().push(index);
+            }
         }
-        let relatives = |cursor: &Cursor| {
-            let family = families.get(rotation::family(&cursor.name));
-            let relatives = family.into_iter().flatten().copied();
-            Vec::from_iter(relatives.filter(|it| could_be_made_from(&listed[*it], cursor)))
-        };
-        // An archive may have a name of another form, such as `app-2027-01-01.log.gz`.
+        let made_from = |name: &str| made_from.get(name).into_iter().flatten().copied();
+        // An archive may have another number, or a name such as `app-2027-01-01.log.gz`.
         free.retain(|it| rotation::unpacked(&listed[*it].name).is_some());
-        open.retain(|&(key, cursor)| {
+        free.sort_by_key(|it| &listed[*it].name);
+        let archives = |cursor: &Cursor| {
             let stem = rotation::stem(&cursor.name);
-            let is_like = |it: &usize| !cursor.is_packed && listed[*it].name.starts_with(stem);
-            let archives = free.iter().copied().filter(is_like);
-            let mut candidates = relatives(cursor).into_iter().chain(archives);
+            let from = free.partition_point(|it| *listed[*it].name < *stem);
+            let count = free[from..].partition_point(|it| listed[*it].name.starts_with(stem));
+            let mut archives = free[from..][..if cursor.is_packed { 0 } else { count }].to_vec();
+            archives.sort_by_key(|it| listed[*it].stat.modified);
+            archives
+        };
+        open.retain(|&(key, cursor)| {
             let earliest = cursor.modified.saturating_sub(TIME_PRECISION);
+            let mut try_whole = |index: usize| {
+                let file = &listed[index];
+                // A rotation from before the step may only begin alike.
+                (self.is_wanted(file) || file.stat.modified >= earliest)
+                    && self.try_whole(key, cursor, index)
+            };
             cursor.read.length == 0
-                || !candidates.any(|it| {
-                    (listed[it].stat.modified >= earliest || listed[it].name == cursor.name)
-                        && self.try_whole(key, cursor, it)
-                })
+                || !(made_from(&cursor.name).any(&mut try_whole)
+                    || archives(cursor).into_iter().any(try_whole))
         });
         open.retain(|&(key, cursor)| {
-            let mut candidates = relatives(cursor).into_iter().rev();
-            !candidates.any(|it| self.try_short(key, cursor, it))
+            !made_from(&cursor.name).any(|it| self.try_short(key, cursor, it))
         });
     }
 
@@ -239,11 +243,4 @@ impl Matcher<'_> {
         let fingerprint = Sample::read(&copy, length, kind)?.fingerprint();
         Ok(fingerprint.find_in(&original, kind)?.is_some())
     }
-}
-
-/// For a file of the cursor's family.
-fn could_be_made_from(file: &Listed, cursor: &Cursor) -> bool {
-    file.name == cursor.name
-        || rotation::originals(&file.name).any(|it| *it == *cursor.name)
-        || (!cursor.is_packed && rotation::unpacked(&file.name).is_some())
 }

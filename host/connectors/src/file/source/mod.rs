@@ -3,7 +3,7 @@
 //! A `pipe` is read once, on a thread (`reader`), and split by the source's `format`.
 //!
 //! Regular files are polled, even a single one that is read once. The `position` has a cursor in each
-//! file, which knows the file's `content` by a `fingerprint`. Each round of the `poller` makes a
+//! file, which knows the file's `content` by a `fingerprint`. Each of the `rounds` makes a
 //! `listing` of what the `pattern` names, finds by `matching` where each cursor's content is now, and
 //! has the `tracker` add and drop cursors. A `pass` then reads each changed file from its cursor.
 
@@ -11,6 +11,7 @@ mod build;
 mod config;
 mod connector;
 mod content;
+mod failures;
 mod fields;
 mod files;
 mod fingerprint;
@@ -19,6 +20,7 @@ mod handles;
 mod hashed;
 mod listing;
 mod matching;
+mod outbox;
 mod parquet;
 mod pass;
 mod pattern;
@@ -29,8 +31,11 @@ mod progress;
 mod reader;
 mod regular_file;
 mod rotation;
+mod rounds;
 mod table;
 mod tracker;
+mod unsettled;
+mod waits;
 mod writers;
 
 pub(crate) use config::FileSourceConfig;

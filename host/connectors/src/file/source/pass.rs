@@ -8,23 +8,22 @@ use std::{
 
 use weir_core::{
     ConnectorError, Messages, PositionStore, lock,
-    records::{Field, Records},
+    records::Field,
 };
 use weir_formats::framing::{ByteSource, Input, InputEnd, MessageReader, unreadable};
 
 use super::{
     config::FileSourceFormat as Format,
     content::Content,
-    fields::{FILE_NAME, file_names},
+    outbox::{Outbox, partition},
     files::Files,
     fingerprint::Sample,
     listing::Stat,
     parquet,
-    position::{Cursor, FilesPosition, Mark},
+    position::{Cursor, Mark},
     progress::{Progress, SharedProgress, Watched},
     regular_file::{Ending, REWRITTEN, RegularFile},
 };
-use crate::common::poll::PageSender;
 
 /// How much of one followed file is read before the others have their turn.
 const TURN_BYTES: u64 = 8 << 20;
@@ -62,18 +61,9 @@ impl From<String> for PassError {
 
 pub(super) struct Pass<'a> {
     pub files: &'a Files,
-    pub fields: &'a [Field],
-    pub positions: &'a PositionStore,
-    pub pages: &'a PageSender<FilesPosition>,
-    pub key: u64,
-    /// As far as messages have been sent.
-    pub cursor: &'a mut Arc<Cursor>,
     pub content: &'a Content,
-}
-
-/// What logs and event time call the file.
-pub(super) fn partition(cursor: &Cursor) -> Arc<str> {
-    format!("`{}`", cursor.file_name()).into()
+    pub positions: &'a PositionStore,
+    pub out: Outbox<'a>,
 }
 
 impl Pass<'_> {
@@ -89,7 +79,7 @@ impl Pass<'_> {
                 Err(PassError::Moved)
             }
             Err(PassError::Unreadable(cause)) => {
-                self.update(|it| it.done = None);
+                self.out.update(|it| it.done = None);
                 Err(cause.into())
             }
             result => result,
@@ -100,19 +90,19 @@ impl Pass<'_> {
         let (content, format) = (self.content, &self.files.format);
         let stat = Stat::of(&content.file)?;
         let stamp = Some(stat.stamp(content.is_packed()));
-        let sample = self.cursor.read.find_in(content, format.kind)?;
+        let sample = self.out.cursor.read.find_in(content, format.kind)?;
         let sample = sample.ok_or(PassError::Moved)?;
         let fields = Vec::from_iter(
-            self.fields
+            self.out.fields
                 .iter()
-                .filter(|it| !self.is_file_name(it))
+                .filter(|it| !self.out.is_file_name(it))
                 .cloned(),
         );
-        if self.cursor.is_skipped {
+        if self.out.cursor.is_skipped {
             self.count_skipped(&fields)?;
         }
         let mut earlier = self.unterminated_message(&sample, &fields)?;
-        let start = self.cursor.start;
+        let start = self.out.cursor.start;
         let bytes = match content.is_packed() {
             true => content.range(start.0, u64::MAX, InputEnd::Complete)?,
             false => Box::new(RegularFile::new(content, start.0, Some(&sample), ending)),
@@ -134,22 +124,22 @@ impl Pass<'_> {
                 None => format.kind == Format::Whole,
             };
             let after = Cursor {
-                start: mark.unwrap_or(self.cursor.start),
+                start: mark.unwrap_or(self.out.cursor.start),
                 read: progress.sample.fingerprint(),
                 modified: Stat::of(&content.file)?.modified,
                 done: stamp.filter(|_| at_end),
                 is_packed: content.is_packed(),
-                ..Cursor::clone(self.cursor)
+                ..Cursor::clone(self.out.cursor)
             };
-            self.send(messages, after);
-            if has_turns && self.cursor.start.0 - start.0 >= TURN_BYTES {
+            self.out.send(messages, after);
+            if has_turns && self.out.cursor.start.0 - start.0 >= TURN_BYTES {
                 return Ok(Passed::More);
             }
         }
         let (progress, modified) = (lock(&progress), Stat::of(&content.file)?.modified);
         let is_done = progress.end == Some(InputEnd::Complete)
-            || (progress.offset == self.cursor.start.0 && progress.end.is_some());
-        self.update(|it| {
+            || (progress.offset == self.out.cursor.start.0 && progress.end.is_some());
+        self.out.update(|it| {
             (it.done, it.modified) = (stamp.filter(|_| is_done), modified);
             it.is_packed = content.is_packed();
             if format.is_text() {
@@ -167,31 +157,27 @@ impl Pass<'_> {
     fn read_parquet(&mut self) -> Result<Passed, PassError> {
         let (content, format) = (self.content, &self.files.format);
         let stat = Stat::of(&content.file)?;
-        (self.cursor.read.find_in(content, format.kind)?).ok_or(PassError::Moved)?;
+        (self.out.cursor.read.find_in(content, format.kind)?).ok_or(PassError::Moved)?;
         let read = Sample::read(content, stat.size, format.kind)?.fingerprint();
-        let (name, skip) = (self.cursor.file_name(), self.cursor.line);
-        let mut rows = parquet::Rows::open(&content.file, name, format, self.fields, skip)?;
-        while let Some(messages) = rows.next(self.fields)? {
+        let (name, skip) = (self.out.cursor.file_name(), self.out.cursor.line);
+        let mut rows = parquet::Rows::open(&content.file, name, format, self.out.fields, skip)?;
+        while let Some(messages) = rows.next(self.out.fields)? {
             if self.files.cancelled.is_cancelled() {
                 return Ok(Passed::More);
             }
             if Stat::of(&content.file)?.modified != stat.modified {
                 return Err(REWRITTEN.to_owned().into());
             }
-            self.send(
+            self.out.send(
                 messages,
                 Cursor {
                     read,
-                    ..Cursor::clone(self.cursor)
+                    ..Cursor::clone(self.out.cursor)
                 },
             );
         }
-        self.update(|it| it.done = Some(stat.stamp(false)));
+        self.out.update(|it| it.done = Some(stat.stamp(false)));
         Ok(Passed::Done)
-    }
-
-    fn is_file_name(&self, field: &Field) -> bool {
-        self.files.has_file_name && field.name == FILE_NAME
     }
 
     fn watch(
@@ -204,7 +190,7 @@ impl Pass<'_> {
         let line_feed = line_feed.filter(|_| format.is_text() && !self.files.is_one_off());
         let progress = Arc::new(Mutex::new(Progress::new(
             sample,
-            self.cursor.start,
+            self.out.cursor.start,
             line_feed,
         )));
         Ok((Box::new(Watched(bytes, progress.clone())), progress))
@@ -215,7 +201,7 @@ impl Pass<'_> {
         &self,
         bytes: Box<dyn ByteSource>,
     ) -> Result<Option<Box<dyn MessageReader>>, PassError> {
-        let (format, Mark(offset, lines)) = (self.files.format.clone(), self.cursor.start);
+        let (format, Mark(offset, lines)) = (self.files.format.clone(), self.out.cursor.start);
         if offset == 0 {
             return Ok(format.open(bytes)?);
         }
@@ -230,7 +216,7 @@ impl Pass<'_> {
 
     /// Moves the cursor past the messages that predate `since`.
     fn count_skipped(&mut self, fields: &[Field]) -> Result<(), PassError> {
-        let bytes = (self.content).range(0, self.cursor.read.length, InputEnd::Idle)?;
+        let bytes = (self.content).range(0, self.out.cursor.read.length, InputEnd::Idle)?;
         let sample = Sample::read(self.content, 0, self.files.format.kind)?;
         let (bytes, progress) = self.watch(bytes, sample)?;
         let (mut reader, mut start, mut line) = (self.open(bytes)?, Mark::default(), 0);
@@ -241,7 +227,7 @@ impl Pass<'_> {
             start = mark.unwrap_or(start);
             line = messages.positions.last().map_or(line, |it| it.offset);
         }
-        self.update(|it| (it.start, it.line, it.is_skipped) = (start, line, false));
+        self.out.update(|it| (it.start, it.line, it.is_skipped) = (start, line, false));
         Ok(())
     }
 
@@ -251,7 +237,7 @@ impl Pass<'_> {
         sample: &Sample,
         fields: &[Field],
     ) -> io::Result<Option<Messages>> {
-        let Cursor { start, line, .. } = **self.cursor;
+        let Cursor { start, line, .. } = **self.out.cursor;
         if line <= start.1
             || !self.files.format.is_text()
             || sample.tail.ends_with(b"\n")
@@ -273,7 +259,7 @@ impl Pass<'_> {
         mut messages: Messages,
         earlier: &mut Option<Messages>,
     ) -> Result<Messages, PassError> {
-        let line = self.cursor.line;
+        let line = self.out.cursor.line;
         let mut skipped = (messages.positions).partition_point(|it| it.offset <= line);
         if let Some(now) = earlier.as_ref().and_then(|_| message_at(&messages, line))
             && let Some(then) = earlier.take()
@@ -281,7 +267,7 @@ impl Pass<'_> {
         {
             let cause = match self.files.is_single() {
                 true => format!("line {line} was cut short when an earlier run read it"),
-                false => format!("line {line} of {} was cut short", partition(self.cursor)),
+                false => format!("line {line} of {} was cut short", partition(self.out.cursor)),
             };
             if self.files.is_single() {
                 (self.positions.start_over(&cause)).map_err(PassError::Fatal)?;
@@ -290,50 +276,6 @@ impl Pass<'_> {
             skipped -= 1;
         }
         Ok(messages.cut(skipped, messages.count() - skipped))
-    }
-
-    /// Sends `messages`, which take the cursor to `after`.
-    fn send(&mut self, mut messages: Messages, mut after: Cursor) {
-        if !self.files.is_single() {
-            let partition = Some(partition(self.cursor));
-            (messages.positions.iter_mut()).for_each(|it| it.partition.clone_from(&partition));
-        }
-        if messages.records.columns().len() < self.fields.len() {
-            let (rows, mut read) = (messages.count(), messages.records.columns().iter().cloned());
-            let columns = self
-                .fields
-                .iter()
-                .filter_map(|it| match self.is_file_name(it) {
-                    true => Some(file_names(self.cursor.file_name(), rows)),
-                    false => read.next(),
-                });
-            messages.records = Records::new(rows, columns.collect());
-        }
-        let lines = Vec::from_iter(messages.positions.iter().map(|it| it.offset));
-        after.line = lines.last().copied().unwrap_or(after.line);
-        let (key, start, after) = (self.key, self.cursor.start, Arc::new(after));
-        *self.cursor = after.clone();
-        let advance = move |count: usize, position: &mut FilesPosition| {
-            let cursor = match lines[..count].last() {
-                Some(&line) if count < lines.len() => Arc::new(Cursor {
-                    start,
-                    line,
-                    done: None,
-                    ..Cursor::clone(&after)
-                }),
-                _ => after.clone(),
-            };
-            position.files.insert(key, cursor);
-        };
-        self.pages.blocking_send(messages, advance);
-    }
-
-    fn update(&mut self, change: impl FnOnce(&mut Cursor)) {
-        let mut after = Cursor::clone(self.cursor);
-        change(&mut after);
-        if after != **self.cursor {
-            self.send(Messages::default(), after);
-        }
     }
 }
 

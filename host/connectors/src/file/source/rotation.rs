@@ -37,7 +37,7 @@ pub(super) fn generation(name: &str) -> u8 {
     suffix.and_then(|it| it.1.parse().ok()).unwrap_or(0)
 }
 
-/// The `app` of `app.log`.
+/// What the name of a file's archive starts with: `app` for `app.log`, and `app.log` for `app.log.1`.
 pub(super) fn stem(name: &str) -> &str {
     let dot = name.rfind('.').filter(|at| !name[*at..].contains('/'));
     dot.map_or(name, |at| &name[..at])

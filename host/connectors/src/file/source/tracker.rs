@@ -15,6 +15,7 @@ use super::{
     matching::{Matches, match_files},
     position::{Cursor, FilesPosition},
     rotation::{family, unpacked},
+    unsettled::Unsettled,
 };
 use crate::common::poll::PageSender;
 
@@ -36,43 +37,6 @@ pub(super) struct Tracked {
     pub failures: Vec<(PathBuf, io::Error)>,
     /// Files were being rotated, and are left for the next round.
     pub is_partial: bool,
-}
-
-/// What differs between two listings. Rotation renames many files, and a listing can miss any of them.
-#[derive(Default)]
-struct Unsettled {
-    families: HashSet<String>,
-    /// Without the ending of an archive.
-    names: HashSet<String>,
-    inodes: HashSet<u64>,
-}
-
-impl Unsettled {
-    fn between(first: &[Listed], second: &[Listed], position: &FilesPosition) -> Self {
-        let [first, second] = [first, second]
-            .map(|all| HashSet::<_>::from_iter(all.iter().map(|it| (&*it.name, it.stat.id.0))));
-        let names = first.union(&second).map(|it| it.0);
-        let names: HashSet<&str> = names
-            .chain(position.files.values().map(|it| &*it.name))
-            .collect();
-        let mut unsettled = Self::default();
-        for &(name, inode) in first.symmetric_difference(&second) {
-            unsettled.inodes.insert(inode);
-            (unsettled.names).insert(unpacked(name).unwrap_or(name).to_owned());
-            // Numbered files that are not rotations of any must not hold each other up.
-            if names.contains(family(name)) {
-                unsettled.families.insert(family(name).to_owned());
-            }
-        }
-        unsettled
-    }
-
-    fn has(&self, name: &str, inode: u64) -> bool {
-        !self.inodes.is_empty()
-            && (self.inodes.contains(&inode)
-                || self.names.contains(name)
-                || self.families.contains(family(name)))
-    }
 }
 
 /// The cursors that a round sets or removes.
@@ -301,6 +265,10 @@ impl Tracker {
     }
 
     fn report_gap(&self, cursor: &Cursor, what: &str) {
+        // Once the step has ended, every read fails, and nothing more is stored.
+        if self.files.cancelled.is_cancelled() {
+            return;
+        }
         let (name, line) = (&cursor.name, cursor.line);
         let what = format!("`{name}` {what}; whatever it held after line {line} is lost");
         self.gaps.report(None, &what);

@@ -1,10 +1,12 @@
-use tempfile::TempDir;
-use weir_tests::systems::{Files, IN, System};
+use weir_tests::{
+    Project,
+    systems::{Files, IN, System},
+};
 
 use crate::connectors::conformance::connector;
 
 /// A glob that is followed, with a checkpoint.
-struct Followed(Files, TempDir);
+struct Followed(Files, Project);
 
 impl System for Followed {
     fn source(&self) -> String {
@@ -24,7 +26,10 @@ impl System for Followed {
     }
 
     fn variables(&self) -> Vec<(String, String)> {
-        vec![("WEIR_STATE_DIR".into(), self.1.path().display().to_string())]
+        vec![(
+            "WEIR_STATE_DIR".into(),
+            self.1.path("state").display().to_string(),
+        )]
     }
 
     fn allows_byte(&self, byte: u8) -> bool {
@@ -32,4 +37,4 @@ impl System for Followed {
     }
 }
 
-connector!([Followed(Files::default(), tempfile::tempdir().unwrap())]);
+connector!([Followed(Files::default(), crate::empty_folder())]);

@@ -34,14 +34,21 @@ fn a_restart_reads_from_its_byte_offset_and_keeps_counting_lines() {
         (csv, utf8, "\u{feff}text\r\n", "é"),
         (csv, little, "\u{feff}text\r\n", tricky),
     ] {
-        let start = encode(&format!("{top}{}", format!("{text} and more\r\n").repeat(5000)));
+        let start = encode(&format!(
+            "{top}{}",
+            format!("{text} and more\r\n").repeat(5000)
+        ));
         let step = reading("in", keys).with("in", &start);
         step.run().exits(0).says("read 5000,");
         let stored: Value = step.read(CHECKPOINT).parse().unwrap();
-        assert_eq!(stored["position"]["files"]["1"]["start"], json!([start.len(), 5001]));
+        assert_eq!(
+            stored["position"]["files"]["1"]["start"],
+            json!([start.len(), 5001])
+        );
         // A run that read the middle again would count other lines.
         let file = File::options().write(true).open(step.path("in")).unwrap();
-        file.write_all_at(&encode("\n\n\n"), start.len() as u64 / 4 * 2).unwrap();
+        file.write_all_at(&encode("\n\n\n"), start.len() as u64 / 4 * 2)
+            .unwrap();
         append(&step, "in", encode(&format!("{text}\r\n")));
         step.run().exits(0).prints(&row(5002, text));
     }
@@ -59,17 +66,23 @@ fn runs_that_stop_anywhere_add_up_to_one_run() {
     let quoted = ["#,a\n", "#,\"b\nc\"\r\n", "\n\n#,\"\n\"\n"];
     for (keys, input, packs) in [
         (csv, format!("Title\nid,note\n{}", text(&quoted)), false),
-        (csv, format!("id,note\n{}", text(&["#,a\n\n", "#,\"b\nc\"\r"])), false),
+        (
+            csv,
+            format!("id,note\n{}", text(&["#,a\n\n", "#,\"b\nc\"\r"])),
+            false,
+        ),
         (&joined, text(&["#\n", "#\n a\r\n b\n", "#\n\n"]), true),
     ] {
-        let step = reading("in", &format!("{keys}\n[stop]\nmessages = ${{COUNT}}")).with("in", input);
+        let step =
+            reading("in", &format!("{keys}\n[stop]\nmessages = 0")).with("in", input);
         if packs {
             sh(&step, "gzip in; mv in.gz in");
         }
         age(&step, "in", 10);
+        let manifest = step.read("step.toml");
         let run = |count: usize, state: &str| {
-            let script = format!("COUNT={count} weir run --state {state}");
-            step.shell(&script).finish().exits(0).stdout
+            step.write("step.toml", manifest.replace("= 0", &format!("= {count}")));
+            step.command(&format!("run --state {state}")).exits(0).stdout
         };
         let whole = run(0, "one");
         assert_eq!(whole.lines().count(), 9000);
@@ -79,7 +92,9 @@ fn runs_that_stop_anywhere_add_up_to_one_run() {
 
 #[test]
 fn a_half_written_line_waits_for_its_rest() {
-    let step = reading("*.log", POLL).with("a.log", "a\nha").with("z.log", "z\n");
+    let step = reading("*.log", POLL)
+        .with("a.log", "a\nha")
+        .with("z.log", "z\n");
     age(&step, "a.log", 10);
     catches_up(&step, "a\nz\n");
     let mut weir = step.start();
@@ -101,7 +116,13 @@ fn a_followed_table_may_come_bit_by_bit() {
     let step = reading("in/", &keys);
     let (mut weir, mut all) = (step.start(), String::new());
     step.write("in/z.csv", "note\n");
-    for (more, note) in [("Title\n", ""), ("id,no", ""), ("te\n", ""), ("1,a\n\"2\n", "a\n"), ("\",b\n", "b\n")] {
+    for (more, note) in [
+        ("Title\n", ""),
+        ("id,no", ""),
+        ("te\n", ""),
+        ("1,a\n\"2\n", "a\n"),
+        ("\",b\n", "b\n"),
+    ] {
         append(&step, "in/a.csv", more);
         all += note;
         has_printed(&mut weir, &all);
@@ -109,7 +130,9 @@ fn a_followed_table_may_come_bit_by_bit() {
         all += "z\n";
         has_printed(&mut weir, &all);
     }
-    weir.end_with(Signal::TERM).exits(0).never_says("other files");
+    weir.end_with(Signal::TERM)
+        .exits(0)
+        .never_says("other files");
 }
 
 #[test]
@@ -118,7 +141,9 @@ fn the_last_record_waits_for_the_next_or_for_quiet_and_survives_a_kill() {
     let step = reading("in", &keys).with("in", " stray\none\n a\r\n\n b\n\ntwo\n c\n");
     let mut weir = step.start();
     has_printed(&mut weir, &(row(1, " stray") + &row(2, "one\n a\n\n b")));
-    weir.until("it is saved", |_| step.read(CHECKPOINT).contains("\"line\":2"));
+    weir.until("it is saved", |_| {
+        step.read(CHECKPOINT).contains("\"line\":2")
+    });
     weir.end_with(Signal::KILL);
     append(&step, "in", " d\nthree\n e\n");
     let mut weir = step.start();
@@ -141,12 +166,18 @@ fn a_record_that_is_too_long_fails_after_those_before_it() {
 #[test]
 fn the_guides_example_joins_a_stack_trace() {
     let step = example("follow").variable("LOGS", "logs");
-    step.write("logs/web.log", "2027-01-01 failed\n  at main\n2027-01-01 ok\n");
+    step.write(
+        "logs/web.log",
+        "2027-01-01 failed\n  at main\n2027-01-01 ok\n",
+    );
     let mut weir = step.start();
     weir.until("it prints", |it| it.stdout().contains('\n'));
     let first: Value = weir.stdout().lines().next().unwrap().parse().unwrap();
     let message = "2027-01-01 failed\n  at main";
-    assert_eq!(first, json!({ "message": message, "file_name": "web.log", "line_number": 1 }));
+    assert_eq!(
+        first,
+        json!({ "message": message, "file_name": "web.log", "line_number": 1 })
+    );
 }
 
 #[test]
@@ -154,8 +185,15 @@ fn archives_are_unpacked_and_a_damaged_one_is_named() {
     let all = lines(&numbered(0..50_000));
     for pack in ["gzip", "zstd"] {
         let step = reading("in", "").with("text", &all);
-        sh(&step, &format!("{pack} -c text >whole; head -c 30000 whole >in"));
-        let first = step.run().exits(1).says("file `in`: it cannot be read").stdout;
+        sh(
+            &step,
+            &format!("{pack} -c text >whole; head -c 30000 whole >in"),
+        );
+        let first = step
+            .run()
+            .exits(1)
+            .says("file `in`: it cannot be read")
+            .stdout;
         sh(&step, "cat whole >in");
         assert!(first + &step.run().exits(0).stdout == all);
         sh(&step, &format!("echo more | {pack} >>in"));
@@ -181,12 +219,20 @@ fn keys_that_cannot_apply_are_refused() {
         ("-", "multiline.start = 'a'", "`path` is a pipe"),
         ("-", "format = 'parquet'", "cannot be read from a pipe"),
         ("in", "multiline.start = '('", "unclosed group"),
-        ("in", "format = 'csv'\nmultiline.start = 'a'", "only lines can be joined"),
+        (
+            "in",
+            "format = 'csv'\nmultiline.start = 'a'",
+            "only lines can be joined",
+        ),
         ("in", "poll = '1s'\nquiet = '1s'", "keep one"),
         ("a[", "", "it is not a glob"),
         ("missing/*", "", "`missing` cannot be read"),
         ("*.csv", "format = 'csv'", "name the columns in `[fields]`"),
     ] {
-        reading(path, keys).with("in", "a\n").run().exits(2).says(cause);
+        reading(path, keys)
+            .with("in", "a\n")
+            .run()
+            .exits(2)
+            .says(cause);
     }
 }

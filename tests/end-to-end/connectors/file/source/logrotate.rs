@@ -51,7 +51,10 @@ impl<'a> Server<'a> {
 
     /// `late` requests are logged before the server reopens its file.
     fn rotate(&mut self, late: usize) {
-        sh(self.step, "/usr/sbin/logrotate --force --state rotated logrotate.conf");
+        sh(
+            self.step,
+            "/usr/sbin/logrotate --force --state rotated logrotate.conf",
+        );
         self.serve(late);
         self.file = Self::open(self.step);
     }
@@ -65,7 +68,10 @@ fn arrives_whole(path: &str, directives: &str) {
     let step = step.variable("WEIR_STATE_DIR", "state");
     let mut server = Server::start(&step);
     let (log, rules) = (step.path("logs/access.log"), directives.replace(' ', "\n"));
-    step.write("logrotate.conf", format!("{} {{\nrotate 20\n{rules}\n}}\n", log.display()));
+    step.write(
+        "logrotate.conf",
+        format!("{} {{\nrotate 20\n{rules}\n}}\n", log.display()),
+    );
     sh(&step, "chmod go-w logs logrotate.conf");
     // Without `delaycompress`, logrotate itself loses what goes to the renamed file.
     let loses_late_lines = directives == "create compress";
@@ -76,7 +82,10 @@ fn arrives_whole(path: &str, directives: &str) {
         let some = server.lines.len() - 250;
         weir.until("it reads on", |_| delivered(&step).len() >= some);
         // The first commit must have been made, or the next start would be a first one.
-        weir.until("it has committed", |_| step.read(crate::checkpoints::CHECKPOINT).contains("\"read\""));
+        weir.until("it has committed", |_| {
+            step.read(crate::checkpoints::CHECKPOINT)
+                .contains("\"read\"")
+        });
         server.serve(200);
         server.rotate(late);
         server.serve(200);
@@ -88,7 +97,9 @@ fn arrives_whole(path: &str, directives: &str) {
     }
     server.serve(10);
     let mut weir = step.start();
-    weir.until("all arrive", |_| delivered(&step).len() >= server.lines.len());
+    weir.until("all arrive", |_| {
+        delivered(&step).len() >= server.lines.len()
+    });
     weir.end_with(Signal::TERM).exits(0).never_says(GAP);
     let (mut found, mut written) = (delivered(&step), server.lines);
     found.sort();

@@ -31,14 +31,21 @@ fn reading(path: &str, keys: &str) -> Project {
 
 fn append(step: &Project, name: &str, bytes: impl AsRef<[u8]>) {
     let mut options = File::options();
-    let mut file = options.append(true).create(true).open(step.path(name)).unwrap();
+    let mut file = options
+        .append(true)
+        .create(true)
+        .open(step.path(name))
+        .unwrap();
     file.write_all(bytes.as_ref()).unwrap();
 }
 
 /// Makes it look as if the file was last written this many seconds ago.
 fn age(step: &Project, name: &str, seconds: u64) {
     let then = SystemTime::now() - Duration::from_secs(seconds);
-    File::open(step.path(name)).unwrap().set_modified(then).unwrap();
+    File::open(step.path(name))
+        .unwrap()
+        .set_modified(then)
+        .unwrap();
 }
 
 fn sh(step: &Project, script: &str) {
@@ -48,7 +55,9 @@ fn sh(step: &Project, script: &str) {
 /// Waits until the step has printed as much as `all`, and asserts that it is that.
 #[track_caller]
 fn has_printed(weir: &mut Running, all: &str) {
-    weir.until(&format!("it prints {all:.200?}"), |it| it.stdout().len() >= all.len());
+    weir.until(&format!("it prints {all:.200?}"), |it| {
+        it.stdout().len() >= all.len()
+    });
     assert_eq!(weir.stdout(), all);
 }
 

@@ -13,14 +13,20 @@ use super::{POLL, has_printed, reading, sh};
 fn write(step: &Project, name: &str, ids: Range<i64>) {
     step.write(name, "");
     let schema = parse_message_type("message m { required int64 id; required int64 double; }");
-    let (file, schema) = (File::create(step.path(name)).unwrap(), Arc::new(schema.unwrap()));
+    let (file, schema) = (
+        File::create(step.path(name)).unwrap(),
+        Arc::new(schema.unwrap()),
+    );
     let mut writer = SerializedFileWriter::new(file, schema, Arc::default()).unwrap();
     for ids in Vec::from_iter(ids).chunks(10) {
         let mut group = writer.next_row_group().unwrap();
         for factor in [1, 2] {
             let values = Vec::from_iter(ids.iter().map(|it| it * factor));
             let mut column = group.next_column().unwrap().unwrap();
-            column.typed::<Int64Type>().write_batch(&values, None, None).unwrap();
+            column
+                .typed::<Int64Type>()
+                .write_batch(&values, None, None)
+                .unwrap();
             column.close().unwrap();
         }
         group.close().unwrap();
@@ -48,21 +54,27 @@ fn a_dataset_resumes_at_its_row() {
 #[test]
 fn a_followed_folder_gives_each_file_once_it_is_whole() {
     let fields = "[fields]\nid = 'integer'\nfile_name = {}\nline_number = {}";
-    let step = reading("set/*.parquet", &format!("format = 'parquet'\n{POLL}\n{fields}"));
+    let step = reading(
+        "set/*.parquet",
+        &format!("format = 'parquet'\n{POLL}\n{fields}"),
+    );
     write(&step, "whole", 7..8);
     let mut weir = step.start();
     sh(&step, "mkdir set; head -c 50 whole >set/a.parquet");
     weir.until_logged("the step goes on with the other files");
     sh(&step, "tail -c +51 whole >>set/a.parquet");
-    has_printed(&mut weir, "{\"id\":7,\"file_name\":\"a.parquet\",\"line_number\":1}\n");
+    has_printed(
+        &mut weir,
+        "{\"id\":7,\"file_name\":\"a.parquet\",\"line_number\":1}\n",
+    );
 }
 
 #[test]
 fn a_lookup_reads_parquet_and_archives() {
     for format in ["parquet", "csv"] {
         let keys = format!(
-            "format = 'jsonl'\n[fields]\nid = 'integer'\n[[lookup]]\nname = 'twice'\nkey = 'id'\n\
-             fields = {{ double = 'integer' }}\n[lookup.source]\ntype = 'file'\npath = '{format}'\nformat = '{format}'"
+            "format = 'jsonl'\n[fields]\nid = 'integer'\n[[lookup]]\non = {{ id = 'id' }}\n\
+             fields = {{ double = 'integer' }}\nsource = {{ type = 'file', path = '{format}', format = '{format}' }}"
         );
         let step = reading("in", &keys).with("in", "{\"id\":3}\n");
         write(&step, "parquet", 0..5);

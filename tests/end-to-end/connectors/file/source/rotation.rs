@@ -44,17 +44,27 @@ fn survives_rotations_while_down(path: &str) {
 
 #[test]
 fn a_restart_finds_the_rotations_that_the_path_does_not_match() {
-    PATHS[..2].iter().copied().for_each(survives_rotations_while_down);
+    PATHS[..2]
+        .iter()
+        .copied()
+        .for_each(survives_rotations_while_down);
 }
 
 #[test]
 fn a_restart_does_not_repeat_the_rotations_that_the_path_matches() {
-    PATHS[2..].iter().copied().for_each(survives_rotations_while_down);
+    PATHS[2..]
+        .iter()
+        .copied()
+        .for_each(survives_rotations_while_down);
 }
 
 #[test]
 fn a_running_step_follows_each_kind_of_rotation() {
-    for (path, script) in PATHS.into_iter().zip(ROTATIONS).chain(PATHS.into_iter().rev().zip(ROTATIONS)) {
+    for (path, script) in PATHS
+        .into_iter()
+        .zip(ROTATIONS)
+        .chain(PATHS.into_iter().rev().zip(ROTATIONS))
+    {
         let step = reading(path, POLL).with("logs/a.log", "<0>\n");
         let mut weir = step.start();
         for round in 0..3 {
@@ -80,15 +90,26 @@ fn runs_without_poll_go_on_across_rotations_too() {
             rotate(&step, script, number);
         }
         append(&step, "logs/a.log", "d\n");
-        step.run().exits(0).prints("b\nc\nd\n").never_says("has changed");
+        step.run()
+            .exits(0)
+            .prints("b\nc\nd\n")
+            .never_says("has changed");
     }
 }
 
 #[test]
 fn a_writer_may_go_on_in_a_file_that_is_renamed_or_deleted() {
-    for script in ["mv a.log a.log.1", "mv a.log old", "mkdir old; mv a.log old/", "rm a.log"] {
+    for script in [
+        "mv a.log a.log.1",
+        "mv a.log old",
+        "mkdir old; mv a.log old/",
+        "rm a.log",
+    ] {
         let step = reading("a.log", POLL).with("a.log", "a\n");
-        let mut writer = File::options().append(true).open(step.path("a.log")).unwrap();
+        let mut writer = File::options()
+            .append(true)
+            .open(step.path("a.log"))
+            .unwrap();
         let mut weir = step.start();
         has_printed(&mut weir, "a\n");
         sh(&step, &format!("{script}; echo new >a.log"));
@@ -120,7 +141,10 @@ fn a_copy_or_an_archive_that_is_half_written_is_not_read() {
         all += &format!("after {number}\n");
     }
     has_printed(&mut weir, &all);
-    weir.end_with(Signal::TERM).exits(0).never_says(GAP).never_says("cannot be read");
+    weir.end_with(Signal::TERM)
+        .exits(0)
+        .never_says(GAP)
+        .never_says("cannot be read");
 }
 
 #[test]
@@ -140,12 +164,18 @@ fn lines_that_were_read_between_the_copy_and_the_truncation_do_not_repeat_the_co
 #[test]
 fn the_hole_that_a_writer_without_append_leaves_is_passed_over() {
     let step = reading("a.log", POLL);
-    let (mut writer, old) = (File::create(step.path("a.log")).unwrap(), lines(&numbered(0..3000)));
+    let (mut writer, old) = (
+        File::create(step.path("a.log")).unwrap(),
+        lines(&numbered(0..3000)),
+    );
     writer.write_all(old.as_bytes()).unwrap();
     catches_up(&step, &old);
     for (number, text) in ["a\n", "b\n"].into_iter().enumerate() {
         writer.write_all(text.as_bytes()).unwrap();
-        sh(&step, &format!("gzip -c a.log >a.log-2027010{number}.gz; : >a.log"));
+        sh(
+            &step,
+            &format!("gzip -c a.log >a.log-2027010{number}.gz; : >a.log"),
+        );
     }
     writer.write_all(b"c\n").unwrap();
     catches_up(&step, "a\nb\nc\n");
@@ -156,7 +186,10 @@ fn the_hole_that_a_writer_without_append_leaves_is_passed_over() {
 #[test]
 fn files_that_begin_alike_are_told_apart() {
     let banner = "banner ".repeat(4000) + "\n";
-    for (start, script) in [banner.as_str(), "x\n"].into_iter().zip([ROTATIONS[3], ROTATIONS[1]]) {
+    for (start, script) in [banner.as_str(), "x\n"]
+        .into_iter()
+        .zip([ROTATIONS[3], ROTATIONS[1]])
+    {
         let step = reading("logs/a.log", POLL).with("logs/a.log", format!("{start}a\n"));
         catches_up(&step, &format!("{start}a\n"));
         for (number, (last, first)) in [("b\n", ""), ("", "c\nd\n")].into_iter().enumerate() {
@@ -170,16 +203,24 @@ fn files_that_begin_alike_are_told_apart() {
 
 #[test]
 fn identical_files_are_each_read_even_in_a_reused_inode() {
-    let step = reading("days", "").with("days/monday", "a\n").with("days/tuesday", "a\n");
+    let step = reading("days", "")
+        .with("days/monday", "a\n")
+        .with("days/tuesday", "a\n");
     step.run().exits(0).prints("a\na\n");
     // ext4 gives the new file the inode that was just freed.
     fs::remove_file(step.path("days/monday")).unwrap();
     step.write("days/wednesday", "a\n");
     step.run().exits(0).prints("a\n").never_says(GAP);
     // The same inode for certain, with other content.
-    sh(&step, "cd days; mv tuesday thursday; printf 'b\\nc\\n' >thursday");
+    sh(
+        &step,
+        "cd days; mv tuesday thursday; printf 'b\\nc\\n' >thursday",
+    );
     step.run().exits(0).prints("b\nc\n");
-    sh(&step, "cp -r days copy; rm -r days; mv copy days; echo d >>days/thursday");
+    sh(
+        &step,
+        "cp -r days copy; rm -r days; mv copy days; echo d >>days/thursday",
+    );
     step.run().exits(0).prints("d\n");
 }
 
@@ -189,12 +230,16 @@ fn a_tail_that_is_gone_is_a_gap() {
         let step = reading("a.log", POLL).with("a.log", "a\n");
         catches_up(&step, "a\n");
         sh(&step, &format!("echo lost >>a.log; {script}"));
-        catches_up(&step, "new\n").says(GAP).says("after line 1 is lost");
+        catches_up(&step, "new\n")
+            .says(GAP)
+            .says("after line 1 is lost");
     }
     let step = reading("*.log", "[stop]\nmessages = 1").with("a.log", "a\nb\n");
     step.run().exits(0).prints("a\n");
     sh(&step, "rm a.log");
-    step.run().exits(0).says("`a.log` was removed or truncated before all of it was read");
+    step.run()
+        .exits(0)
+        .says("`a.log` was removed or truncated before all of it was read");
     step.run().exits(0).never_says(GAP);
 }
 
@@ -204,7 +249,7 @@ fn a_folder_that_is_away_for_a_while_keeps_its_cursors() {
     catches_up(&step, "a\n");
     sh(&step, "mv logs away");
     let mut weir = step.start();
-    weir.until_logged("going on in 1 file");
+    weir.until_logged("going on in 1 of 1 files");
     sh(&step, "echo b >>away/a.log; mv away logs");
     has_printed(&mut weir, "b\n");
 }
@@ -213,7 +258,9 @@ fn a_folder_that_is_away_for_a_while_keeps_its_cursors() {
 fn stored_checkpoints_of_each_version_resume_across_a_rotation() {
     for name in ["checkpoint-v1.json", "checkpoint-file-v2.json"] {
         let fixture = fs::read(repository().join("tests/fixtures").join(name)).unwrap();
-        let step = reading("in", POLL).with(CHECKPOINT, fixture).with("in", "a\nb\nc\nd\n");
+        let step = reading("in", POLL)
+            .with(CHECKPOINT, fixture)
+            .with("in", "a\nb\nc\nd\n");
         sh(&step, "mv in in.1; gzip in.1; echo e >in");
         catches_up(&step, "c\nd\ne\n");
         assert!(!step.read(CHECKPOINT).contains("sha256"));
