@@ -31,7 +31,9 @@ fn measure(poll: &str) -> f64 {
     let used = cpu_seconds(weir.process.id()) - before;
     // The step must still have been watching.
     project.write("logs/new.log", message(FILES) + "\n");
-    weir.until("a new one is read", |it| it.stdout().lines().count() > FILES);
+    weir.until("a new one is read", |it| {
+        it.stdout().lines().count() > FILES
+    });
     let done = weir.end_with(Signal::TERM).exits(0);
     done.says(&format!("read {},", FILES + 1));
     used / IDLE_TIME.as_secs_f64() * 100.0
@@ -42,6 +44,8 @@ pub fn cpu() {
     for poll in ["1s", "250ms"] {
         let percent = measure(poll);
         let verdict = met_or_missed(percent < TARGET_PERCENT);
-        println!("  poll = {poll}: {percent:.2}% of a core (target under {TARGET_PERCENT}%: {verdict})");
+        println!(
+            "  poll = {poll}: {percent:.2}% of a core (target under {TARGET_PERCENT}%: {verdict})"
+        );
     }
 }
