@@ -25,13 +25,6 @@ impl FileSourceConfig {
                 .is_some_and(|it| pattern.matches(&it) || (takes_rotations && is_rotation(&it)))
     }
 
-    /// Whether the source could read files that are somewhere in the folder at `path`.
-    pub(in crate::file) fn reads_below(&self, path: &Path, folder: &Folder) -> bool {
-        self.pattern(folder).is_some_and(|pattern| {
-            (pattern.name_of(path, folder)).is_some_and(|it| pattern.reaches(&it))
-        })
-    }
-
     fn pattern(&self, folder: &Folder) -> Option<Pattern> {
         let pattern = Pattern::plan(&self.path, folder, &Key::new("source"));
         pattern.ok().filter(|_| !is_standard(&self.path))

@@ -23,7 +23,10 @@ impl Failures {
     /// Fails for the only file that `path` names.
     pub fn add(&mut self, files: &Files, path: &Path, cause: &str) -> Result<(), ConnectorError> {
         let (failure, pattern) = (format!("{}: {cause}", files.describe(path)), &files.pattern);
-        if pattern.only_name().is_some_and(|it| path == pattern.base.join(it)) {
+        if pattern
+            .only_name()
+            .is_some_and(|it| path == pattern.base.join(it))
+        {
             return Err(ConnectorError::Permanent(failure));
         }
         if self.0.get(path) != Some(&failure) && !files.cancelled.is_cancelled() {

@@ -201,8 +201,11 @@ impl Lister<'_> {
             };
             if may_enter && metadata.as_ref().is_ok_and(Metadata::is_dir) {
                 folders.push((path, name + "/"));
-            } else if self.pattern.only_name() == Some(&name) && metadata.as_ref().is_ok_and(Metadata::is_dir) {
-                let error = io::Error::other("it is a folder now; restart the step to read its files");
+            } else if self.pattern.only_name() == Some(&name)
+                && metadata.as_ref().is_ok_and(Metadata::is_dir)
+            {
+                let error =
+                    io::Error::other("it is a folder now; restart the step to read its files");
                 listing.failures.push((path, error));
             } else if let Some(role) = role {
                 listing.add(path, &name, role, metadata);

@@ -2,9 +2,16 @@
 
 use std::sync::Arc;
 
-use weir_core::{Messages, records::{Field, Records}};
+use weir_core::{
+    Messages,
+    records::{Field, Records},
+};
 
-use super::{fields::{FILE_NAME, file_names}, files::Files, position::{Cursor, FilesPosition}};
+use super::{
+    fields::{FILE_NAME, file_names},
+    files::Files,
+    position::{Cursor, FilesPosition},
+};
 use crate::common::poll::PageSender;
 
 pub(super) struct Outbox<'a> {

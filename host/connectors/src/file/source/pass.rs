@@ -6,19 +6,16 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use weir_core::{
-    ConnectorError, Messages, PositionStore, lock,
-    records::Field,
-};
+use weir_core::{ConnectorError, Messages, PositionStore, lock, records::Field};
 use weir_formats::framing::{ByteSource, Input, InputEnd, MessageReader, unreadable};
 
 use super::{
     config::FileSourceFormat as Format,
     content::Content,
-    outbox::{Outbox, partition},
     files::Files,
     fingerprint::Sample,
     listing::Stat,
+    outbox::{Outbox, partition},
     parquet,
     position::{Cursor, Mark},
     progress::{Progress, SharedProgress, Watched},
@@ -93,7 +90,8 @@ impl Pass<'_> {
         let sample = self.out.cursor.read.find_in(content, format.kind)?;
         let sample = sample.ok_or(PassError::Moved)?;
         let fields = Vec::from_iter(
-            self.out.fields
+            self.out
+                .fields
                 .iter()
                 .filter(|it| !self.out.is_file_name(it))
                 .cloned(),
@@ -227,7 +225,8 @@ impl Pass<'_> {
             start = mark.unwrap_or(start);
             line = messages.positions.last().map_or(line, |it| it.offset);
         }
-        self.out.update(|it| (it.start, it.line, it.is_skipped) = (start, line, false));
+        self.out
+            .update(|it| (it.start, it.line, it.is_skipped) = (start, line, false));
         Ok(())
     }
 
@@ -267,7 +266,10 @@ impl Pass<'_> {
         {
             let cause = match self.files.is_single() {
                 true => format!("line {line} was cut short when an earlier run read it"),
-                false => format!("line {line} of {} was cut short", partition(self.out.cursor)),
+                false => format!(
+                    "line {line} of {} was cut short",
+                    partition(self.out.cursor)
+                ),
             };
             if self.files.is_single() {
                 (self.positions.start_over(&cause)).map_err(PassError::Fatal)?;

@@ -125,12 +125,6 @@ impl Pattern {
         let name = path.strip_prefix(base).ok()?.to_string_lossy();
         (!name.split('/').any(|it| self.hides(it))).then(|| name.into_owned())
     }
-
-    /// Whether a file at any depth in the folder with this path below `base` could match.
-    pub fn reaches(&self, name: &str) -> bool {
-        let mut entries = name.split('/').filter(|it| !it.is_empty()).enumerate();
-        self.only_name().is_none() && entries.all(|(depth, it)| self.enters(it, depth, false))
-    }
 }
 
 /// The absolute path, with the links resolved in the part of it that exists.

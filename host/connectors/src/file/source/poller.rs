@@ -6,8 +6,13 @@ use async_trait::async_trait;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use weir_core::{ConnectorError, blocking, lock};
 
-use super::{files::Files, handles::Handles, position::FilesPosition, rounds::Rounds, tracker::Tracker, waits::Left};
-use crate::common::poll::{PageSender, PollOptions, PollOutcome, Pollable, Poller, fingerprint, pin_since};
+use super::{
+    files::Files, handles::Handles, position::FilesPosition, rounds::Rounds, tracker::Tracker,
+    waits::Left,
+};
+use crate::common::poll::{
+    PageSender, PollOptions, PollOutcome, Pollable, Poller, fingerprint, pin_since,
+};
 
 pub(super) struct PolledFiles {
     pub files: Files,

@@ -49,8 +49,17 @@ impl Rounds {
         if std::mem::take(&mut self.is_first) {
             self.log_start();
         }
-        let Tracker { files, sent, handles, .. } = &mut self.tracker;
-        let mut left = if tracked.is_partial { Left::Soon } else { Left::Nothing };
+        let Tracker {
+            files,
+            sent,
+            handles,
+            ..
+        } = &mut self.tracker;
+        let mut left = if tracked.is_partial {
+            Left::Soon
+        } else {
+            Left::Nothing
+        };
         let (mut present, mut changed, mut partitions) = (HashSet::new(), Vec::new(), Vec::new());
         for (path, error) in tracked.failures {
             left = left.max(self.failures.add_unless_passing(files, &path, error)?);
@@ -156,7 +165,13 @@ impl Rounds {
             files,
             content,
             positions: &tracker.positions,
-            out: Outbox { files, fields, pages, key, cursor },
+            out: Outbox {
+                files,
+                fields,
+                pages,
+                key,
+                cursor,
+            },
         };
         let passed = pass.run(ending)?;
         self.failures.remove(&file.path);

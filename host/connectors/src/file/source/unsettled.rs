@@ -2,7 +2,11 @@
 
 use std::collections::HashSet;
 
-use super::{listing::Listed, position::FilesPosition, rotation::{family, unpacked}};
+use super::{
+    listing::Listed,
+    position::FilesPosition,
+    rotation::{family, unpacked},
+};
 
 #[derive(Default)]
 pub(super) struct Unsettled {
@@ -39,4 +43,3 @@ impl Unsettled {
                 || self.families.contains(family(name)))
     }
 }
-

@@ -1,6 +1,9 @@
 //! When a followed file's last message counts as complete, and when to look at it again.
 
-use std::{collections::{HashMap, HashSet}, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
@@ -40,7 +43,10 @@ struct Wait {
 impl Waits {
     /// What the file is waiting for, unless it has changed or is due.
     pub fn pending(&self, key: u64, stat: &Stat) -> Option<Left> {
-        let wait = self.0.get(&key).filter(|it| it.stamp == stat.stamp(false))?;
+        let wait = self
+            .0
+            .get(&key)
+            .filter(|it| it.stamp == stat.stamp(false))?;
         (Instant::now() < wait.due).then_some(wait.left)
     }
 
@@ -56,7 +62,15 @@ impl Waits {
         let earlier = self.0.get(&key).filter(|it| it.stamp == stamp);
         let since = earlier.map_or(now, |it| it.since);
         let (due, left) = (now, Left::Now);
-        self.0.insert(key, Wait { stamp, since, due, left });
+        self.0.insert(
+            key,
+            Wait {
+                stamp,
+                since,
+                due,
+                left,
+            },
+        );
         stat.age().max(now - since)
     }
 
@@ -85,7 +99,11 @@ pub(super) struct Quiet {
 
 impl Quiet {
     fn line_timeout(self) -> Duration {
-        if self.may_grow { LINE_TIMEOUT } else { QUIET_PERIOD }
+        if self.may_grow {
+            LINE_TIMEOUT
+        } else {
+            QUIET_PERIOD
+        }
     }
 
     pub fn ending(self, size: u64) -> Ending {

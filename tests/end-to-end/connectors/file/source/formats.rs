@@ -73,8 +73,7 @@ fn runs_that_stop_anywhere_add_up_to_one_run() {
         ),
         (&joined, text(&["#\n", "#\n a\r\n b\n", "#\n\n"]), true),
     ] {
-        let step =
-            reading("in", &format!("{keys}\n[stop]\nmessages = 0")).with("in", input);
+        let step = reading("in", &format!("{keys}\n[stop]\nmessages = 0")).with("in", input);
         if packs {
             sh(&step, "gzip in; mv in.gz in");
         }
@@ -82,7 +81,9 @@ fn runs_that_stop_anywhere_add_up_to_one_run() {
         let manifest = step.read("step.toml");
         let run = |count: usize, state: &str| {
             step.write("step.toml", manifest.replace("= 0", &format!("= {count}")));
-            step.command(&format!("run --state {state}")).exits(0).stdout
+            step.command(&format!("run --state {state}"))
+                .exits(0)
+                .stdout
         };
         let whole = run(0, "one");
         assert_eq!(whole.lines().count(), 9000);

@@ -133,7 +133,9 @@ fn a_file_that_cannot_be_read_holds_up_no_other_and_is_not_forgotten() {
 #[test]
 fn since_skips_what_older_files_hold_but_not_what_they_get() {
     for (since, first) in [("1h", "2 new\n"), ("start", "")] {
-        let keys = format!("since = '{since}'\n[fields]\nline_number = {{}}\ntext = {{ from = 'message' }}");
+        let keys = format!(
+            "since = '{since}'\n[fields]\nline_number = {{}}\ntext = {{ from = 'message' }}"
+        );
         let step = reading("*.log", &keys)
             .with("a.log", "old\nold\nha")
             .with("b.log", "\nnew\n");
@@ -141,13 +143,9 @@ fn since_skips_what_older_files_hold_but_not_what_they_get() {
         let run = || {
             let printed = step.run().exits(0).stdout;
             let rows = printed.lines().map(|it| it.parse::<Value>().unwrap());
-            String::from_iter(rows.map(|it| {
-                format!(
-                    "{} {}\n",
-                    it["line_number"],
-                    it["text"].as_str().unwrap()
-                )
-            }))
+            String::from_iter(
+                rows.map(|it| format!("{} {}\n", it["line_number"], it["text"].as_str().unwrap())),
+            )
         };
         assert_eq!(run(), first);
         sh(
@@ -230,7 +228,7 @@ fn a_tenants_glob_stays_in_its_folder() {
     let host = Host::start(project);
     host.until(
         "acme/outside",
-        "problem",
+        "reason",
         "it leads out of the tenant's folder",
     );
     host.until(
