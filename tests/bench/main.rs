@@ -8,6 +8,7 @@ mod chart;
 mod exactly_once;
 mod file;
 mod http;
+mod idle_files;
 mod latency;
 mod measure;
 mod output;
@@ -48,6 +49,7 @@ const CASES: [(&str, fn()); 35] = [
     ("start", start::python),
     ("neighbours", tenants::neighbours),
     ("idle", tenants::idle),
+    ("idle-files", idle_files::cpu),
     ("windows-1k", state::windows_1k),
     ("windows-1m", state::windows_1m),
     ("sessions-1k", state::sessions_1k),

@@ -22,6 +22,8 @@ fi
 if [[ $job == test ]]; then
     need 'command -v openssl' openssl
     need 'command -v curl' curl
+    need 'test -x /usr/sbin/logrotate' logrotate
+    need 'command -v zstd' zstd
     need "/usr/bin/python3 -c 'import oauthlib.oauth2'" python3-oauthlib
     need 'command -v chromium' chromium
     need 'command -v javac' default-jdk-headless

@@ -6,6 +6,7 @@ mod conformance;
 mod pipes;
 mod quoting;
 pub mod rolled;
+mod source;
 
 use weir_tests::{Finished, Project};
 

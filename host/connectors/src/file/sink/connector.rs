@@ -1,6 +1,6 @@
 //! Builds the sinks from their manifest keys.
 
-use weir_core::{Layout, MetadataExt, Sink, Source, SourceOverlap, TransactionalSinks};
+use weir_core::{Layout, Sink, Source, SourceOverlap, TransactionalSinks};
 use weir_manifest::{Key, Problem, WriterSchema};
 
 use super::{
@@ -12,10 +12,7 @@ use super::{
 };
 use crate::{
     common::{BuildContext, SinkConfig, rolling::refuse_for_dead_letters, source_keys},
-    file::{
-        FileSourceConfig, dead_letter,
-        location::{Location, is_standard},
-    },
+    file::{FileSourceConfig, dead_letter, location::Location},
 };
 
 impl SinkConfig for FileSinkConfig {
@@ -77,14 +74,10 @@ impl SinkConfig for FileSinkConfig {
         context: BuildContext<'_>,
     ) -> Option<SourceOverlap> {
         let source: &FileSourceConfig = source_keys(context.manifest)?;
-        let identity = |path| {
-            let metadata = context.folder.metadata(path).ok()?;
-            Some((metadata.dev(), metadata.ino()))
-        };
         let rolled = layout.and_then(|it| RolledFiles::plan(self, it, key, context).ok()?);
         let is_same = match rolled {
             Some(files) => files.may_be_read_by(&source.path),
-            None => !is_standard(&self.path) && identity(&self.path)? == identity(&source.path)?,
+            None => source.reads(&self.path, context.folder),
         };
         is_same.then(|| SourceOverlap {
             problem: key
