@@ -24,8 +24,9 @@ pub struct SourceDescriptor {
     pub native: Vec<Field>,
     /// The fields that a dead letter must store to keep the message whole.
     pub dead_letter_fields: Vec<Field>,
-    /// Binary fields hold real bytes, as in a table. Otherwise they are read as text by default.
-    pub binary_stays_binary: bool,
+    /// Its fields have their real types, as in a table. Otherwise bytes are read as text by default, and
+    /// an expression may take text as a number or a time.
+    pub is_typed: bool,
     /// What a name means that is not in `fields`.
     pub other_names: OtherNames,
     /// What tells a message from all others, and is the same when it is delivered again.
@@ -101,6 +102,11 @@ impl SourceDescriptor {
             hint: Some("for a part of a JSON message use `pointer`, and for a header `header`"),
             ..Self::default()
         }
+    }
+
+    /// Whether a message is one body, which may hold JSON, as opposed to a row of columns.
+    pub fn has_body(&self) -> bool {
+        self.defaults == ["message"]
     }
 
     /// Whether each sender waits to hear what became of its messages, and sends them again if it hears

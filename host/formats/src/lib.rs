@@ -38,6 +38,7 @@ pub use self::{
     encoder::Encoder,
     fields::{Decoded, FieldDecoder, convert_column, input_fields},
     framing::LineEncoder,
+    json::each_member,
     text::{TextEncoder, TextFormat, TextOptions},
     xml::parse_xml,
 };

@@ -76,7 +76,7 @@ fn columns(fields: Vec<Field>) -> SourceDescriptor {
     SourceDescriptor {
         defaults: fields.iter().map(|it| it.name.clone()).collect(),
         // It also makes text typed, which that of a CSV file is not.
-        binary_stays_binary: fields.iter().any(|it| it.kind == FieldType::Binary),
+        is_typed: fields.iter().any(|it| it.kind == FieldType::Binary),
         fields,
         ..SourceDescriptor::default()
     }
@@ -94,7 +94,7 @@ fn columns_of(rows: &[Row]) -> SourceDescriptor {
 }
 
 fn read(rows: &[Row], source: SourceDescriptor) -> Result<GivenMessages> {
-    let has_body = source.defaults == [MESSAGE] || source.other_names == OtherNames::JsonMembers;
+    let has_body = source.has_body() || source.other_names == OtherNames::JsonMembers;
     let rows = rows.iter().map(|row| {
         let mut row = match has_body && !row.contains_key(MESSAGE) {
             true => Row::from([(MESSAGE.to_owned(), to_raw_value(row)?)]),

@@ -58,7 +58,7 @@ impl GivenMessages {
             fields: real.fields,
             defaults: real.defaults,
             groups: real.groups,
-            binary_stays_binary: real.binary_stays_binary,
+            is_typed: real.is_typed,
             other_names: real.other_names,
             identity: real.identity,
             hint: real.hint,

@@ -49,7 +49,7 @@ impl SqlSource {
         let descriptor = SourceDescriptor {
             description: describe(config.table.as_deref(), server),
             position_unit: "row",
-            binary_stays_binary: true,
+            is_typed: true,
             hint: Some("`message` is the whole row as JSON"),
             ..SourceDescriptor::default()
         };

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use bigdecimal::BigDecimal;
 use serde_json::value::RawValue;
 use weir_core::records::{ColumnBuilder, Value, write_json_object};
+use weir_formats::each_member;
 
 use super::{Arguments, Function};
 use crate::{
@@ -72,20 +73,18 @@ pub(crate) fn part(mut operands: Vec<Expr>) -> Result<Expr> {
     let part = by_row("->", Type::Json, operands, |row, out| {
         let json = row.text(0).trim_ascii();
         let found = match row.values[1] {
-            Value::String(name) if json.starts_with('{') => {
-                members(json).ok_or(NOT_JSON)?.remove(name)
-            }
+            Value::String(name) if json.starts_with('{') => member(json, name).or(Err(NOT_JSON))?,
             Value::Integer(index) => items(json).and_then(|items| {
                 let index = if index < 0 {
                     index + items.len() as i64
                 } else {
                     index
                 };
-                items.get(usize::try_from(index).ok()?).copied()
+                Some(items.get(usize::try_from(index).ok()?)?.get())
             }),
             _ => None,
         };
-        let found = found.map(RawValue::get).filter(|it| *it != "null");
+        let found = found.filter(|it| *it != "null");
         give(out, found.map_or(Value::Null, Value::Json))
     });
     Ok(Expr {
@@ -126,7 +125,8 @@ pub(crate) fn unless_own_member(body: Expr) -> Result<Expr> {
         for row in 0..call.rows {
             if let Value::String(text) | Value::Json(text) = bodies.value(row)
                 && text.contains(&quoted)
-                && members(text).is_some_and(|it| it.contains_key(&name))
+                && text.trim_ascii().starts_with('{')
+ && member(text.trim_ascii(), &name).is_ok_and(|it| it.is_some())
             {
                 let cause = format!(
                     "could be the body or its member; write `{name}.{name}` for the member, or list \
@@ -148,6 +148,17 @@ fn header(row: &Row<'_>, out: &mut ColumnBuilder) -> RowResult {
         out,
         found.and_then(|it| it.1).map_or(Value::Null, Value::Binary),
     )
+}
+
+/// The last member of an object that has this name.
+fn member<'a>(object: &'a str, name: &str) -> serde_json::Result<Option<&'a str>> {
+    let mut found = None;
+    each_member(object, |own, value| {
+        if own == name {
+            found = Some(value);
+        }
+    })?;
+    Ok(found)
 }
 
 fn members(json: &str) -> Option<BTreeMap<String, &RawValue>> {

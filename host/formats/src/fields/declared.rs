@@ -8,7 +8,7 @@ use weir_core::{
 };
 use weir_manifest::{FieldRule, Key, Manifest, Problem};
 
-use crate::{framing::MESSAGE, json::pointer_to};
+use crate::json::pointer_to;
 
 /// The rules that stand in for `[fields]`.
 pub(super) struct DeclaredRules {
@@ -46,7 +46,7 @@ pub(super) fn plan(
     descriptor: &SourceDescriptor,
 ) -> Result<DeclaredRules, Problem> {
     // A table's `message` is its whole row, which has nothing that its columns lack.
-    let has_body = manifest.decode.is_some() || descriptor.defaults == [MESSAGE];
+    let has_body = manifest.decode.is_some() || descriptor.has_body();
     let body = has_body.then(|| manifest.body());
     let all = Names::of(descriptor.fields.iter().map(|it| it.name.as_str()));
     let columns = Names::of(descriptor.defaults.iter().map(String::as_str));
@@ -87,7 +87,7 @@ pub(super) fn without(declared: &[Field], given: &[Field]) -> Vec<Field> {
 /// Where [`plan`] would find the field `name`. If nowhere, the rule names a missing source field.
 pub(super) fn rule_for(name: &str, is_decoded: bool, descriptor: &SourceDescriptor) -> FieldRule {
     let columns = Names::of(descriptor.defaults.iter().map(String::as_str));
-    let has_body = is_decoded || descriptor.defaults == [MESSAGE];
+    let has_body = is_decoded || descriptor.has_body();
     let mut rule = FieldRule::default();
     match columns.like(name) {
         _ if descriptor.fields.iter().any(|it| it.name == name) => {}

@@ -351,7 +351,7 @@ impl FieldDecoder {
             None => found,
         };
         let default_type = match found {
-            FieldType::Binary if !descriptor.binary_stays_binary => FieldType::String,
+            FieldType::Binary if !descriptor.is_typed => FieldType::String,
             _ if pointer.is_some() => FieldType::String,
             _ => found,
         };

@@ -18,4 +18,5 @@ pub(crate) use bytes::{BYTES_PREFIX, unwrap_bytes};
 pub(crate) use decoder::JsonDecoder;
 pub(crate) use finder::Finder;
 pub(crate) use pointer::{PointerTree, parse_pointer, pointer_to};
-pub(crate) use scan::{JsonString, each_member, not_json, trim, validate};
+pub use scan::each_member;
+pub(crate) use scan::{JsonString, not_json, trim, validate};

@@ -27,7 +27,7 @@ pub(crate) fn not_json(error: &serde_json::Error) -> String {
 
 /// Validates `json`, and visits an object's members or an array's items. An item's name is its
 /// index.
-pub(crate) fn each_member<'a>(
+pub fn each_member<'a>(
     json: &'a str,
     visit: impl FnMut(&str, &'a str),
 ) -> serde_json::Result<()> {

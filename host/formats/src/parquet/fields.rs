@@ -80,7 +80,7 @@ impl ParquetFields {
         descriptor.fields = self.without(&Content::Unfit);
         descriptor.dead_letter_fields = self.without(&Content::WholeRow);
         descriptor.defaults = self.columns.iter().map(|it| it.name.clone()).collect();
-        descriptor.binary_stays_binary = true;
+        descriptor.is_typed = true;
         descriptor.position_unit = "row";
         descriptor.hint = Some("`message` is the whole row as JSON");
     }

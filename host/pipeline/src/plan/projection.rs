@@ -7,7 +7,7 @@ use weir_core::{
     records::{Field, FieldType},
 };
 use weir_expressions::{Input, Projection, Scope};
-use weir_formats::{FieldDecoder, framing::MESSAGE};
+use weir_formats::{FieldDecoder};
 use weir_manifest::{DecodeFormat, Downstream, Key, Manifest, Problem, Target, suggest};
 
 use crate::transform::EdgeProjection;
@@ -91,7 +91,7 @@ impl<'a> Names<'a> {
     }
 
     fn has_members(&self) -> bool {
-        let has_body = self.manifest.decode.is_some() || self.source.defaults == [MESSAGE];
+        let has_body = self.manifest.decode.is_some() || self.source.has_body();
         has_body && self.is_direct && self.manifest.fields.is_empty()
     }
 
@@ -111,9 +111,7 @@ impl<'a> Names<'a> {
         Some(Input {
             column,
             kind: *kind,
-            is_untyped: is_of_message
-                && !self.source.binary_stays_binary
-                && rules.all(|it| it.kind.is_none()),
+            is_untyped: is_of_message && !self.source.is_typed && rules.all(|it| it.kind.is_none()),
             is_member: false,
             is_body: is_body(&self.layout.fields[column]),
         })

@@ -75,7 +75,7 @@ impl SourceConfig for PostgresCdcSourceConfig {
             descriptor: SourceDescriptor {
                 description: first + &others,
                 position_unit: "change",
-                binary_stays_binary: true,
+                is_typed: true,
                 hint: Some(
                     "a column is a field only if `tables` has one table, and otherwise a member of `after`",
                 ),
