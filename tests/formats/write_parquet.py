@@ -35,8 +35,8 @@ def types():
     never = pa.table({"until": pa.array([datetime(9999, 12, 31, tzinfo=UTC)], pa.timestamp("us"))})
     pq.write_table(never, "int96.parquet", use_deprecated_int96_timestamps=True)
     duckdb.sql(
-        """COPY (SELECT '00112233-4455-6677-8899-aabbccddeeff'::UUID AS id, '{"a": [1]}'::JSON AS doc,
-        'x'::ENUM('x') AS kind, '24:00'::TIME AS last) TO 'duckdb.parquet'"""
+        """COPY (SELECT '00112233-4455-6677-8899-aabbccddeeff'::UUID AS id,
+        '{"a": [1]}'::JSON AS doc, 'x'::ENUM('x') AS kind, '24:00'::TIME AS last) TO 'duckdb.parquet'"""
     )
     duckdb.sql("COPY (SELECT 1 AS id, INTERVAL 3 MONTH AS term) TO 'interval.parquet'")
 

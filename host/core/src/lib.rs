@@ -46,7 +46,7 @@ pub use source::{
     Closed, DiscoveryError, Disposition, FailedMessage, Fate, ReadOptions, Source, SourceBacklog,
     SourceEvent, SourceReader,
 };
-pub use sync::{blocking, lock};
+pub use sync::{THREAD_KEEP_ALIVE, blocking, lock};
 pub use table::{Compaction, TableEvent, TableInfo, TableReader, TableSource};
 pub use time::{EPOCH, time_zone};
 pub use transaction::{

@@ -1,8 +1,15 @@
 //! Locks and blocking work, without letting a panic spread.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use crate::ConnectorError;
+
+/// How long a runtime keeps an idle thread for [`blocking`]. Its threads take turns, and the allocator
+/// keeps what each has used until it ends, so one that is rarely needed must not last.
+pub const THREAD_KEEP_ALIVE: Duration = Duration::from_millis(100);
 
 /// Ignores poisoning: a panic ends its own step, and must not reach others through a lock.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

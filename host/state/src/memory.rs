@@ -41,9 +41,9 @@ impl StateMemory {
         self.share(4)
     }
 
-    /// For blocks of the store's files.
+    /// For blocks of the store's files. They take about twice as much as the store counts.
     pub(crate) fn block_cache(self) -> usize {
-        self.share(6)
+        self.share(12)
     }
 
     /// For the store's writes that are only in its journal.

@@ -8,6 +8,7 @@ use std::{
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 use weir_connectors::Connectors;
+use weir_core::THREAD_KEEP_ALIVE;
 use weir_manifest::Registry;
 
 use super::{
@@ -153,6 +154,7 @@ fn execute_on(
 ) -> Exit {
     let console = Console::start(format);
     let run = || {
+        runtime.thread_keep_alive(THREAD_KEEP_ALIVE);
         let runtime = runtime.enable_all().build()?;
         let exit = runtime.block_on(command(&console));
         // Do not wait for the threads, because a write to a full pipe may never return.

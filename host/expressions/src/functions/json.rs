@@ -126,7 +126,7 @@ pub(crate) fn unless_own_member(body: Expr) -> Result<Expr> {
             if let Value::String(text) | Value::Json(text) = bodies.value(row)
                 && text.contains(&quoted)
                 && text.trim_ascii().starts_with('{')
- && member(text.trim_ascii(), &name).is_ok_and(|it| it.is_some())
+                && member(text.trim_ascii(), &name).is_ok_and(|it| it.is_some())
             {
                 let cause = format!(
                     "could be the body or its member; write `{name}.{name}` for the member, or list \

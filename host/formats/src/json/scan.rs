@@ -27,10 +27,7 @@ pub(crate) fn not_json(error: &serde_json::Error) -> String {
 
 /// Validates `json`, and visits an object's members or an array's items. An item's name is its
 /// index.
-pub fn each_member<'a>(
-    json: &'a str,
-    visit: impl FnMut(&str, &'a str),
-) -> serde_json::Result<()> {
+pub fn each_member<'a>(json: &'a str, visit: impl FnMut(&str, &'a str)) -> serde_json::Result<()> {
     let mut parser = serde_json::Deserializer::from_str(json);
     if json.starts_with(['{', '[']) {
         parser.deserialize_any(MemberVisitor(visit))?;

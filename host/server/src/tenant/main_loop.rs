@@ -18,7 +18,7 @@ use tokio::{
     time::sleep,
 };
 use tokio_util::sync::CancellationToken;
-use weir_core::Folder;
+use weir_core::{Folder, THREAD_KEEP_ALIVE};
 use weir_pipeline::{LookupBudget, MemoryBudget};
 use weir_sandbox::Sandbox;
 
@@ -76,6 +76,7 @@ fn serve(config: TenantConfig, log: Arc<TenantLog>, changed: Arc<Notify>) -> any
     let runtime = Builder::new_multi_thread()
         .worker_threads(cores.div_ceil(4))
         .thread_name("weir-io")
+        .thread_keep_alive(THREAD_KEEP_ALIVE)
         .enable_all()
         .build()?;
     let workers = Builder::new_multi_thread()
