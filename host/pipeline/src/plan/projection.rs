@@ -7,7 +7,7 @@ use weir_core::{
     records::{Field, FieldType},
 };
 use weir_expressions::{Input, Projection, Scope};
-use weir_formats::{FieldDecoder};
+use weir_formats::FieldDecoder;
 use weir_manifest::{DecodeFormat, Downstream, Key, Manifest, Problem, Target, suggest};
 
 use crate::transform::EdgeProjection;

@@ -2,14 +2,29 @@
 
 use std::{fs::File, io::Write};
 
+use serde_json::json;
 use weir_tests::{Project, Signal};
 
 use super::{GAP, sh};
-use crate::project;
+use crate::{connectors::file::rolled::dataset, project};
 
-const SINK: &str = "type = 'file'\npath = 'out'\nbody = 'message'";
+/// The plain file shows how far the step has come, and the Parquet files are checked at the end.
+const SINKS: &str = r#"
+[[downstream]]
+type = "file"
+path = "out"
+body = "message"
 
-/// The lines that the sink has, in order.
+[[downstream]]
+type = "file"
+path = "archive/dt={at:%Y-%m-%d}/"
+format = "parquet"
+roll = { size = "32KiB" }
+select.line = "message"
+select.at = "to_timestamp(regexp_extract(message, '\\[(\\S+)'), 'DD/Mon/YYYY:HH24:MI:SS')"
+"#;
+
+/// The lines that the plain file has, in order.
 fn delivered(step: &Project) -> Vec<String> {
     step.read("out").lines().map(str::to_owned).collect()
 }
@@ -63,7 +78,7 @@ impl<'a> Server<'a> {
 fn arrives_whole(path: &str, directives: &str) {
     let step = project(&format!(
         "delivery = 'exactly-once'\n[source]\ntype = 'file'\npath = 'logs/{path}'\npoll = '10ms'\n\
-         [batch]\nsize = 100\nrate = 5000\nduration = '10ms'\n[[downstream]]\n{SINK}"
+         [batch]\nsize = 100\nrate = 5000\nduration = '10ms'{SINKS}"
     ));
     let step = step.variable("WEIR_STATE_DIR", "state");
     let mut server = Server::start(&step);
@@ -101,6 +116,10 @@ fn arrives_whole(path: &str, directives: &str) {
         delivered(&step).len() >= server.lines.len()
     });
     weir.end_with(Signal::TERM).exits(0).never_says(GAP);
+    let day = |id: usize| format!("2025-01-{:02}", 1 + id / 1440);
+    let mut dated = Vec::from_iter(server.lines.iter().enumerate().map(|(id, line)| (line, day(id))));
+    dated.sort();
+    assert!(dataset(&step, "archive", &["line", "dt"]) == json!(dated));
     let (mut found, mut written) = (delivered(&step), server.lines);
     found.sort();
     written.sort();
