@@ -117,7 +117,13 @@ fn arrives_whole(path: &str, directives: &str) {
     });
     weir.end_with(Signal::TERM).exits(0).never_says(GAP);
     let day = |id: usize| format!("2025-01-{:02}", 1 + id / 1440);
-    let mut dated = Vec::from_iter(server.lines.iter().enumerate().map(|(id, line)| (line, day(id))));
+    let mut dated = Vec::from_iter(
+        server
+            .lines
+            .iter()
+            .enumerate()
+            .map(|(id, line)| (line, day(id))),
+    );
     dated.sort();
     assert!(dataset(&step, "archive", &["line", "dt"]) == json!(dated));
     let (mut found, mut written) = (delivered(&step), server.lines);
