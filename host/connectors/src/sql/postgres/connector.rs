@@ -21,9 +21,10 @@ impl SinkConfig for PostgresSinkConfig {
             let problem = key
                 .join("key")
                 .problem("a redrive could put an old record over a newer row");
-            return Err(problem.fix(
-                "set `version` to a column that rises with each change, or redrive with `--overwrite`",
-            ));
+            return Err(problem.fix(match self.delete {
+                Some(_) => "redrive with `--overwrite`",
+                None => "set `version` to a column that rises with each change, or redrive with `--overwrite`",
+            }));
         }
         Ok(Box::new(sink))
     }

@@ -12,6 +12,10 @@ use crate::{
     sql::{config::PostgresSinkConfig, dialect::Dialect},
 };
 
+/// Has a row if a foreign key from the table to itself acts on deletions.
+pub(super) const CASCADES: &str = "SELECT conname::text FROM pg_constraint \
+    WHERE conrelid = $1::regclass AND confrelid = conrelid AND confdeltype IN ('c', 'n', 'd') LIMIT 1";
+
 /// What a record does to the table.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Action {
@@ -90,11 +94,19 @@ pub(super) struct Deleter {
     /// the numbers, from 1, of the deletions and of the earlier records of their keys. Only the server
     /// can tell which keys are equal.
     pub delete_keys: String,
+    /// Deleting a row may change others, so it must not overtake the records of any key.
+    pub cascades: bool,
 }
 
 impl Deleter {
     /// `key` has indices into `targets`.
-    pub fn new(field: usize, table: &str, targets: &[Target], key: &[usize]) -> Self {
+    pub fn new(
+        field: usize,
+        table: &str,
+        targets: &[Target],
+        key: &[usize],
+        cascades: bool,
+    ) -> Self {
         let list = |each: &dyn Fn(usize, &Target) -> String| {
             let items = (1..)
                 .zip(key)
@@ -108,6 +120,7 @@ impl Deleter {
         let flags = key.len() + 1;
         Self {
             field,
+            cascades,
             delete_all: format!("DELETE FROM {table}"),
             delete_keys: format!(
                 "WITH weir_given AS (SELECT * FROM unnest({arrays}, ${flags}) \

@@ -53,6 +53,13 @@ impl Target {
             {
                 Ok(Some(text.trim_start_matches(['+', '0']).to_owned()))
             }
+            // It has no year 0, and counts the years before 1 backwards.
+            Value::Timestamp(_)
+                if self.column.kind != Some(ColumnKind::Text)
+                    && let Some(text) = before_year_one(text) =>
+            {
+                Ok(Some(text))
+            }
             _ => Ok(Some(text.to_owned())),
         }
     }
@@ -100,12 +107,23 @@ impl Target {
     }
 }
 
-/// The insert or upsert. `key` and `version` are indices into `targets`.
+/// PostgreSQL's text for a time whose year is 0 or negative.
+fn before_year_one(time: &str) -> Option<String> {
+    let unsigned = time.strip_prefix('-');
+    let (year, rest) = unsigned
+        .or(time.starts_with("0000-").then_some(time))?
+        .split_once('-')?;
+    Some(format!("{:04}-{rest} BC", year.parse::<u32>().ok()? + 1))
+}
+
+/// The insert or upsert. `key` and `version` are indices into `targets`. A mirror takes its keys from
+/// the records, even where the table would generate them.
 pub(super) fn statement(
     table: &str,
     targets: &[Target],
     key: &[usize],
     version: Option<usize>,
+    is_mirror: bool,
 ) -> String {
     let all = Vec::from_iter(0..targets.len());
     let list = |indices: &[usize], separator: &str, each: &dyn Fn(usize) -> String| {
@@ -129,8 +147,13 @@ pub(super) fn statement(
             list(key, " OR ", &|at| format!("c{at} IS NULL")),
         );
     }
+    let overriding = if is_mirror {
+        " OVERRIDING SYSTEM VALUE"
+    } else {
+        ""
+    };
     let insert = format!(
-        "INSERT INTO {table} AS weir_row ({}) SELECT {} FROM {rows}",
+        "INSERT INTO {table} AS weir_row ({}){overriding} SELECT {} FROM {rows}",
         list(&all, ", ", &name),
         list(&all, ", ", &value),
     );

@@ -75,6 +75,23 @@ impl Inserter {
         connection: &Connection,
         rows: &[Row],
     ) -> Result<Option<Refusal>, ConnectorError> {
+        if rows.is_empty() || !self.deleter.as_ref().is_some_and(|it| it.cascades) {
+            return self.insert_together(connection, rows).await;
+        }
+        for part in rows.chunk_by(|a, b| a.2 != Action::Store || b.2 == Action::Store) {
+            if let Some(refusal) = self.insert_together(connection, part).await? {
+                return Ok(Some(refusal));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Makes all deletions first, and then stores the rows that outlast them.
+    async fn insert_together(
+        &self,
+        connection: &Connection,
+        rows: &[Row],
+    ) -> Result<Option<Refusal>, ConnectorError> {
         let mut rows = Vec::from_iter(rows);
         if let Some(deleter) = &self.deleter
             && let Some(refusal) = self.delete(connection, deleter, &mut rows).await?

@@ -99,9 +99,23 @@ impl PostgresSink {
     pub async fn prepare(&self, connection: &mut Connection) -> Result<Inserter, ConnectorError> {
         let targets = self.targets(connection).await?;
         (targets.iter()).try_for_each(|it| (self.check_column)(&it.column))?;
+        let mut deleter = None;
+        if let Some(field) = self.delete {
+            let cascades = Statement::new(delete::CASCADES, vec![self.name.clone()]);
+            let cascades = !connection.texts(&cascades).await?.is_empty();
+            deleter = Some(Deleter::new(
+                field, &self.name, &targets, &self.key, cascades,
+            ));
+        }
         let inserter = Inserter {
-            statement: insert::statement(&self.name, &targets, &self.key, self.version),
-            deleter: (self.delete).map(|it| Deleter::new(it, &self.name, &targets, &self.key)),
+            statement: insert::statement(
+                &self.name,
+                &targets,
+                &self.key,
+                self.version,
+                self.delete.is_some(),
+            ),
+            deleter,
             key: self.key.clone(),
             version: self.version,
             targets,

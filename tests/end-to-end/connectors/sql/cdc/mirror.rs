@@ -38,6 +38,33 @@ fn the_example_follows_changed_keys_large_values_and_truncate() {
 }
 
 #[test]
+fn a_mirror_takes_generated_keys_and_times_before_the_year_one() {
+    let database = database(
+        "CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY (START 7) PRIMARY KEY, at timestamptz, local timestamp);
+         INSERT INTO t (at, local) VALUES ('0001-01-01 00:00+01', '0044-03-15 12:00:00.5 BC'),
+             ('4713-01-01 00:00Z BC', '0001-01-01')",
+    );
+    let step = mirror(&database, "id", "");
+    database.run("ALTER TABLE mirror ALTER id ADD GENERATED ALWAYS AS IDENTITY");
+    step.run().exits(0);
+    assert_mirrored(&database);
+}
+
+#[test]
+fn a_deletion_does_not_cascade_to_rows_that_were_moved_away_before_it() {
+    let database = database(
+        "CREATE TABLE t (id int PRIMARY KEY, parent int REFERENCES t ON DELETE CASCADE);
+         INSERT INTO t VALUES (1, null), (2, null), (3, 1), (4, 3), (5, 1)",
+    );
+    let step = mirror(&database, "id", "");
+    database.run("ALTER TABLE mirror ADD FOREIGN KEY (parent) REFERENCES mirror ON DELETE CASCADE");
+    step.run().exits(0);
+    database.run("UPDATE t SET parent = 2 WHERE id = 3; DELETE FROM t WHERE id = 1");
+    step.run().exits(0);
+    assert_mirrored(&database);
+}
+
+#[test]
 fn a_restart_of_the_server_is_not_held_up_and_loses_nothing() {
     let mut server = Postgres::start_logical();
     let database = Database::on(&server, &format!("{TABLE} INSERT INTO t VALUES (0, 'a')"));

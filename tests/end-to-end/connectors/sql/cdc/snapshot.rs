@@ -10,7 +10,7 @@ use weir_tests::{
 };
 
 use super::{
-    TABLE, UNTIL_IDLE, assert_mirrored, changes, database, mirror, parse, printer, source,
+    LARGE, TABLE, UNTIL_IDLE, assert_mirrored, changes, database, mirror, parse, printer, source,
     with_state,
 };
 
@@ -72,6 +72,22 @@ fn exactly_once_every_row_is_added_once_and_changed_only_after_that() {
     rows.sort();
     expected.sort();
     assert_eq!(rows, expected);
+}
+
+#[test]
+fn a_key_keeps_its_order_when_its_type_is_outside_the_search_path() {
+    let database = database(&format!(
+        "CREATE SCHEMA \"Other\"; CREATE EXTENSION citext SCHEMA \"Other\";
+         CREATE TABLE t (a int, name \"Other\".citext, b int, large text, n int, PRIMARY KEY (a, name, b));
+         INSERT INTO t SELECT a, name, b, {LARGE}, 0
+         FROM generate_series(1, 2) a, unnest('{{a,B,c,D,e,F}}'::text[]) name, generate_series(1, 2) b"
+    ));
+    let step = mirror(&database, "a, name, b", "").variable("COUNT", 5);
+    step.run().exits(0);
+    database.run("UPDATE t SET n = 1");
+    // The five updates of rows that were read, and the other rows.
+    step.variable("COUNT", 0).run().exits(0).says("read 24,");
+    assert_mirrored(&database);
 }
 
 #[test]

@@ -32,7 +32,7 @@ struct Keys {
     /// The `FROM` item. Its column `number` counts from 1.
     from: String,
     /// The key's values, with their types.
-    values: String,
+    values: Vec<String>,
 }
 
 impl Keys {
@@ -100,9 +100,14 @@ pub(super) fn column_is_gone(which: &str) -> ConnectorError {
 }
 
 /// The condition that `key` comes after the row with the values `after`.
-pub(super) fn is_after(table: &Table, key: &str, after: &[String]) -> String {
+pub(super) fn is_after(table: &Table, key: &[String], after: &[String]) -> String {
     let after = table.cast_key(after.iter().map(|it| escape_literal(it)));
-    format!("({key}) > ({after})")
+    let [mut greater, at_least] = [">", ">="].map(|it| table.compare_keys(key, it, &after));
+    let last = greater.pop().unwrap_or_default();
+    let earlier = greater.iter().zip(&at_least).rev();
+    earlier.fold(last, |rest, (greater, at_least)| {
+        format!("{at_least} AND ({greater} OR {rest})")
+    })
 }
 
 /// The indices of the changes whose keys come after `after`. Only the server knows their order.
@@ -144,13 +149,14 @@ pub(super) async fn fetch_missing(
         Vec::from_iter(texts).join(", "),
         Keys::new(table, incomplete())?,
     );
-    let (from, key) = (&table.from, table.key_list());
+    let (from, key) = (&table.from, table.key_columns());
     let statement = match key.is_empty() {
         // No row can be found, but a column that has been dropped is noticed.
         true => format!("SELECT {texts} FROM {from} AS t WHERE false"),
         false => format!(
-            "SELECT given.number, {texts} FROM {} JOIN {from} AS t ON ({key}) = ({})",
-            keys.from, keys.values
+            "SELECT given.number, {texts} FROM {} JOIN {from} AS t ON {}",
+            keys.from,
+            table.compare_keys(&key, "=", &keys.values).join(" AND ")
         ),
     };
     let ids = Vec::from_iter(incomplete().filter_map(|it| Some(it.transaction?.id)));

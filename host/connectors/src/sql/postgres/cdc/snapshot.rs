@@ -79,13 +79,13 @@ impl Snapshot {
             Vec::from_iter(table.columns.iter().map(|it| column_of_t(&it.name))).join(", ");
         let (mut statement, key) = (
             format!("SELECT {columns} FROM {} AS t", table.from),
-            table.key_list(),
+            table.key_columns(),
         );
         if let Some(after) = after {
             statement += &format!(" WHERE {}", is_after(table, &key, after));
         }
         if !key.is_empty() {
-            statement += &format!(" ORDER BY {key}");
+            statement += &format!(" ORDER BY {}", key.join(", "));
         }
         self.is_reading = true;
         self.wire.send(&statement).await

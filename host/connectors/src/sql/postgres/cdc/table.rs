@@ -31,7 +31,10 @@ const COLUMNS: &str = "SELECT attname::text, atttypid FROM pg_attribute \
 
 /// The index that is the replica identity, or the primary key of a table that logs whole rows.
 const KEY: &str = "SELECT attname::text, format_type(atttypid, atttypmod) || CASE WHEN attcollation <> 0 \
-        THEN ' COLLATE ' || attcollation::regcollation::text ELSE '' END \
+        THEN ' COLLATE ' || attcollation::regcollation::text ELSE '' END, \
+    coalesce((SELECT usual.opcnamespace::regnamespace::text FROM pg_opclass own \
+        JOIN pg_opclass usual USING (opcmethod, opcintype) \
+        WHERE own.oid = indclass[place - 1] AND usual.opcdefault), 'pg_catalog') \
     FROM pg_index JOIN pg_class c ON c.oid = indrelid, unnest(indkey) WITH ORDINALITY AS k (number, place), pg_attribute \
     WHERE indrelid = $1 AND indimmediate AND indisvalid AND place <= indnkeyatts \
       AND CASE relreplident WHEN 'i' THEN indisreplident WHEN 'n' THEN false ELSE indisprimary END \
@@ -55,6 +58,9 @@ pub(super) struct KeyColumn {
     pub name: String,
     /// Its type and collation, for a cast.
     pub cast: String,
+    /// The quoted schema of the operators that sort it. If that is not in the search path, a plain `>`
+    /// may be another type's, as it is `text`'s for `citext`.
+    operators: String,
 }
 
 /// Opens the ordinary connection that goes with the stream.
@@ -142,8 +148,11 @@ impl Table {
             ancestors: catalog.get(&row, 10)?,
         };
         for row in catalog.rows(KEY, &[(&id, Type::OID)]).await? {
-            let (name, cast) = (catalog.get(&row, 0)?, catalog.get(&row, 1)?);
-            table.key.push(KeyColumn { name, cast });
+            table.key.push(KeyColumn {
+                name: catalog.get(&row, 0)?,
+                cast: catalog.get(&row, 1)?,
+                operators: catalog.get(&row, 2)?,
+            });
         }
         for row in catalog.rows(COLUMNS, &[(&id, Type::OID)]).await? {
             let (name, type_id): (String, _) = (catalog.get(&row, 0)?, catalog.get(&row, 1)?);
@@ -199,16 +208,32 @@ impl Table {
     }
 
     /// The key's columns in the table that a statement calls `t`.
-    pub fn key_list(&self) -> String {
-        Vec::from_iter(self.key.iter().map(|it| column_of_t(&it.name))).join(", ")
+    pub fn key_columns(&self) -> Vec<String> {
+        self.key.iter().map(|it| column_of_t(&it.name)).collect()
     }
 
     /// Casts an expression for each of the key's columns to its type.
-    pub fn cast_key(&self, texts: impl Iterator<Item = String>) -> String {
+    pub fn cast_key(&self, texts: impl Iterator<Item = String>) -> Vec<String> {
         let casts = texts
             .zip(&self.key)
             .map(|(text, it)| format!("{text}::{}", it.cast));
-        Vec::from_iter(casts).join(", ")
+        casts.collect()
+    }
+
+    /// The conditions that compare two keys with `operator`, one for each run of columns whose operators
+    /// share a schema. Most keys are a single run, for which the server can search the index.
+    pub fn compare_keys(&self, left: &[String], operator: &str, right: &[String]) -> Vec<String> {
+        let (mut left, mut right) = (left.iter(), right.iter());
+        let compare = |run: &[KeyColumn]| {
+            let [left, right] = [&mut left, &mut right]
+                .map(|it| Vec::from_iter(it.take(run.len()).map(String::as_str)).join(", "));
+            format!(
+                "({left}) OPERATOR({}.{operator}) ({right})",
+                run[0].operators
+            )
+        };
+        let runs = self.key.chunk_by(|a, b| a.operators == b.operators);
+        runs.map(compare).collect()
     }
 }
 
