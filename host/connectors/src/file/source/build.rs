@@ -160,7 +160,7 @@ fn files(
         follows: schedule.follows(),
         has_checkpoint: context.has_checkpoint,
         has_file_name: false,
-        lists_partitions: !is_one && context.manifest.has_state(),
+        lists_partitions: !is_one && context.manifest.children().any(|it| it.state.is_some()),
         cancelled: CancellationToken::new(),
     };
     // A file that will not be read, or is yet to come, need not exist.

@@ -5,7 +5,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{config::FileSourceFormat as Format, content::Content};
+use super::{config::FileSourceFormat as Format, content::Content, digest::add_blocks};
 
 /// How many bytes are hashed at each end. Checkpoints depend on it.
 pub(super) const WINDOW: u64 = 16 << 10;
@@ -66,6 +66,8 @@ pub(super) struct Sample {
     pub length: u64,
     pub head: Vec<u8>,
     pub tail: Vec<u8>,
+    /// Of all the bytes. It is kept up once it is set.
+    pub digest: Option<u64>,
     /// The most that `tail` holds.
     window: u64,
 }
@@ -88,6 +90,7 @@ impl Sample {
             length: from + tail.len() as u64,
             head,
             tail,
+            digest: None,
             window,
         })
     }
@@ -98,6 +101,12 @@ impl Sample {
         let Some(bytes) = known.and_then(|it| bytes.get(it as usize..)) else {
             return;
         };
+        self.digest = self.digest.map(|digest| {
+            let open = (self.length % WINDOW) as usize;
+            let (first, rest) = bytes.split_at(bytes.len().min(WINDOW as usize - open));
+            let block = [&self.tail[self.tail.len().saturating_sub(open)..], first].concat();
+            add_blocks(add_blocks(digest, &block), rest)
+        });
         let excess = |length: usize| (length as u64).saturating_sub(self.window) as usize;
         let room = WINDOW as usize - self.head.len();
         (self.head).extend_from_slice(&bytes[..room.min(bytes.len())]);

@@ -10,6 +10,7 @@ use std::{
 
 use super::{
     content::Content,
+    digest::is_rewritten,
     files::Files,
     listing::{Listed, Role, Stat},
     position::{Cursor, FilesPosition},
@@ -71,6 +72,9 @@ impl Handles {
         };
         let content = files.open(&listed).ok()?;
         cursor.read.find_in(&content, files.format.kind).ok()??;
+        if is_rewritten(cursor, &listed, &content, files).ok()? {
+            return None;
+        }
         let is_finished =
             cursor.is_done_with(&listed) && read_at.elapsed() >= LINGER && !has_writer(file);
         Some(if is_finished {

@@ -8,10 +8,12 @@ use std::{
     collections::{HashMap, HashSet},
     io::{self, ErrorKind},
     sync::Arc,
+    time::Duration,
 };
 
 use super::{
     content::Content,
+    digest::is_rewritten,
     files::Files,
     fingerprint::{Sample, WINDOW},
     listing::{FileId, Listed, Role},
@@ -24,6 +26,9 @@ const TIME_PRECISION: i64 = 2_000_000;
 
 /// How long finishing a copy may take after its last byte was read, likewise.
 const COPY_END: i64 = 100_000;
+
+/// How long a finished copy may wait for its original to be truncated.
+const COPY_PAUSE: Duration = Duration::from_secs(5);
 
 /// A cursor, and the index of its file.
 pub(super) struct Claim {
@@ -121,10 +126,11 @@ impl Matcher<'_> {
             !self.is_taken[*it] && !is_archive_in_progress(it) && listed[*it].role != Role::Renamed
         }));
         free.sort_by_cached_key(|it| listed[*it].order());
-        let mut made_from: HashMap<&str, Vec<usize>> = HashMap::new();
+        let mut made_from: HashMap<String, Vec<usize>> = HashMap::new();
         for &index in &free {
             let name = &*listed[index].name;
-            for original in rotation::originals(name).chain([name]) {
+            let originals = rotation::originals(name).chain([name]).map(str::to_owned);
+            for original in originals.chain(rotation::distant_originals(name)) {
                 made_from.entry(original).or_default().push(index);
             }
         }
@@ -132,11 +138,18 @@ impl Matcher<'_> {
         // An archive may have another number, or a name such as `app-2027-01-01.log.gz`.
         free.retain(|it| rotation::unpacked(&listed[*it].name).is_some());
         free.sort_by_key(|it| &listed[*it].name);
+        let names: HashSet<&str> = listed.iter().map(|it| &*it.name).collect();
         let archives = |cursor: &Cursor| {
             let stem = rotation::stem(&cursor.name);
             let from = free.partition_point(|it| *listed[*it].name < *stem);
             let count = free[from..].partition_point(|it| listed[*it].name.starts_with(stem));
             let mut archives = free[from..][..if cursor.is_packed { 0 } else { count }].to_vec();
+            let is_archive = |it: &usize| rotation::unpacked(&listed[*it].name).is_some();
+            let mut originals = rotation::distant_originals(&cursor.name);
+            originals.retain(|it| names.contains(&**it));
+            originals.extend(cursor.first_name.clone());
+            let originals = originals.iter().filter(|_| !cursor.is_packed);
+            archives.extend(originals.flat_map(|it| made_from(it)).filter(is_archive));
             archives.sort_by_key(|it| listed[*it].stat.modified);
             archives
         };
@@ -175,9 +188,12 @@ impl Matcher<'_> {
 
     /// Claims the file if it has all that the cursor has read.
     fn try_whole(&mut self, key: u64, cursor: &Arc<Cursor>, index: usize) -> bool {
-        let format = &self.files.format;
+        let (files, file, format) = (self.files, &self.listed[index], &self.files.format);
         let found = self.examine(index, |content| {
             let sample = cursor.read.find_in(content, format.kind)?;
+            if sample.is_some() && is_rewritten(cursor, file, content, files)? {
+                return Ok(None);
+            }
             // A file that is read as a whole is another once it has grown.
             let is_fixed = !format.is_text() && cursor.line > 0;
             let has_grown = is_fixed && !content.bytes(cursor.read.length, 1)?.is_empty();
@@ -202,6 +218,7 @@ impl Matcher<'_> {
         });
         let shortened = found.map(|read| Cursor {
             read,
+            digest: None,
             ..cursor.clone()
         });
         (shortened.map(|it| self.claim(key, it.into(), index, true))).is_some()
@@ -212,7 +229,13 @@ impl Matcher<'_> {
         let listed = self.listed;
         let free = (0..listed.len()).filter(|it| !self.is_taken[*it]);
         let free = free.filter(|it| self.is_wanted(&listed[*it]));
-        let free = Vec::from_iter(free.filter(|it| *listed[*it].name != *listed[*it].family()));
+        // Such a name may also be a file's own, so it is not held back for long.
+        let distant = |file: &Listed| match self.files.follows && file.stat.age() < COPY_PAUSE {
+            true => rotation::distant_originals(&file.name),
+            false => Vec::new(),
+        };
+        let may_be_copy = |it: &Listed| *it.name != *it.family() || !distant(it).is_empty();
+        let free = Vec::from_iter(free.filter(|it| may_be_copy(&listed[*it])));
         if free.is_empty() {
             return HashSet::new();
         }
@@ -221,6 +244,12 @@ impl Matcher<'_> {
             let file = &listed[*index];
             let tried = rotation::unpacked(&file.name).map_or(usize::MAX, |_| 1);
             let originals = rotation::originals(&file.name).take(tried);
+            let distant = if tried == 1 {
+                Vec::new()
+            } else {
+                distant(file)
+            };
+            let originals = originals.chain(distant.iter().map(String::as_str));
             originals.filter_map(|it| by_name.get(it)).any(|original| {
                 // A file that was rotated by renaming is older than its successor.
                 let is_later = tried == 1 || file.stat.id.1 >= original.stat.id.1;

@@ -11,6 +11,7 @@ mod build;
 mod config;
 mod connector;
 mod content;
+mod digest;
 mod failures;
 mod fields;
 mod files;

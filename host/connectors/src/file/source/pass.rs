@@ -12,6 +12,7 @@ use weir_formats::framing::{ByteSource, Input, InputEnd, MessageReader, unreadab
 use super::{
     config::FileSourceFormat as Format,
     content::Content,
+    digest,
     files::Files,
     fingerprint::Sample,
     listing::Stat,
@@ -88,7 +89,8 @@ impl Pass<'_> {
         let stat = Stat::of(&content.file)?;
         let stamp = Some(stat.stamp(content.is_packed()));
         let sample = self.out.cursor.read.find_in(content, format.kind)?;
-        let sample = sample.ok_or(PassError::Moved)?;
+        let mut sample = sample.ok_or(PassError::Moved)?;
+        sample.digest = self.digest(sample.length)?;
         let fields = Vec::from_iter(
             self.out
                 .fields
@@ -124,6 +126,7 @@ impl Pass<'_> {
             let after = Cursor {
                 start: mark.unwrap_or(self.out.cursor.start),
                 read: progress.sample.fingerprint(),
+                digest: progress.sample.digest,
                 modified: Stat::of(&content.file)?.modified,
                 done: stamp.filter(|_| at_end),
                 is_packed: content.is_packed(),
@@ -141,7 +144,7 @@ impl Pass<'_> {
             (it.done, it.modified) = (stamp.filter(|_| is_done), modified);
             it.is_packed = content.is_packed();
             if format.is_text() {
-                it.read = progress.sample.fingerprint();
+                (it.read, it.digest) = (progress.sample.fingerprint(), progress.sample.digest);
             }
         });
         Ok(if is_done {
@@ -157,6 +160,7 @@ impl Pass<'_> {
         let stat = Stat::of(&content.file)?;
         (self.out.cursor.read.find_in(content, format.kind)?).ok_or(PassError::Moved)?;
         let read = Sample::read(content, stat.size, format.kind)?.fingerprint();
+        let digest = self.digest(read.length)?;
         let (name, skip) = (self.out.cursor.file_name(), self.out.cursor.line);
         let mut rows = parquet::Rows::open(&content.file, name, format, self.out.fields, skip)?;
         while let Some(messages) = rows.next(self.out.fields)? {
@@ -170,12 +174,26 @@ impl Pass<'_> {
                 messages,
                 Cursor {
                     read,
+                    digest,
+                    modified: stat.modified,
                     ..Cursor::clone(self.out.cursor)
                 },
             );
         }
         self.out.update(|it| it.done = Some(stat.stamp(false)));
         Ok(Passed::Done)
+    }
+
+    /// The digest of the first `length` bytes, unless nothing needs it.
+    fn digest(&self, length: u64) -> io::Result<Option<u64>> {
+        let Cursor { read, digest, .. } = **self.out.cursor;
+        if self.files.is_one_off() || self.files.format.kind == Format::Whole {
+            return Ok(None);
+        }
+        let known = digest.filter(|_| read.length == length);
+        known
+            .map_or_else(|| digest::of(self.content, length), Ok)
+            .map(Some)
     }
 
     fn watch(

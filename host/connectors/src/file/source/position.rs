@@ -99,6 +99,9 @@ pub(super) struct Cursor {
     pub line: u64,
     /// Of what has been read, which may be more than is settled.
     pub read: Fingerprint,
+    /// Of all that `read` spans, once that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<u64>,
     pub modified: i64,
     /// The file's stamp, if it held nothing more when it had that.
     #[serde(default, skip_serializing_if = "Option::is_none")]

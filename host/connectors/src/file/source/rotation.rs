@@ -26,6 +26,26 @@ pub(super) fn originals(name: &str) -> impl Iterator<Item = &str> {
     names.filter(|it| !it.is_empty() && !it.ends_with('/'))
 }
 
+/// The further names of which `name` could be a rotation: `app.log` for `app.1.log`,
+/// `app-20270101.log` and `old/app.log.1`. Other files have such names too, so only content can tell.
+pub(super) fn distant_originals(name: &str) -> Vec<String> {
+    let plain = unpacked(name).unwrap_or(name);
+    let (stem, extension) = plain.split_at(stem(plain).len());
+    let mut names = Vec::new();
+    if !SUFFIX.is_match(extension) {
+        names.extend(originals(stem).map(|it| format!("{it}{extension}")));
+    }
+    let in_parent = |name: &str| {
+        let (folder, own) = name.rsplit_once('/')?;
+        let parent = folder.rfind('/').map_or("", |at| &folder[..=at]);
+        Some(format!("{parent}{own}"))
+    };
+    let beside = originals(name).chain(names.iter().map(String::as_str));
+    let above = Vec::from_iter(beside.filter_map(in_parent));
+    names.extend(above);
+    names
+}
+
 /// What a file and all its rotations have in common.
 pub(super) fn family(name: &str) -> &str {
     originals(name).last().unwrap_or(name)

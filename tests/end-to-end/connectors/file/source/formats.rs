@@ -50,8 +50,47 @@ fn a_restart_reads_from_its_byte_offset_and_keeps_counting_lines() {
         file.write_all_at(&encode("\n\n\n"), start.len() as u64 / 4 * 2)
             .unwrap();
         append(&step, "in", encode(&format!("{text}\r\n")));
-        step.run().exits(0).prints(&row(5002, text));
+        step.edit("step.toml", "path = 'in'", &format!("path = 'in'\n{POLL}"));
+        catches_up(&step, &row(5002, text));
     }
+}
+
+#[test]
+fn an_export_that_changed_only_in_its_middle_is_read_again() {
+    for (path, write) in [
+        ("in", "cat >in"),
+        ("in", "cat >new; mv new in"),
+        ("i*", "gzip -n >new; cat new >in"),
+    ] {
+        let step = reading(path, "");
+        for (middle, last, read) in [
+            (115_000, 130_000, 30_001),
+            (115_000, 130_000, 0),
+            (999_999, 130_000, 30_001),
+            (999_999, 130_005, 5),
+            (999_999, 130_005, 0),
+            (888_888, 130_010, 30_011),
+        ] {
+            let export = format!("seq 100000 {last} | sed s/115000/{middle}/");
+            sh(&step, &format!("{export} | {write}"));
+            step.run().exits(0).says(&format!("read {read},"));
+        }
+    }
+}
+
+#[test]
+fn a_followed_file_that_is_edited_in_place_is_read_again_once() {
+    let text = "0123456\n".repeat(9000);
+    let step = reading("in", POLL).with("in", &text);
+    let mut weir = step.start();
+    has_printed(&mut weir, &text);
+    let file = File::options().write(true).open(step.path("in")).unwrap();
+    file.write_all_at(b"x", 36_000).unwrap();
+    let all = text + &step.read("in");
+    has_printed(&mut weir, &all);
+    append(&step, "in", "more\n");
+    has_printed(&mut weir, &format!("{all}more\n"));
+    weir.end_with(Signal::TERM).exits(0).says("read 18001,");
 }
 
 #[test]

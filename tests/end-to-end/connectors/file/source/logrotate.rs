@@ -21,7 +21,7 @@ path = "archive/dt={at:%Y-%m-%d}/"
 format = "parquet"
 roll = { size = "32KiB" }
 select.line = "message"
-select.at = "to_timestamp(regexp_extract(message, '\\[(\\S+)'), 'DD/Mon/YYYY:HH24:MI:SS')"
+select.at = "to_timestamp(regexp_extract(message, '\\[(\\S+)'), '%d/%b/%Y:%H:%M:%S')"
 "#;
 
 /// The lines that the plain file has, in order.

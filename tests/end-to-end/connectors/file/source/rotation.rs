@@ -202,6 +202,38 @@ fn files_that_begin_alike_are_told_apart() {
 }
 
 #[test]
+fn rotations_in_a_subfolder_or_with_the_extension_last_are_not_repeated() {
+    for script in [
+        "cp a.log old/a.log.$1; : >a.log",
+        "mv a.log old/a.log.$1; : >a.log; gzip old/a.log.$1",
+        "cp a.log a-2027010$1.log; : >a.log",
+        "[ $1 = 0 ] || { mv a.1.log a.2.log; gzip a.2.log; }; cp a.log a.1.log; : >a.log",
+    ] {
+        let step = reading("logs", "").with("logs/a.log", "a\n");
+        sh(&step, "mkdir logs/old");
+        step.run().exits(0).prints("a\n");
+        for (number, text) in ["b\n", "c\n"].into_iter().enumerate() {
+            append(&step, "logs/a.log", text);
+            rotate(&step, script, number);
+            step.run().exits(0).prints(text).never_says(GAP);
+            append(&step, "logs/a.log", format!("{number}\n"));
+            step.run().exits(0).prints(&format!("{number}\n"));
+        }
+    }
+}
+
+#[test]
+fn a_numbered_rotation_is_found_in_its_renumbered_archive() {
+    let step = reading("logs", "")
+        .with("logs/a.1.log", "a\n")
+        .with("logs/a.log", "b\n");
+    step.run().exits(0).prints("a\nb\n");
+    let script = "mv a.1.log a.2.log; gzip a.2.log; mv a.log a.1.log; echo c >a.log";
+    rotate(&step, script, 0);
+    step.run().exits(0).prints("c\n").never_says(GAP);
+}
+
+#[test]
 fn identical_files_are_each_read_even_in_a_reused_inode() {
     let step = reading("days", "")
         .with("days/monday", "a\n")
