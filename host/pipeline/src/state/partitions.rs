@@ -23,6 +23,9 @@ const MAX_LEAD: i64 = 60 * 60 * 1_000_000;
 /// A pause discards the records that were fetched ahead, so pauses change no more often than this.
 const ALIGN_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How often a listing is looked at again. Otherwise each of many small files would cost a look at all.
+const RELIST_INTERVAL: Duration = Duration::from_millis(100);
+
 pub(super) struct Partitions {
     /// The reader lists its partitions. Otherwise each shard is one sequence.
     are_listed: bool,
@@ -30,6 +33,8 @@ pub(super) struct Partitions {
     all: Vec<Tracked>,
     indices: HashMap<Arc<str>, usize>,
     refreshed: Instant,
+    /// When the reader found the partitions, as of the last refresh.
+    found_at: Option<Instant>,
     /// [`weir_state::LiveState::shared_times`], as of the last batch that was settled.
     pub times: BTreeMap<String, i64>,
     aligned: Instant,
@@ -49,6 +54,7 @@ impl Partitions {
             all: Vec::new(),
             indices: HashMap::default(),
             refreshed: Instant::now(),
+            found_at: None,
             times: BTreeMap::new(),
             aligned: Instant::now(),
         }
@@ -78,13 +84,18 @@ impl Partitions {
 
     /// `ready_since` is when the pipeline began to wait for a message, if it is waiting.
     pub fn refresh(&mut self, reader: &dyn SourceReader, ready_since: Option<Instant>) {
-        let now = Instant::now();
+        let (now, found_at) = (Instant::now(), reader.partitions_found_at());
+        // Within one listing partitions only catch up, which is safe to learn late.
+        let is_known = found_at.is_some() && found_at == self.found_at;
+        if is_known && now - self.refreshed < RELIST_INTERVAL {
+            return;
+        }
         if now - std::mem::replace(&mut self.refreshed, now) > MAX_UNWATCHED {
             self.all.iter_mut().for_each(Tracked::reset);
         }
         if self.are_listed {
-            let found_at = reader.partitions_found_at().unwrap_or(now);
-            return self.refresh_listed(reader.partitions(), found_at, now);
+            self.found_at = found_at.filter(|_| self.has_shards());
+            return self.refresh_listed(reader.partitions(), found_at.unwrap_or(now), now);
         }
         let caught_up_at =
             ready_since.and_then(|_| reader.backlog().map_or(Some(now), |it| it.caught_up_at()));

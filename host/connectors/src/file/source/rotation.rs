@@ -51,6 +51,11 @@ pub(super) fn family(name: &str) -> &str {
     originals(name).last().unwrap_or(name)
 }
 
+/// Its family, and the distant ones to which it could belong.
+pub(super) fn families(name: &str) -> impl Iterator<Item = String> + use<> {
+    (distant_originals(name).into_iter()).chain([family(name).to_owned()])
+}
+
 /// The 2 of `app.log.2.gz`. A higher one is older.
 pub(super) fn generation(name: &str) -> u8 {
     let suffix = unpacked(name).unwrap_or(name).rsplit_once('.');

@@ -14,7 +14,7 @@ use super::{
     listing::{Listed, Listing, Role},
     matching::{Matches, match_files},
     position::{Cursor, FilesPosition},
-    rotation::{family, unpacked},
+    rotation::{families, family, unpacked},
     unsettled::Unsettled,
 };
 use crate::common::poll::PageSender;
@@ -216,12 +216,15 @@ impl Tracker {
     ) -> Result<(), ConnectorError> {
         let names: HashSet<&str> = listed.iter().map(|it| &*it.name).collect();
         let failed = tracked.failures.iter().map(|it| it.0.to_string_lossy());
-        let failed: HashSet<PathBuf> = failed.map(|it| family(&it).into()).collect();
+        let failed: HashSet<PathBuf> = failed
+            .flat_map(|it| families(&it))
+            .map(PathBuf::from)
+            .collect();
         for &key in lost {
             let cursor = self.sent.files[&key].clone();
-            let path = self.files.pattern.base.join(family(&cursor.name));
+            let mut paths = families(&cursor.name).map(|it| self.files.pattern.base.join(it));
             // Its content may be in what could not be examined.
-            if path.ancestors().any(|it| failed.contains(it)) {
+            if paths.any(|path| path.ancestors().any(|it| failed.contains(it))) {
                 continue;
             }
             if unsettled.has(&cursor.name, cursor.id.0) {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{
     listing::Listed,
     position::FilesPosition,
-    rotation::{family, unpacked},
+    rotation::{families, unpacked},
 };
 
 #[derive(Default)]
@@ -29,9 +29,7 @@ impl Unsettled {
             unsettled.inodes.insert(inode);
             (unsettled.names).insert(unpacked(name).unwrap_or(name).to_owned());
             // Numbered files that are not rotations of any must not hold each other up.
-            if names.contains(family(name)) {
-                unsettled.families.insert(family(name).to_owned());
-            }
+            (unsettled.families).extend(families(name).filter(|it| names.contains(&**it)));
         }
         unsettled
     }
@@ -40,6 +38,6 @@ impl Unsettled {
         !self.inodes.is_empty()
             && (self.inodes.contains(&inode)
                 || self.names.contains(name)
-                || self.families.contains(family(name)))
+                || families(name).any(|it| self.families.contains(&it)))
     }
 }
