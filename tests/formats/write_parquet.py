@@ -45,6 +45,8 @@ def versions():
     pq.write_table(pa.table({"ID": ["1", "x"], "old": ["a", "b"]}), "old.parquet")
     pq.write_table(pa.table({"id": [3], "key": ["k"]}), "new.parquet")
     pq.write_table(pa.table({"id": [4], "later": [True]}), "later.parquet")
+    pq.write_table(pa.table({"id": [5], "ratio": [1.5], "count": [7]}), "fraction.parquet")
+    pq.write_table(pa.table({"id": [6], "ratio": [2], "count": [None]}), "whole.parquet")
 
 
 def large():

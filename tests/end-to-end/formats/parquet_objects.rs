@@ -1,6 +1,10 @@
 //! Parquet objects that pyarrow and DuckDB have written, as a source.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    fs::File,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::{Duration, UNIX_EPOCH},
+};
 
 use weir_tests::{
     Project,
@@ -128,6 +132,120 @@ fn an_object_that_is_not_parquet_fails_alone_and_is_not_redriven_as_nulls() {
     assert_eq!(step.read("dead").matches("not a Parquet file").count(), 2);
     let redriven = step.command("redrive step.toml").exits(0);
     redriven.prints("").says("failed 2");
+}
+
+/// Steps that read these files of `versions`, the oldest first, from a folder and from a bucket.
+fn from_both(names: &[&str], more: &str, check: impl Fn(&Project)) {
+    let folder = written("versions");
+    folder.write("text.parquet", "no rows");
+    let step = reading("type = 'file'\npath = 'set'", more);
+    let bucket = Bucket::default();
+    for (at, name) in names.iter().enumerate() {
+        let (path, bytes) = (
+            format!("set/{at}"),
+            bytes_of(&folder, &format!("{name}.parquet")),
+        );
+        step.write(&path, &bytes);
+        let time = UNIX_EPOCH + Duration::from_secs(1000 + at as u64);
+        File::open(step.path(&path))
+            .unwrap()
+            .set_modified(time)
+            .unwrap();
+        bucket.upload(&path, bytes);
+    }
+    check(&step);
+    check(&reading(&bucket.keys(), more));
+}
+
+#[test]
+fn a_column_that_only_a_file_in_the_middle_has_can_be_listed() {
+    let names = ["new", "later", "new"];
+    from_both(&names, "[fields]\nlater = {}\nline_number = {}", |step| {
+        let rows =
+            ["null", "true", "null"].map(|it| format!(r#"{{"later":{it},"line_number":1}}"#));
+        step.run().exits(0).prints(&lines(&rows));
+    });
+    from_both(&names, "[fields]\nlatter = 'boolean'", |step| {
+        step.run().exits(2).says("has no field `latter`");
+    });
+}
+
+#[test]
+fn the_newest_file_does_not_narrow_a_columns_type() {
+    from_both(
+        &["fraction", "whole"],
+        "[fields]\nratio = 'decimal'\ncount = {}",
+        |step| {
+            (step.run().exits(0))
+                .prints("{\"ratio\":1.5,\"count\":7}\n{\"ratio\":2,\"count\":null}\n");
+        },
+    );
+}
+
+#[test]
+fn a_source_with_only_unreadable_files_says_why() {
+    from_both(&["text"], "", |step| {
+        step.run()
+            .exits(2)
+            .says("set/0`: ")
+            .says("not a Parquet file");
+    });
+}
+
+#[test]
+fn a_record_id_does_not_depend_on_other_files() {
+    let folder = written("versions");
+    let step = reading("type = 'file'\npath = 'set'", "");
+    step.edit(
+        "step.toml",
+        "[source]",
+        "keep = ['weir_record_id']\n[source]",
+    );
+    let ids = [("set/a", "new.parquet"), ("set/b", "later.parquet")].map(|(path, name)| {
+        step.write(path, bytes_of(&folder, name));
+        let read = step.run().exits(0);
+        let rows = read
+            .stdout
+            .lines()
+            .map(|it| it.parse::<serde_json::Value>().unwrap());
+        Vec::from_iter(rows.map(|it| it["weir_record_id"].clone()))
+    });
+    assert_eq!(ids[0][0], ids[1][0]);
+    assert_ne!(ids[1][0], ids[1][1]);
+}
+
+#[test]
+fn the_fields_in_folder_names_are_read_back() {
+    let sites = r#"["oslo", "a/b %å", "", null, "null", "007", "__HIVE_DEFAULT_PARTITION__"]"#;
+    let sites: Vec<serde_json::Value> = serde_json::from_str(sites).unwrap();
+    let rows = sites
+        .iter()
+        .enumerate()
+        .map(|(id, it)| format!(r#"{{"n":1,"id":{id},"site":{it}}}"#));
+    let (rows, bucket) = (lines(&Vec::from_iter(rows)), Bucket::default());
+    let fields = "[fields]\nn = 'integer'\nid = 'integer'\nsite = 'string'";
+    for place in [
+        "type = 'file'\npath".to_owned(),
+        format!("{}\nprefix", bucket.keys()),
+    ] {
+        let sink = format!("{place} = 'out/id={{id}}/site={{site}}/'\nformat = 'parquet'");
+        let source = "type = 'file'\npath = 'in'\nformat = 'jsonl'";
+        let step = project(&format!(
+            "[source]\n{source}\n{fields}\n[[downstream]]\n{sink}"
+        ));
+        step.write("in", &rows);
+        step.run().exits(0);
+        let read = |path: &str, more: &str| {
+            let reader = reading(&format!("{place} = '{path}'"), more);
+            step.write("step.toml", reader.read("step.toml"));
+            step.run().exits(0)
+        };
+        let mut found = Vec::from_iter(read("out/", fields).stdout.lines().map(str::to_owned));
+        found.sort();
+        assert_eq!(lines(&found), rows);
+        read("out/id=0/", "").prints("{\"n\":1,\"id\":\"0\",\"site\":\"oslo\"}\n");
+        read("out/id=0/", "[fields]\nsite = {}").prints("{\"site\":\"oslo\"}\n");
+    }
 }
 
 fn ids(range: std::ops::RangeInclusive<usize>) -> String {

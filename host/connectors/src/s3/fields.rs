@@ -10,7 +10,7 @@ use weir_core::{
 use weir_formats::{
     framing::{LINE_NUMBER, MESSAGE},
     input_fields,
-    parquet::ParquetFields,
+    parquet::{ParquetFields, Samples},
 };
 use weir_manifest::{Manifest, Problem};
 
@@ -68,7 +68,8 @@ pub(super) fn offline_fields(
 ) -> Result<SourceDescriptor, Problem> {
     let mut descriptor = source_fields(config);
     if config.format == SourceFormat::Parquet {
-        ParquetFields::plan(&[], &object_fields(), manifest)?.describe(&mut descriptor);
+        ParquetFields::plan(&Samples::default(), &object_fields(), manifest)?
+            .describe(&mut descriptor);
     }
     Ok(descriptor)
 }

@@ -21,7 +21,7 @@ use super::{
     position::BucketPosition,
     selection::Selection,
 };
-use crate::common::{compression::decompress, poll::PageSender};
+use crate::common::{compression::decompress, poll::PageSender, rolling::partition_values};
 
 /// The object that is being read.
 pub(super) struct OpenObject {
@@ -210,6 +210,7 @@ impl ObjectReader {
             self.selection.config.max_message_size,
         );
         let file = decode_blocking(move || ParquetFile::open(source, size)).await?;
+        let file = file.with_partitions(partition_values(&open.object.key));
         // The next start may have other fields, and so tries the object again.
         let mut rows = ParquetReader::new(file, columns, &self.fields, open.line, limit)
             .map_err(ReadError::Denied)?;

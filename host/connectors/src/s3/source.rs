@@ -84,7 +84,7 @@ impl Source for S3Source {
 
     async fn discover_fields(&mut self) -> Result<(), DiscoveryError> {
         if let Some(manifest) = &self.manifest {
-            let samples = parquet::samples(&self.inner.pollable).await?;
+            let samples = parquet::samples(&self.inner.pollable, manifest).await?;
             let fields = ParquetFields::plan(&samples, &object_fields(), manifest)?;
             fields.describe(&mut self.inner.descriptor);
             self.inner.pollable.parquet = Some(Arc::new(fields));

@@ -1,6 +1,6 @@
 //! The fields of a source that reads Parquet files, and how a redrive restores them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use weir_core::{
     Messages, RowFailure, SourceDescriptor,
@@ -8,7 +8,7 @@ use weir_core::{
 };
 use weir_manifest::{FieldRule, Key, Manifest, Problem};
 
-use super::file::{ParquetFile, unsupported};
+use super::{Samples, file::unsupported};
 use crate::framing::{LINE_NUMBER, MESSAGE};
 
 /// In a dead letter, the whole row as JSON, if it has a value that its field cannot hold. It is
@@ -38,11 +38,10 @@ pub struct ParquetFields {
 }
 
 impl ParquetFields {
-    /// The columns are those of `samples`, of which an earlier one decides a column's type. Without any,
-    /// they are those that `[fields]` describes.
+    /// The columns are those of `samples`. Without any, they are those that `[fields]` describes.
     /// `metadata` are the source's fields about a file, such as its name.
     pub fn plan(
-        samples: &[ParquetFile],
+        samples: &Samples,
         metadata: &[Field],
         manifest: &Manifest,
     ) -> Result<Self, Problem> {
@@ -59,9 +58,12 @@ impl ParquetFields {
         let takes_all = manifest.fields.is_empty()
             && manifest.child.is_none()
             && manifest.downstream.iter().any(|it| it.select.is_none());
-        let columns = match samples {
-            [] => declared(manifest, &others)?,
-            _ => sampled(samples, takes_all)?,
+        let columns = match (samples.has_file, &samples.error) {
+            (true, _) => sampled(samples, takes_all, manifest)?,
+            (false, Some(cause)) if manifest.fields.is_empty() => {
+                return Err(Key::new("source").problem(cause));
+            }
+            (false, _) => declared(manifest, &others)?,
         };
         for (field, _) in &mut others {
             while columns.iter().any(|it| it.name == field.name) {
@@ -150,19 +152,33 @@ impl ParquetFields {
     }
 }
 
-fn sampled(files: &[ParquetFile], takes_all: bool) -> Result<Vec<Field>, Problem> {
-    if let Some(name) = files.iter().flat_map(|it| &it.unsupported).next()
+fn sampled(samples: &Samples, takes_all: bool, manifest: &Manifest) -> Result<Vec<Field>, Problem> {
+    if let Some(name) = &samples.unsupported
         && takes_all
     {
         let problem = Key::new("source").problem(unsupported(name));
         return Err(problem.fix("list the other columns in `[fields]`"));
     }
-    let (mut columns, mut earlier) = (Vec::new(), HashSet::new());
-    for file in files {
-        let own = || file.columns.iter().map(|it| &it.field);
-        let is_new = |field: &&Field| !earlier.contains(&field.name.to_lowercase());
-        columns.extend(own().filter(is_new).cloned());
-        earlier.extend(own().map(|it| it.name.to_lowercase()));
+    // `None` for a column whose rules disagree, or depend on its own type.
+    let mut wanted = HashMap::new();
+    for (name, rule) in &manifest.fields {
+        let kind = rule
+            .kind
+            .filter(|_| rule.format.is_none() && declared_type(rule) == rule.kind);
+        let entry = wanted.entry(rule.origin(name, manifest.body()));
+        entry
+            .and_modify(|it| *it = kind.filter(|_| *it == kind))
+            .or_insert(kind);
+    }
+    let mut columns = Vec::from_iter(samples.columns.iter().map(|it| it.field.clone()));
+    for column in &mut columns {
+        // Another file's values must not have to pass through the narrower type of the sample's.
+        if !matches!(column.kind, FieldType::String | FieldType::Binary)
+            && let Some(&Some(kind @ (FieldType::Number | FieldType::Decimal | FieldType::String))) =
+                wanted.get(&*column.name)
+        {
+            column.kind = kind;
+        }
     }
     Ok(columns)
 }

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use arrow_schema::Schema;
+use arrow_schema::{DataType, Schema};
 use parquet::{
     arrow::{
         arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions},
@@ -15,7 +15,7 @@ use parquet::{
     errors::ParquetError,
     file::metadata::ParquetMetaDataReader,
 };
-use weir_core::records::Field;
+use weir_core::records::{Field, FieldType};
 
 use super::{
     footer,
@@ -34,7 +34,7 @@ pub fn is_data_file(path: &str) -> bool {
 pub struct ParquetFile {
     pub(super) input: Input,
     pub(super) metadata: ArrowReaderMetadata,
-    /// The columns that can be read.
+    /// The columns that can be read: the stored ones in their order, and then the partitions.
     pub(super) columns: Vec<FileColumn>,
     /// The names of the others.
     pub(super) unsupported: Vec<String>,
@@ -43,9 +43,17 @@ pub struct ParquetFile {
 #[derive(Clone)]
 pub(super) struct FileColumn {
     pub field: Field,
-    pub shape: Shape,
-    /// Its place among all the file's columns.
-    pub index: usize,
+    /// False for a column of nulls whose writer could not tell its type.
+    pub has_type: bool,
+    pub origin: Origin,
+}
+
+#[derive(Clone)]
+pub(super) enum Origin {
+    /// `index` is its place among all the file's columns.
+    Stored { shape: Shape, index: usize },
+    /// Every row has this value, from a folder's name.
+    Partition(Option<Vec<u8>>),
 }
 
 impl ParquetFile {
@@ -55,6 +63,11 @@ impl ParquetFile {
         let footer = footer::read(&input)?;
         let (metadata, shapes) = guarded(|| {
             let metadata = ParquetMetaDataReader::decode_metadata(&footer)?;
+            let mut counts = metadata.row_groups().iter().map(|it| it.num_rows());
+            let rows = counts.try_fold(0_i64, |sum, it| sum.checked_add(it).filter(|_| it >= 0));
+            if rows != Some(metadata.file_metadata().num_rows()) {
+                return Err(miscounted());
+            }
             let stored = metadata.file_metadata().schema_descr();
             // A writer's own Arrow schema is ignored, so that only Parquet's few types occur.
             let plain = parquet_to_arrow_schema(stored, None)?;
@@ -79,8 +92,8 @@ impl ParquetFile {
             match shape.field_type().map(|kind| Field::new(name, kind)) {
                 Some(field) => columns.push(FileColumn {
                     field,
-                    shape,
-                    index,
+                    has_type: *metadata.schema().field(index).data_type() != DataType::Null,
+                    origin: Origin::Stored { shape, index },
                 }),
                 None => unsupported.push(name.clone()),
             }
@@ -92,6 +105,34 @@ impl ParquetFile {
             unsupported,
         })
     }
+
+    /// Adds a column for each name and value that the file's folders give, unless it stores one of that
+    /// name. Of two folders with one name, the later counts.
+    pub fn with_partitions(mut self, partitions: Vec<(String, Option<Vec<u8>>)>) -> Self {
+        let stored = self.columns.iter().map(|it| &it.field.name);
+        let mut taken: HashSet<_> = (stored.chain(&self.unsupported))
+            .map(|it| it.to_lowercase())
+            .collect();
+        let first = self.columns.len();
+        for (name, value) in partitions.into_iter().rev() {
+            let kind = match value.as_deref().map(str::from_utf8) {
+                Some(Err(_)) => FieldType::Binary,
+                _ => FieldType::String,
+            };
+            if taken.insert(name.to_lowercase()) {
+                let (field, origin) = (Field::new(name, kind), Origin::Partition(value));
+                self.columns.insert(
+                    first,
+                    FileColumn {
+                        field,
+                        has_type: true,
+                        origin,
+                    },
+                );
+            }
+        }
+        self
+    }
 }
 
 /// Runs a call of the library, which panics on some damaged files.
@@ -100,6 +141,10 @@ pub(super) fn guarded<T>(call: impl FnOnce() -> Result<T, ParquetError>) -> Resu
         Ok(result) => result.map_err(|error| format!("it cannot be read as Parquet: {error}")),
         Err(_) => Err("it is damaged".to_owned()),
     }
+}
+
+pub(super) fn miscounted() -> ParquetError {
+    ParquetError::General("its counts of rows disagree, so it is damaged".to_owned())
 }
 
 pub(super) fn unsupported(name: &str) -> String {

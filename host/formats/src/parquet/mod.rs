@@ -1,7 +1,7 @@
 //! Parquet files.
 //!
 //! To read, a [`ParquetFile`] takes the `footer` from any [`ReadAt`], and finds each column's `shape`.
-//! A source takes its fields from one such file, as [`ParquetFields`]. A [`ParquetReader`] then turns
+//! A source takes its fields from [`Samples`] of such files, as [`ParquetFields`]. A [`ParquetReader`] then turns
 //! the rows of each file into those fields. To write, there is [`ParquetEncoder`].
 
 mod convert;
@@ -10,6 +10,7 @@ mod file;
 mod footer;
 mod input;
 mod reader;
+mod samples;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -20,5 +21,6 @@ pub use self::{
     file::{ParquetFile, is_data_file},
     input::ReadAt,
     reader::ParquetReader,
+    samples::Samples,
     writer::{ParquetEncoder, ParquetOptions},
 };

@@ -20,7 +20,7 @@ use weir_manifest::Size;
 use super::{
     convert,
     fields::{Content, ParquetFields, whole_rows},
-    file::{FileColumn, ParquetFile, guarded, unsupported},
+    file::{FileColumn, Origin, ParquetFile, guarded, miscounted, unsupported},
 };
 use crate::{convert_column, framing::reader::CHUNK_ROWS};
 
@@ -36,6 +36,8 @@ pub struct ParquetReader {
     /// The row groups that are not begun, each with the number of its rows to skip.
     groups: VecDeque<(usize, usize)>,
     group: Option<ParquetRecordBatchReader>,
+    /// How many more rows the footer says that `group` has.
+    rows_left: usize,
     /// Decoded rows that are not yet returned.
     pending: Option<RecordBatch>,
     /// The number of the last row that was returned or skipped.
@@ -81,6 +83,7 @@ impl ParquetReader {
             groups: groups_after(&file, skip),
             file,
             group: None,
+            rows_left: 0,
             pending: None,
             row: skip,
             max_size,
@@ -132,18 +135,27 @@ impl ParquetReader {
     }
 
     fn convert(&self, batch: &RecordBatch, defects: &mut Vec<RowFailure>) -> Vec<Column> {
-        let convert = |(column, array): (&FileColumn, _)| {
-            let mut unfit = Vec::new();
-            let converted = convert::column(array, &column.shape, &mut unfit);
+        let convert = |(at, column): (usize, &FileColumn)| {
             let (name, kind) = (column.field.name.escape_debug(), column.field.kind);
+            let mut unfit = Vec::new();
+            let converted = match &column.origin {
+                Origin::Stored { shape, .. } => {
+                    convert::column(batch.column(at), shape, &mut unfit)
+                }
+                Origin::Partition(value) => {
+                    let value = value.as_deref().map_or(Value::Null, |bytes| {
+                        str::from_utf8(bytes).map_or(Value::Binary(bytes), Value::String)
+                    });
+                    ColumnBuilder::collect(kind, repeat_n(value, batch.num_rows()))
+                }
+            };
             defects.extend(unfit.into_iter().map(|row| {
                 let reason = format!("column `{name}` has a value that is no valid {kind}");
                 RowFailure::new(row, reason)
             }));
             converted
         };
-        let arrays = batch.columns().iter().map(|it| &**it);
-        self.columns.iter().zip(arrays).map(convert).collect()
+        self.columns.iter().enumerate().map(convert).collect()
     }
 
     fn whole_rows(&self, read: &[Column], rows: usize) -> Column {
@@ -181,16 +193,26 @@ impl ParquetReader {
 
     fn decode(&mut self) -> parquet::errors::Result<Option<RecordBatch>> {
         loop {
-            if let Some(batch) = self.group.as_mut().and_then(Iterator::next) {
-                return Ok(Some(batch?));
+            // The library takes a page's word for its number of rows, and no checksum covers that.
+            match self.group.as_mut().and_then(Iterator::next).transpose()? {
+                Some(batch) if batch.num_rows() <= self.rows_left => {
+                    self.rows_left -= batch.num_rows();
+                    return Ok(Some(batch));
+                }
+                None if self.rows_left == 0 => {}
+                _ => return Err(miscounted()),
             }
             let Some((index, skip)) = self.groups.pop_front() else {
                 return Ok(None);
             };
             let (input, metadata) = (self.file.input.clone(), self.file.metadata.clone());
             let group = metadata.metadata().row_group(index);
+            self.rows_left = group.num_rows() as usize - skip;
             let row_bytes = (group.total_byte_size() / group.num_rows()).max(1) as usize;
-            let roots = self.columns.iter().map(|it| it.index);
+            let roots = self.columns.iter().filter_map(|it| match it.origin {
+                Origin::Stored { index, .. } => Some(index),
+                Origin::Partition(_) => None,
+            });
             let mask = ProjectionMask::roots(metadata.parquet_schema(), roots);
             let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(input, metadata)
                 .with_row_groups(vec![index])
@@ -229,8 +251,8 @@ fn check_all_are_known(
     let mut unknown = unknown.map(|it| &it.0.field.name).chain(&file.unsupported);
     unknown.next().map_or(Ok(()), |name| {
         Err(format!(
-            "it has the column `{}`, which the files that the step took its fields from lack; start \
-             the step again, or list the columns to read in `[fields]`",
+            "it has the column `{}`, which the files that the step took its fields from lack; list \
+             the columns to read in `[fields]`, or if this is the newest file, start the step again",
             name.escape_debug()
         ))
     })

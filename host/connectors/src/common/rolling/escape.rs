@@ -1,6 +1,9 @@
-//! Writes a field's value as a part of a path, such that it stays one name and differs from all others.
+//! Writes a field's value as a part of a path, such that it stays one name and differs from all others,
+//! and reads it back.
 
 use std::fmt::Write;
+
+use percent_encoding::percent_decode_str;
 
 /// What Hive, Spark, pyarrow and DuckDB read as null after `name=`.
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -34,6 +37,20 @@ pub(super) fn push_value(
         }
         push_escaped(part.invalid(), out);
     }
+}
+
+/// The name and the value of each folder such as `site=oslo` in a file's `path`.
+pub(crate) fn partition_values(path: &str) -> Vec<(String, Option<Vec<u8>>)> {
+    let (folders, _) = path.rsplit_once('/').unwrap_or_default();
+    let pairs = folders.split('/').filter_map(|it| it.split_once('='));
+    let decode = |(name, value): (&str, &str)| {
+        let name = percent_decode_str(name).decode_utf8_lossy().into_owned();
+        (
+            name,
+            (value != HIVE_NULL).then(|| percent_decode_str(value).collect()),
+        )
+    };
+    pairs.filter(|it| !it.0.is_empty()).map(decode).collect()
 }
 
 fn push_escaped(bytes: &[u8], out: &mut String) {

@@ -18,6 +18,7 @@ pub(crate) use chunks::{Chunk, ChunkEncoder};
 pub(crate) use config::{
     Roll, RollLimits, RollRange, Scale, refuse_for_dead_letters, refuse_scale,
 };
+pub(crate) use escape::partition_values;
 #[cfg(feature = "file")]
 pub(crate) use format::Container;
 pub(crate) use format::Format;

@@ -173,6 +173,7 @@ fn files(
     if format.kind == Format::Parquet {
         let fields = parquet::plan(&files, &config.path, key, context.manifest)?;
         fields.describe(&mut descriptor);
+        descriptor.identity = parquet::IDENTITY;
         files.format.parquet = Some(fields.into());
     } else {
         files.has_file_name = !is_single && fields::add_file_name(&mut descriptor);

@@ -162,7 +162,9 @@ impl Pass<'_> {
         let read = Sample::read(content, stat.size, format.kind)?.fingerprint();
         let digest = self.digest(read.length)?;
         let (name, skip) = (self.out.cursor.file_name(), self.out.cursor.line);
-        let mut rows = parquet::Rows::open(&content.file, name, format, self.out.fields, skip)?;
+        let path = self.files.pattern.base.join(name);
+        let mut rows =
+            parquet::Rows::open(&content.file, &path, name, format, self.out.fields, skip)?;
         while let Some(messages) = rows.next(self.out.fields)? {
             if self.files.cancelled.is_cancelled() {
                 return Ok(Passed::More);

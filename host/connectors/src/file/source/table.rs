@@ -120,11 +120,11 @@ impl TableSource for FileTable {
         let (file, stamp) = self.open_when_quiet().await?;
         self.opened = Some(stamp);
         let (file, format) = (Arc::new(file), self.format.clone());
-        let (opened, wanted) = (file.clone(), fields.to_vec());
+        let (opened, path, wanted) = (file.clone(), self.path.clone(), fields.to_vec());
         let open = move || -> Result<Box<dyn MessageReader>, String> {
             if format.parquet.is_some() {
                 return Ok(Box::new(parquet::Rows::open(
-                    &opened, "", &format, &wanted, 0,
+                    &opened, &path, "", &format, &wanted, 0,
                 )?));
             }
             let content = Content::new(opened, &format, &CancellationToken::new());

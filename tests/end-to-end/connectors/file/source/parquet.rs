@@ -41,13 +41,13 @@ fn rows(ids: Range<i64>) -> String {
 #[test]
 fn a_dataset_resumes_at_its_row() {
     let step = reading("set", "format = 'parquet'\n[stop]\nmessages = 25");
-    write(&step, "set/day=1/a.parquet", 0..30);
-    write(&step, "set/day=2/a.parquet", 30..60);
+    write(&step, "set/1/a.parquet", 0..30);
+    write(&step, "set/2/a.parquet", 30..60);
     step.write("set/_metadata", "not rows");
     for ids in [0..25, 25..50, 50..60, 0..0] {
         step.run().exits(0).prints(&rows(ids));
     }
-    write(&step, "set/day=2/a.parquet", 70..72);
+    write(&step, "set/2/a.parquet", 70..72);
     step.run().exits(0).prints(&rows(70..72));
 }
 
@@ -80,5 +80,31 @@ fn a_lookup_reads_parquet_and_archives() {
         write(&step, "parquet", 0..5);
         sh(&step, "printf 'id,double\\n3,6\\n' | gzip >csv");
         step.run().exits(0).prints(&rows(3..4));
+    }
+}
+
+#[test]
+fn a_damaged_count_drops_no_row_unnoticed() {
+    let step = reading(
+        "set",
+        "format = 'parquet'\n[fields]\nid = {}\nfile_name = {}",
+    );
+    write(&step, "whole", 100..117);
+    let whole = std::fs::read(step.path("whole")).unwrap();
+    // The rows of the two groups and of the file, which are stored doubled.
+    let counts = (0..whole.len()).filter(|&at| [20, 14, 34].contains(&whole[at]));
+    let mut names = Vec::new();
+    for (at, count) in counts.flat_map(|at| [(at, 0), (at, 2)]) {
+        let (name, mut damaged) = (format!("{at}-{count}"), whole.clone());
+        damaged[at] = count;
+        step.write(&format!("set/{name}"), damaged);
+        names.push(name);
+    }
+    step.write("set/whole", whole);
+    let read = step.run().exits(1);
+    for name in names {
+        let rows = read.stdout.matches(&format!("\"{name}\"")).count();
+        let has_failed = read.log.contains(&format!("set/{name}`"));
+        assert!(rows == 17 || has_failed, "{name} gave {rows} rows");
     }
 }
