@@ -27,7 +27,7 @@ use std::env;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const CASES: [(&str, fn()); 35] = [
+const CASES: &[(&str, fn())] = &[
     ("kafka", brokers::kafka),
     ("kafka-scripts", brokers::kafka_scripts),
     ("amqp", brokers::amqp),
@@ -79,8 +79,13 @@ fn main() {
         _ => {
             for name in arguments {
                 let case = CASES.iter().find(|it| it.0 == name);
-                case.unwrap_or_else(|| panic!("the cases are {:?}", CASES.map(|it| it.0)))
-                    .1();
+                case.unwrap_or_else(|| {
+                    panic!(
+                        "the cases are {:?}",
+                        Vec::from_iter(CASES.iter().map(|it| it.0))
+                    )
+                })
+                .1();
             }
         }
     }
