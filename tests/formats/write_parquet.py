@@ -36,7 +36,8 @@ def types():
     pq.write_table(never, "int96.parquet", use_deprecated_int96_timestamps=True)
     duckdb.sql(
         """COPY (SELECT '00112233-4455-6677-8899-aabbccddeeff'::UUID AS id,
-        '{"a": [1]}'::JSON AS doc, 'x'::ENUM('x') AS kind, '24:00'::TIME AS last) TO 'duckdb.parquet'"""
+        '{"a": [1]}'::JSON AS doc, 'x'::ENUM('x') AS kind, '24:00'::TIME AS last)
+        TO 'duckdb.parquet'"""
     )
     duckdb.sql("COPY (SELECT 1 AS id, INTERVAL 3 MONTH AS term) TO 'interval.parquet'")
 
