@@ -64,7 +64,7 @@ fn count_messages(mut rest: &[u8]) -> usize {
 }
 
 pub fn backlog() {
-    let transactions = env::var("WEIR_BENCH_TRANSACTIONS").map_or(20_000, |it| it.parse().unwrap());
+    let transactions = env::var("WEIR_BENCH_TRANSACTIONS").map_or(10_000, |it| it.parse().unwrap());
     let (server, changes) = (Postgres::start_logical(), transactions * CHANGES_EACH);
     let (database, project) = (Database::on(&server, TABLE), Project::new(WEIR, ""));
     debezium::compile(&project);
